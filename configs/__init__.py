@@ -1,0 +1,1 @@
+"""The Hydra config tree, installed as `nlnet.configs`."""

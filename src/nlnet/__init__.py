@@ -1,0 +1,1 @@
+"""Non-local Neural Networks."""

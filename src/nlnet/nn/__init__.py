@@ -1,0 +1,1 @@
+"""The non-local operation and block. Imports only torch."""

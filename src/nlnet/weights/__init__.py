@@ -1,0 +1,1 @@
+"""Weights from ImageNet, from our checkpoints and from other codebases."""

@@ -1,0 +1,1 @@
+"""One importer for each other codebase's checkpoints."""
