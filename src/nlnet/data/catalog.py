@@ -1,5 +1,7 @@
 """What a data set holds: its videos, their labels and its splits. No video is opened here."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +22,13 @@ class Video(NamedTuple):
     label: str | None
     intervals: tuple[Interval, ...] = ()
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Every class that the video shows, each once."""
+        if self.label is not None:
+            return (self.label,)
+        return tuple(dict.fromkeys(interval.label for interval in self.intervals))
+
 
 @dataclass
 class Catalog:
@@ -29,3 +38,24 @@ class Catalog:
     missing: dict[str, list[Video]] = field(default_factory=dict)  # listed but not on disk
     multi_label: bool = False
     held_out: bool = False  # "val" was drawn from the training videos
+    repeated: dict[str, list[Video]] = field(default_factory=dict)  # second mentions, left out
+
+    def add(self, split: str, video: Video, *, on_disk: bool) -> None:
+        (self.splits if on_disk else self.missing).setdefault(split, []).append(video)
+
+    def listed(self, split: str) -> list[Video]:
+        """The split's videos, whether on disk or not."""
+        return self.splits.get(split, []) + self.missing.get(split, [])
+
+
+def labels_of(videos: Iterable[Video]) -> set[str]:
+    return {label for video in videos for label in video.labels}
+
+
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Whole numbers by value, then names by code point, so that no locale changes the order."""
+
+    def key(label: str) -> tuple[float, str]:
+        return (float(label) if label.removeprefix("-").isdecimal() else math.inf, label)
+
+    return sorted(set(labels), key=key)

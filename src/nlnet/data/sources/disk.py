@@ -1,0 +1,105 @@
+"""Finding videos by listing folders. No video is opened."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from nlnet.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+
+log = logging.getLogger(__name__)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+# Names are plain strings throughout: pathlib is several times slower on millions of them.
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def has_video_suffix(name: str) -> bool:
+    return suffix_of(name) in VIDEO_SUFFIXES
+
+
+def stem_of(name: str) -> str:
+    """The last part of a path without its video suffix. A frame folder keeps its dots."""
+    last = name[name.rfind("/") + 1 :]
+    return last[: last.rfind(".")] if has_video_suffix(last) else last
+
+
+def walk_videos(root: Path) -> Iterator[tuple[str, bool]]:
+    """Each video file and frame folder under root, and False if it is a dangling link."""
+    return _walk(str(root), "", (os.path.realpath(root),))
+
+
+def _walk(folder: str, prefix: str, real_parents: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
+    subfolders = []
+    has_videos = has_frames = False
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if is_hidden(entry.name):
+                    continue
+                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                    subfolders.append(entry)
+                elif has_video_suffix(entry.name):
+                    has_videos = True
+                    yield prefix + entry.name, not entry.is_symlink() or os.path.exists(entry)
+                elif not has_frames:
+                    has_frames = _is_numbered_image(entry.name)
+    except OSError as error:
+        log.warning("Skipping %s, which cannot be listed: %s.", folder, error.strerror)
+
+    for entry in subfolders:
+        real = os.path.join(real_parents[-1], entry.name)
+        if entry.is_symlink():
+            real = os.path.realpath(real)
+        if real not in real_parents:  # a link to a parent would never end
+            for found in _walk(entry.path, f"{prefix}{entry.name}/", (*real_parents, real)):
+                has_videos = True
+                yield found
+
+    # Images beside or above videos are thumbnails, not frames.
+    if has_frames and not has_videos and prefix:
+        yield prefix.removesuffix("/"), True
+
+
+def _is_numbered_image(name: str) -> bool:
+    stem, suffix = os.path.splitext(name)
+    return suffix.lower() in IMAGE_SUFFIXES and any(char.isdecimal() for char in stem)
+
+
+def index_videos(
+    root: Path, official_suffix: str, key: Callable[[str], str] = str
+) -> dict[str, str]:
+    """The name of each video under root, by `key(stem)`.
+
+    Official sets have unique stems, so this finds them re-encoded, as frames, flat or in folders.
+    """
+
+    def preference(name: str) -> tuple[bool, bool, int, str]:
+        return not has_video_suffix(name), suffix_of(name) != official_suffix, name.count("/"), name
+
+    index: dict[str, str] = {}
+    copies = []
+    for name, on_disk in walk_videos(root):
+        if not on_disk:
+            continue
+        stem = key(stem_of(name))
+        if stem in index:
+            index[stem], copy = sorted((index[stem], name), key=preference)
+            copies.append((copy, stem))
+        else:
+            index[stem] = name
+    if copies:
+        copy, stem = min(copies)
+        log.warning(
+            "Ignoring %d second copies of videos under %s, such as %s in favour of %s.",
+            len(copies),
+            root,
+            copy,
+            index[stem],
+        )
+    return index

@@ -1,0 +1,90 @@
+"""A folder for each class, with or without train/, val/ and test/ above them."""
+
+import logging
+import unicodedata
+from pathlib import Path
+
+from nlnet.data.catalog import Catalog, Video, labels_of, sorted_labels
+from nlnet.data.sources.annotations import Request
+from nlnet.data.sources.disk import walk_videos
+from nlnet.errors import InputError
+
+log = logging.getLogger(__name__)
+
+SPLIT_OF_FOLDER = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def read_folder(request: Request) -> Catalog:
+    root = request.root
+    on_disk = dict(walk_videos(root))
+    if not on_disk:
+        raise InputError(
+            f"There are no videos under data.root={root}. "
+            "Set it to a folder that holds <class>/<video> or train/<class>/<video>."
+        )
+    names = sorted(on_disk)
+    split_folders = _split_folders(root, names)
+    if not split_folders:
+        split_folders = {"val" if request.evaluating else "train": ""}
+    elif outside := [name for name in names if not name.startswith((*split_folders.values(),))]:
+        _announce_ignored(root, outside, "outside " + " and ".join(split_folders.values()))
+
+    catalog = Catalog(root, [], {})
+    for split, prefix in split_folders.items():
+        unlabelled = []
+        for name in names:
+            if name.startswith(prefix):
+                label, slash, _ = name[len(prefix) :].partition("/")
+                if slash:
+                    # macOS and Linux spell accented names differently.
+                    video = Video(name, unicodedata.normalize("NFC", label))
+                    catalog.add(split, video, on_disk=on_disk[name])
+                else:
+                    unlabelled.append(name)
+        # Competitions ship an unlabelled test/ beside the labelled splits.
+        if not catalog.listed(split) and (split != "test" or len(split_folders) == 1):
+            raise InputError(
+                f"The videos in {root / prefix}, such as {unlabelled[0]}, are in no class folder. "
+                "Move each into <class>/, or give their labels with data=list."
+            )
+        if unlabelled:
+            _announce_ignored(root, unlabelled, "in no class folder")
+
+    videos = (video for split in split_folders for video in catalog.listed(split))
+    catalog.class_names = sorted_labels(labels_of(videos))
+    return catalog
+
+
+def _split_folders(root: Path, names: list[str]) -> dict[str, str]:
+    """Each split's folder, as "Train/", or nothing if the top folders are classes."""
+    tops = sorted({name.partition("/")[0] for name in names if "/" in name})
+    folders: dict[str, str] = {}
+    for top in tops:
+        if split := SPLIT_OF_FOLDER.get(top.lower()):
+            if split in folders:
+                raise InputError(
+                    f"Both {folders[split]} and {top}/ in data.root={root} could be the {split} "
+                    "split. Rename or merge them."
+                )
+            folders[split] = f"{top}/"
+
+    if len(folders) == 1 and len(tops) > 1:
+        # A lone train/ among other folders may be the class of trains.
+        (folder,) = folders.values()
+        if any(name.startswith(folder) and name.count("/") > 1 for name in names):
+            other = next(top for top in tops if f"{top}/" != folder)
+            raise InputError(
+                f"In data.root={root}, {folder} could be a split or a class like {other}/. "
+                f"If it is a split, name the others train/, val/ or test/, or set "
+                f"data.root={root / folder}. If it is a class, rename it."
+            )
+        return {}
+    return folders
+
+
+def _announce_ignored(root: Path, names: list[str], where: str) -> None:
+    log.warning("Ignoring %d videos that are %s, such as %s.", len(names), where, root / names[0])

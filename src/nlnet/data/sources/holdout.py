@@ -1,0 +1,49 @@
+"""Drawing a validation split from the training videos."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+
+from nlnet.data.catalog import Video
+from nlnet.data.sources.disk import stem_of
+
+UCF101_GROUP = re.compile(r"v_[a-z]+_g\d+(?=_c\d+)")
+
+
+def group_of(video: Video) -> str:
+    """What copies of one video, and UCF101's clips of one recording, have in common."""
+    stem = stem_of(video.name).lower()
+    match = UCF101_GROUP.search(stem)
+    return match[0] if match else stem
+
+
+def hold_out(videos: list[Video], share: float, seed: int) -> tuple[list[Video], list[Video]]:
+    """Training and held-out videos: about `share` of each class is held out, in whole groups."""
+    groups = [group_of(video) for video in videos]
+    labels_in: dict[str, list[str]] = defaultdict(list)
+    for group, video in zip(groups, videos, strict=True):
+        labels_in[group].extend(video.labels or [""])  # videos with no action form a class too
+    total = Counter(label for labels in labels_in.values() for label in labels)
+
+    # A hash, unlike a shuffle, depends on neither the listing order nor the Python version.
+    def lot(group: str) -> bytes:
+        return hashlib.sha256(f"{seed}/{group}".encode(errors="surrogateescape")).digest()
+
+    held = dict.fromkeys(total, 0)
+    chosen = set()
+    for group in sorted(labels_in, key=lot):
+        labels = labels_in[group]
+        after = {label: held[label] + labels.count(label) for label in set(labels)}
+        if any(count == total[label] for label, count in after.items()):
+            continue  # every class keeps a training video
+        # Whole numbers, so that the order of the sum cannot matter.
+        gain = sum(
+            abs(held[label] - (target := round(share * total[label]))) - abs(count - target)
+            for label, count in after.items()
+        )
+        if gain > 0 or any(held[label] == 0 for label in after):
+            held.update(after)
+            chosen.add(group)
+
+    kept = [video for group, video in zip(groups, videos, strict=True) if group not in chosen]
+    return kept, [video for group, video in zip(groups, videos, strict=True) if group in chosen]

@@ -1,0 +1,260 @@
+"""From the `data.*` options to a checked Catalog."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from nlnet.data.catalog import Catalog, Video, labels_of
+from nlnet.data.sources.annotations import Request
+from nlnet.data.sources.duplicates import drop_repeats, overlap
+from nlnet.data.sources.folder import read_folder
+from nlnet.data.sources.holdout import hold_out
+from nlnet.data.sources.ucf101 import read_ucf101
+from nlnet.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Purpose = Literal["train", "evaluate", "check"]
+
+MAX_MISSING_SHARE = 0.2
+
+
+class Source(NamedTuple):
+    read: Callable[[Request], Catalog]
+    train_from: str  # where each split comes from, for the message when it is absent
+    scored_from: str
+    official_splits: tuple[int, ...] = (1,)
+
+
+_SOURCES = {
+    "folder": Source(read_folder, "train/<class>/ in data.root", "val/ or test/ in data.root"),
+    "ucf101": Source(read_ucf101, "trainlist0{split}.txt", "testlist0{split}.txt", (1, 2, 3)),
+}
+SOURCES = tuple(_SOURCES)
+
+
+class Leak(NamedTuple):
+    """One video that is in the train split and in `split`, as each of them names it."""
+
+    trained: Video
+    scored: Video
+    split: str
+
+
+def load_catalog(
+    source: str,
+    root: Path,
+    *,
+    annotations: Path | None = None,
+    train: Path | None = None,
+    val: Path | None = None,
+    test: Path | None = None,
+    split: int = 1,
+    holdout: float = 0.0,
+    holdout_seed: int = 0,
+    allow_missing: bool = False,
+    purpose: Purpose = "train",
+) -> Catalog:
+    """List a data set. Each argument but `purpose` is the option `data.<argument>`.
+
+    "train" needs a train split and one to score, and "evaluate" only the latter. "check" lets
+    missing videos, absent splits and `find_leaks` through, for its caller to report.
+    """
+    lists = {"train": train, "val": val, "test": test}
+    request = Request(
+        root=Path(root).expanduser().absolute(),
+        annotations=None if annotations is None else Path(annotations).expanduser(),
+        lists={name: Path(path).expanduser() for name, path in lists.items() if path is not None},
+        split=split,
+        evaluating=purpose == "evaluate",
+    )
+    _check_options(source, request, holdout)
+    catalog = _SOURCES[source].read(request)
+
+    _check_missing(catalog, purpose, allow_missing)
+    drop_repeats(catalog)
+    if purpose != "check":
+        _check_overlap(catalog)
+    if allow_missing and catalog.missing:
+        _keep_present_classes(catalog, purpose)
+    if purpose != "evaluate":
+        _check_classes(catalog, purpose)
+    if holdout > 0 and "train" in catalog.splits and not catalog.listed("val"):
+        _hold_out_val(catalog, holdout, holdout_seed, purpose)
+    if purpose != "check":
+        _check_splits(catalog, source, split, purpose)
+    return catalog
+
+
+def find_leaks(catalog: Catalog) -> list[Leak]:
+    """The videos that are in both training and evaluation, under any spelling or link."""
+    return [
+        Leak(trained, scored, split)
+        for split in ("val", "test")
+        for trained, scored in overlap(catalog, "train", split)
+    ]
+
+
+def _check_options(source: str, request: Request, holdout: float) -> None:
+    if source not in _SOURCES:
+        raise InputError(f"data={source} is unknown. Choose from {', '.join(SOURCES)}.")
+    if not request.root.is_dir():
+        raise InputError(
+            f"data.root={request.root} is not a folder. Set it to the folder that holds the videos."
+        )
+    if not 0 <= holdout < 1:
+        raise InputError(
+            f"data.holdout={holdout} must be a share from 0 to below 1, such as 0.2 for a fifth."
+        )
+    if request.split not in (official := _SOURCES[source].official_splits):
+        raise InputError(
+            f"data={source} has no data.split={request.split}. "
+            f"Choose from {', '.join(map(str, official))}."
+        )
+    if request.lists and source != "list":
+        key = next(iter(request.lists))
+        raise InputError(f"data={source} does not read data.{key}. Remove it, or use data=list.")
+    if request.annotations is not None and source in ("folder", "list"):
+        raise InputError(
+            f"data={source} does not read data.annotations. "
+            "Give your own lists as data=list data.train=... data.val=..."
+        )
+
+
+def _check_missing(catalog: Catalog, purpose: Purpose, allow_missing: bool) -> None:
+    for split, missing in catalog.missing.items():
+        listed = len(missing) + len(catalog.splits.get(split, []))
+        fact = (
+            f"{len(missing):,} of the {listed:,} listed {split} videos are missing, "
+            f"such as {catalog.root / missing[0].name}."
+        )
+        in_use = purpose == "train" or (purpose == "evaluate" and split != "train")
+        if in_use and len(missing) == listed and not (allow_missing and catalog.splits):
+            raise InputError(f"{fact} Check that data.root={catalog.root} holds the videos.")
+        if in_use and not allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
+            raise InputError(
+                f"{fact} That is over a fifth. Check data.root, or set data.allow_missing=true "
+                "to go on with the videos and classes present."
+            )
+        log.log(logging.WARNING if in_use or purpose == "check" else logging.INFO, "%s", fact)
+
+
+def _check_overlap(catalog: Catalog) -> None:
+    if leaks := find_leaks(catalog):
+        trained, scored, split = leaks[0]
+        alias = "" if scored.name == trained.name else f" as {scored.name}"
+        raise InputError(
+            f"{len(leaks):,} videos are in both training and evaluation: {trained.name} is in "
+            f"train, and in {split}{alias}. Remove each from one side; "
+            "`nlnet check-data` lists them all."
+        )
+    if twice := overlap(catalog, "val", "test"):
+        log.warning(
+            "%d videos, such as %s, are in both val and test, so tuning on val sees test videos.",
+            len(twice),
+            twice[0][0].name,
+        )
+
+
+def _keep_present_classes(catalog: Catalog, purpose: Purpose) -> None:
+    if purpose != "evaluate" and "train" in catalog.splits:
+        lost = labels_of(catalog.missing.get("train", [])) - labels_of(catalog.splits["train"])
+        for split in ("val", "test"):
+            _drop_classes(catalog, split, lost)
+    present = labels_of(video for videos in catalog.splits.values() for video in videos)
+    if len(present) < len(catalog.class_names):
+        log.warning(
+            "Going on with the %d of %d classes that have videos on disk.",
+            len(present),
+            len(catalog.class_names),
+        )
+    catalog.class_names = [name for name in catalog.class_names if name in present]
+
+
+def _drop_classes(catalog: Catalog, split: str, classes: set[str]) -> None:
+    videos = catalog.splits.get(split, [])
+    if not (dropped := classes & labels_of(videos)):
+        return
+    log.warning(
+        "Leaving out of the %s split %d classes whose training videos are all missing, such as %r.",
+        split,
+        len(dropped),
+        min(dropped),
+    )
+    catalog.splits[split] = [
+        video._replace(intervals=tuple(i for i in video.intervals if i.label not in dropped))
+        for video in videos
+        if video.label not in dropped
+    ]
+    if not catalog.splits[split]:
+        del catalog.splits[split]
+
+
+def _check_classes(catalog: Catalog, purpose: Purpose) -> None:
+    def videos_of(split: str) -> list[Video]:
+        return catalog.listed(split) if purpose == "check" else catalog.splits.get(split, [])
+
+    if not (training := videos_of("train")):
+        return
+    trained = labels_of(training)
+    if len(trained) < 2:
+        raise InputError(
+            f"Training needs at least two classes, but has only {sorted(trained)}. "
+            f"Check the labels, and that data.root={catalog.root} is the right folder."
+        )
+    for split in ("val", "test"):
+        if unseen := labels_of(videos_of(split)) - trained:
+            label = min(unseen)
+            example = next(video for video in videos_of(split) if label in video.labels)
+            raise InputError(
+                f"The {split} split has {len(unseen)} labels that no training video has, such as "
+                f"{label!r} ({example.name}). Spell them as training does "
+                f"({', '.join(map(repr, sorted(trained)[:5]))}), add training videos for them, "
+                f"or remove them from {split}."
+            )
+
+
+def _hold_out_val(catalog: Catalog, share: float, seed: int, purpose: Purpose) -> None:
+    videos = catalog.splits["train"]
+    kept, held = hold_out(videos, share, seed)
+    if not held:
+        problem = (
+            f"data.holdout={share} holds out nothing, since each class keeps a training video, and "
+            "videos with one file stem or of one UCF101 group stay together"
+        )
+        if purpose != "check" and "test" not in catalog.splits:
+            raise InputError(f"{problem}. Add videos, or give a val split.")
+        log.warning("%s.", problem)
+        return
+    catalog.splits.update(train=kept, val=held)
+    catalog.held_out = True
+    log.info(
+        "Holding out %d of the %d training videos as val (data.holdout=%s, data.holdout_seed=%d).",
+        len(held),
+        len(videos),
+        share,
+        seed,
+    )
+
+
+def _check_splits(catalog: Catalog, source: str, official_split: int, purpose: Purpose) -> None:
+    def absent(what: str, splits: list[str], origin: str) -> str:
+        if any(split in catalog.missing for split in splits):
+            return f"No video {what} is on disk. Check that data.root={catalog.root} holds them"
+        return (
+            f"There are no videos {what}: data={source} needs {origin.format(split=official_split)}"
+        )
+
+    if purpose == "train" and "train" not in catalog.splits:
+        raise InputError(absent("to train on", ["train"], _SOURCES[source].train_from) + ".")
+    if "val" not in catalog.splits and "test" not in catalog.splits:
+        can_hold_out = "train" in catalog.splits and "val" not in catalog.missing
+        raise InputError(
+            absent("to score", ["val", "test"], _SOURCES[source].scored_from)
+            + (
+                ", or data.holdout=0.2 to score a fifth of the training videos."
+                if can_hold_out
+                else "."
+            )
+        )
