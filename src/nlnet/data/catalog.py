@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Purpose = Literal["train", "evaluate", "check"]
 
 
 class Interval(NamedTuple):

@@ -2,22 +2,25 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from nlnet.data.catalog import Catalog, Video, labels_of
+from nlnet.data.catalog import Catalog, Purpose, Video, labels_of
 from nlnet.data.sources.annotations import Request
+from nlnet.data.sources.charades import read_charades
 from nlnet.data.sources.duplicates import drop_repeats, overlap
 from nlnet.data.sources.folder import read_folder
+from nlnet.data.sources.hmdb51 import read_hmdb51
 from nlnet.data.sources.holdout import hold_out
+from nlnet.data.sources.kinetics import read_kinetics
+from nlnet.data.sources.lists import read_lists
+from nlnet.data.sources.missing import check_missing, keep_present_classes
+from nlnet.data.sources.ssv2 import read_ssv2
 from nlnet.data.sources.ucf101 import read_ucf101
 from nlnet.errors import InputError
 
 log = logging.getLogger(__name__)
-
-Purpose = Literal["train", "evaluate", "check"]
-
-MAX_MISSING_SHARE = 0.2
 
 
 class Source(NamedTuple):
@@ -29,7 +32,14 @@ class Source(NamedTuple):
 
 _SOURCES = {
     "folder": Source(read_folder, "train/<class>/ in data.root", "val/ or test/ in data.root"),
+    "list": Source(read_lists, "data.train", "data.val or data.test"),
     "ucf101": Source(read_ucf101, "trainlist0{split}.txt", "testlist0{split}.txt", (1, 2, 3)),
+    "hmdb51": Source(read_hmdb51, "lines that end in 1", "lines that end in 2", (1, 2, 3)),
+    "kinetics400": Source(partial(read_kinetics, classes=400), "train.csv", "val.csv"),
+    "kinetics600": Source(partial(read_kinetics, classes=600), "train.csv", "val.csv"),
+    "kinetics700": Source(partial(read_kinetics, classes=700), "train.csv", "val.csv"),
+    "charades": Source(read_charades, "Charades_v1_train.csv", "Charades_v1_test.csv"),
+    "ssv2": Source(read_ssv2, "train.json", "validation.json"),
 }
 SOURCES = tuple(_SOURCES)
 
@@ -72,12 +82,12 @@ def load_catalog(
     _check_options(source, request, holdout)
     catalog = _SOURCES[source].read(request)
 
-    _check_missing(catalog, purpose, allow_missing)
+    check_missing(catalog, purpose, allow_missing)
     drop_repeats(catalog)
     if purpose != "check":
         _check_overlap(catalog)
     if allow_missing and catalog.missing:
-        _keep_present_classes(catalog, purpose)
+        keep_present_classes(catalog, purpose)
     if purpose != "evaluate":
         _check_classes(catalog, purpose)
     if holdout > 0 and "train" in catalog.splits and not catalog.listed("val"):
@@ -122,24 +132,6 @@ def _check_options(source: str, request: Request, holdout: float) -> None:
         )
 
 
-def _check_missing(catalog: Catalog, purpose: Purpose, allow_missing: bool) -> None:
-    for split, missing in catalog.missing.items():
-        listed = len(missing) + len(catalog.splits.get(split, []))
-        fact = (
-            f"{len(missing):,} of the {listed:,} listed {split} videos are missing, "
-            f"such as {catalog.root / missing[0].name}."
-        )
-        in_use = purpose == "train" or (purpose == "evaluate" and split != "train")
-        if in_use and len(missing) == listed and not (allow_missing and catalog.splits):
-            raise InputError(f"{fact} Check that data.root={catalog.root} holds the videos.")
-        if in_use and not allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
-            raise InputError(
-                f"{fact} That is over a fifth. Check data.root, or set data.allow_missing=true "
-                "to go on with the videos and classes present."
-            )
-        log.log(logging.WARNING if in_use or purpose == "check" else logging.INFO, "%s", fact)
-
-
 def _check_overlap(catalog: Catalog) -> None:
     if leaks := find_leaks(catalog):
         trained, scored, split = leaks[0]
@@ -155,40 +147,6 @@ def _check_overlap(catalog: Catalog) -> None:
             len(twice),
             twice[0][0].name,
         )
-
-
-def _keep_present_classes(catalog: Catalog, purpose: Purpose) -> None:
-    if purpose != "evaluate" and "train" in catalog.splits:
-        lost = labels_of(catalog.missing.get("train", [])) - labels_of(catalog.splits["train"])
-        for split in ("val", "test"):
-            _drop_classes(catalog, split, lost)
-    present = labels_of(video for videos in catalog.splits.values() for video in videos)
-    if len(present) < len(catalog.class_names):
-        log.warning(
-            "Going on with the %d of %d classes that have videos on disk.",
-            len(present),
-            len(catalog.class_names),
-        )
-    catalog.class_names = [name for name in catalog.class_names if name in present]
-
-
-def _drop_classes(catalog: Catalog, split: str, classes: set[str]) -> None:
-    videos = catalog.splits.get(split, [])
-    if not (dropped := classes & labels_of(videos)):
-        return
-    log.warning(
-        "Leaving out of the %s split %d classes whose training videos are all missing, such as %r.",
-        split,
-        len(dropped),
-        min(dropped),
-    )
-    catalog.splits[split] = [
-        video._replace(intervals=tuple(i for i in video.intervals if i.label not in dropped))
-        for video in videos
-        if video.label not in dropped
-    ]
-    if not catalog.splits[split]:
-        del catalog.splits[split]
 
 
 def _check_classes(catalog: Catalog, purpose: Purpose) -> None:
@@ -221,7 +179,7 @@ def _hold_out_val(catalog: Catalog, share: float, seed: int, purpose: Purpose) -
     if not held:
         problem = (
             f"data.holdout={share} holds out nothing, since each class keeps a training video, and "
-            "videos with one file stem or of one UCF101 group stay together"
+            "videos with one file stem or from one recording stay together"
         )
         if purpose != "check" and "test" not in catalog.splits:
             raise InputError(f"{problem}. Add videos, or give a val split.")

@@ -1,13 +1,17 @@
 """What the readers share: their options, and finding and reading annotation files."""
 
 import csv
-import io
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from nlnet.errors import InputError
+
+log = logging.getLogger(__name__)
+
+SET_ANNOTATIONS = "Set data.annotations to the folder that holds the official annotation files."
 
 
 @dataclass(frozen=True)
@@ -37,38 +41,45 @@ def find_annotations(request: Request, patterns: Sequence[str], usual: Sequence[
             f"Set it to the folder that holds {patterns[0]}."
         )
     for base in bases:
-        for parent in (base, base / "annotations"):
+        # Users keep their own train.csv in the root, so annotations/ comes first there.
+        for parent in (base, base / "annotations") if given else (base / "annotations", base):
             for folder in (parent, *(parent / name for name in usual)):
                 if any(any(folder.glob(pattern)) for pattern in patterns):
+                    if not given:
+                        log.info("Reading the annotations in %s.", folder)
                     return folder
     place = f"in data.annotations={given}" if given else f"in or beside data.root={request.root}"
-    raise InputError(
-        f"There is no {' or '.join(patterns)} {place}. "
-        "Set data.annotations to the folder that holds the official annotation files."
-    )
+    raise InputError(f"There is no {patterns[0]} {place}. {SET_ANNOTATIONS}")
 
 
-def existing_files(files: Mapping[str, Path]) -> dict[str, Path]:
-    """Those of the splits' files that exist. At least one must."""
-    present = {split: path for split, path in files.items() if path.is_file()}
-    if not present:
-        raise InputError(
-            f"There is no {' or '.join(map(str, files.values()))}. "
-            "Set data.annotations to the folder that holds the official annotation files."
-        )
-    return present
+def existing_files(folder: Path, names: Mapping[str, Sequence[str]]) -> dict[str, Path]:
+    """The file of each split that has one, under any of its names. At least one split must."""
+    files = {}
+    for split, options in names.items():
+        found = [folder / name for name in options if (folder / name).is_file()]
+        if len(found) > 1:
+            raise InputError(
+                f"Both {found[0]} and {found[1].name} could be the {split} file. Move one away."
+            )
+        if found:
+            files[split] = found[0]
+    if not files:
+        wanted = " or ".join(options[0] for options in names.values())
+        raise InputError(f"There is no {wanted} in {folder}. {SET_ANNOTATIONS}")
+    return files
 
 
 def read_text(path: Path) -> str:
+    remedy = "Save the file as UTF-8, which Excel calls CSV UTF-8."
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise line_error(path, line, "this is not UTF-8 text. Save the file as UTF-8.") from None
+        raise line_error(path, line, f"this is not UTF-8 text. {remedy}") from None
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+        raise InputError(f"{path} is not UTF-8 text. {remedy}")
     return text
 
 
@@ -87,7 +98,7 @@ def csv_rows(
     path: Path, lines: Iterable[str], delimiter: str = ",", first_line: int = 1
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, as stripped cells, with the line on which each starts."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     number = first_line
     try:
         for row in reader:
@@ -101,12 +112,11 @@ def csv_rows(
 
 def csv_columns(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """The named columns of an official CSV file, with each row's line number."""
-    rows = csv_rows(path, io.StringIO(read_text(path)))
+    rows = csv_rows(path, read_text(path).split("\n"))
     number, header = next(rows, (1, []))
     if absent := [name for name in names if name not in header]:
-        raise line_error(
-            path, number, f"the header has no column {absent[0]!r}. Use the official file."
-        )
+        problem = f"the header has no column {absent[0]!r}."
+        raise line_error(path, number, f"{problem} Use the official file, or data=list.")
     columns = [header.index(name) for name in names]
     for number, cells in rows:
         if len(cells) != len(header):

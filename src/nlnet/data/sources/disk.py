@@ -66,21 +66,30 @@ def _walk(folder: str, prefix: str, real_parents: tuple[str, ...]) -> Iterator[t
         yield prefix.removesuffix("/"), True
 
 
+def is_frame_folder(path: str) -> bool:
+    try:
+        with os.scandir(path) as entries:
+            return any(not is_hidden(e.name) and _is_numbered_image(e.name) for e in entries)
+    except (OSError, UnicodeEncodeError):  # the latter if the locale cannot spell the name
+        return False
+
+
 def _is_numbered_image(name: str) -> bool:
     stem, suffix = os.path.splitext(name)
     return suffix.lower() in IMAGE_SUFFIXES and any(char.isdecimal() for char in stem)
 
 
 def index_videos(
-    root: Path, official_suffix: str, key: Callable[[str], str] = str
+    root: Path, official_suffix: str, key: Callable[[str], str] = str, preferred_folder: str = ""
 ) -> dict[str, str]:
     """The name of each video under root, by `key(stem)`.
 
     Official sets have unique stems, so this finds them re-encoded, as frames, flat or in folders.
     """
 
-    def preference(name: str) -> tuple[bool, bool, int, str]:
-        return not has_video_suffix(name), suffix_of(name) != official_suffix, name.count("/"), name
+    def preference(name: str) -> tuple[bool, bool, bool, int, str]:
+        elsewhere, frames = not name.startswith(preferred_folder), not has_video_suffix(name)
+        return elsewhere, frames, suffix_of(name) != official_suffix, name.count("/"), name
 
     index: dict[str, str] = {}
     copies = []

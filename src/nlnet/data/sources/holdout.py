@@ -7,13 +7,16 @@ from collections import Counter, defaultdict
 from nlnet.data.catalog import Video
 from nlnet.data.sources.disk import stem_of
 
+# The part of a name that clips of one recording share: v_PushUps_g08_c01 in UCF101, and
+# 50_FIRST_DATES_punch_f_nm_np1_ri_med_15 in HMDB51.
 UCF101_GROUP = re.compile(r"v_[a-z]+_g\d+(?=_c\d+)")
+HMDB51_GROUP = re.compile(r".+(?=_[a-z]_[cn]m_np\d+_[a-z]{2}_[a-z]{3}_\d+$)")
 
 
 def group_of(video: Video) -> str:
-    """What copies of one video, and UCF101's clips of one recording, have in common."""
+    """What copies of one video, and clips of one recording, have in common."""
     stem = stem_of(video.name).lower()
-    match = UCF101_GROUP.search(stem)
+    match = UCF101_GROUP.search(stem) or HMDB51_GROUP.match(stem)
     return match[0] if match else stem
 
 

@@ -17,7 +17,7 @@ from nlnet.data.sources.disk import index_videos, stem_of
 def read_ucf101(request: Request) -> Catalog:
     folder = find_annotations(request, ["classInd.txt"], ["ucfTrainTestlist", "ucf101"])
     files = existing_files(
-        {split: folder / f"{split}list{request.split:02d}.txt" for split in ("train", "test")}
+        folder, {split: [f"{split}list{request.split:02d}.txt"] for split in ("train", "test")}
     )
     # Letter case is ignored, since copies disagree on HandstandPushups and HandStandPushups.
     classes = {name.lower(): name for name in _read_classes(folder / "classInd.txt")}

@@ -1,0 +1,86 @@
+"""How long it takes to list and check a data set, on generated lists and empty files.
+
+python benchmarks/listing.py --videos 240000 2400000
+"""
+
+import argparse
+import random
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from torchvision.datasets.folder import make_dataset
+
+from nlnet.data.splits import load_catalog
+
+CLASSES = 400
+VAL_SHARE = 1 / 12  # about Kinetics-400's
+
+
+def generate(folder: Path, videos: int) -> None:
+    """Empty files in Kinetics' layout, with its CSV files and `path,label` lists of them."""
+    (folder / "annotations").mkdir()
+    ids = random.Random(0).sample(range(10**11), videos)
+    val_size = round(videos * VAL_SHARE)
+    for split, split_ids in {"val": ids[:val_size], "train": ids[val_size:]}.items():
+        for number in range(CLASSES):
+            (folder / "videos" / split / f"class {number}").mkdir(parents=True)
+        with (
+            open(folder / "annotations" / f"{split}.csv", "w") as official,
+            open(folder / f"{split}.csv", "w") as own,
+        ):
+            official.write("label,youtube_id,time_start,time_end,split,is_cc\n")
+            own.write("path,label\n")
+            for number, youtube_id in enumerate(split_ids):
+                label = f"class {number % CLASSES}"
+                name = f"{split}/{label}/{youtube_id:011d}_000010_000020.mp4"
+                open(f"{folder}/videos/{name}", "w").close()
+                official.write(f"{label},{youtube_id:011d},10,20,{split},0\n")
+                own.write(f"{name},{label}\n")
+
+
+def cases(folder: Path) -> dict[str, Callable[[], int]]:
+    """Each lists the videos and returns their number."""
+    root = folder / "videos"
+    train, val = folder / "train.csv", folder / "val.csv"
+
+    def count(source: str, **options: object) -> int:
+        catalog = load_catalog(source, root, **options)  # type: ignore[arg-type]
+        return sum(map(len, catalog.splits.values()))
+
+    def torchvision() -> int:
+        return sum(len(make_dataset(root / name, extensions=".mp4")) for name in ("train", "val"))
+
+    return {
+        "`data=kinetics400`": partial(count, "kinetics400"),
+        "`data=list`": partial(count, "list", train=train, val=val),
+        "`data=list`, with a hold-out": partial(count, "list", train=train, test=val, holdout=0.2),
+        "`data=folder`": partial(count, "folder"),
+        "torchvision's `make_dataset` (folders, no checks)": torchvision,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--videos", type=int, nargs="+", default=[240_000])
+    parser.add_argument("--scratch", help="where to generate the files (default: the temp folder)")
+    args = parser.parse_args()
+
+    print("| videos | source | seconds | µs a video |\n|---:|---|---:|---:|")
+    for videos in args.videos:
+        with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
+            generate(Path(folder), videos)
+            for name, case in cases(Path(folder)).items():
+                start = time.perf_counter()
+                found = case()
+                seconds = time.perf_counter() - start
+                if found != videos:
+                    raise RuntimeError(f"{name} found {found} of {videos} videos")
+                each = seconds / videos * 1e6
+                print(f"| {videos:,} | {name} | {seconds:.1f} | {each:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

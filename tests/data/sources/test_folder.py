@@ -1,0 +1,90 @@
+import pytest
+
+from nlnet.data.catalog import Video
+from nlnet.data.splits import load_catalog
+from nlnet.errors import InputError
+
+
+def check(root):
+    return load_catalog("folder", root, purpose="check")
+
+
+def test_videos_are_files_with_a_video_suffix_and_folders_of_numbered_images(make):
+    videos = ["cat/a.MP4", "cat/day 1/b.avi", "dog/take.2/img_001.jpg", "dog/take.2/img_002.jpg"]
+    others = ["cat/notes.txt", "cat/thumb1.jpg", "dog/art/cover.png", "docs/readme.md"]
+    hidden = ["cat/._a.MP4", ".DS_Store", "__MACOSX/cat/a.mp4", "dog/.trash/c.mp4", "dog/x/._1.jpg"]
+    catalog = check(make(*videos, *others, *hidden))
+    assert catalog.class_names == ["cat", "dog"]
+    assert catalog.splits == {
+        "train": [
+            Video("cat/a.MP4", "cat"),
+            Video("cat/day 1/b.avi", "cat"),
+            Video("dog/take.2", "dog"),
+        ]
+    }
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [("train", "val", "test"), ("Train", "Validation", "TEST"), ("training", "valid", "testing")],
+)
+def test_split_folders(make, folders):
+    root = make(*(f"{folder}/{label}/1.mp4" for folder in folders for label in "ab"))
+    catalog = load_catalog("folder", root, holdout=0.2)
+    assert not catalog.held_out
+    for split, folder in zip(["train", "val", "test"], folders, strict=True):
+        assert catalog.splits[split] == [Video(f"{folder}/{c}/1.mp4", c) for c in "ab"]
+
+
+def test_numbered_classes_sort_as_numbers(make):
+    assert check(make("10/a.mp4", "2/b.mp4", "1/c.mp4")).class_names == ["1", "2", "10"]
+
+
+def test_train_can_be_a_class(make):
+    assert check(make("train/a.mp4", "bus/b.mp4")).class_names == ["bus", "train"]
+
+
+def test_flat_folder_is_all_val_in_evaluation(make):
+    root = make("cat/a.mp4", "cat/b.mp4")
+    catalog = load_catalog("folder", root, holdout=0.5, purpose="evaluate")
+    assert catalog.splits == {"val": [Video("cat/a.mp4", "cat"), Video("cat/b.mp4", "cat")]}
+    assert not catalog.held_out
+
+
+def test_videos_left_out_are_announced(make, caplog):
+    root = make("train/a/1.mp4", "train/b/2.mp4", "val/a/3.mp4", "test/4.mp4", "extra/a/5.mp4")
+    assert set(check(root).splits) == {"train", "val"}
+    assert "test/4.mp4" in caplog.text
+    assert "extra/a/5.mp4" in caplog.text
+
+
+def test_links_are_followed_but_not_in_circles(make, tmp_path):
+    root = make("cat/a.mp4", "../elsewhere/b.mp4")
+    (root / "dog").symlink_to(tmp_path / "elsewhere")
+    (root / "cat/up").symlink_to(root)
+    (root / "cat/gone.mp4").symlink_to(tmp_path / "nothing")
+    (root / "cat/self.mp4").symlink_to("self.mp4")
+    catalog = check(root)
+    assert catalog.splits == {"train": [Video("cat/a.mp4", "cat"), Video("dog/b.mp4", "dog")]}
+    assert [video.name for video in catalog.missing["train"]] == ["cat/gone.mp4", "cat/self.mp4"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["notes.txt"], "no videos under data.root"),
+        (["a.mp4", "b.mp4"], "in no class folder"),
+        (["train/a.mp4", "val/b.mp4"], "in no class folder"),
+        (["train/a/1.mp4", "val/a/2.mp4", "valid/a/3.mp4"], "val/ and valid/"),
+        (["train/a/1.mp4", "holdout/a/2.mp4"], "train/ could be a split or a class"),
+    ],
+)
+def test_unclear_layouts_are_refused(make, files, message):
+    with pytest.raises(InputError, match=message):
+        check(make(*files))
+
+
+def test_weizmann(shared):
+    catalog = load_catalog("folder", shared / "data/weizmann", holdout=1 / 3)
+    assert len(catalog.class_names) == 10
+    assert (len(catalog.splits["train"]), len(catalog.splits["val"])) == (60, 30)
