@@ -1,75 +1,105 @@
-"""Read frames from a video. Frame k is the k-th frame of a straight decode."""
+"""Read frames from a video file or a folder of images.
 
+Frame k is the k-th frame of a straight decode, as a player shows it. See docs/videos.md.
+"""
+
+import operator
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import pairwise
+from weakref import WeakSet
 
-import av
 import torch
 
-from nlnet.errors import VideoError
+from nlnet.data.video_file import VideoFile
+from nlnet.data.video_folder import IMAGE_SUFFIXES, FrameFolder
+
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "VIDEO_SUFFIXES",
+    "Video",
+    "count_frames",
+    "open_video",
+    "read_frames",
+]
 
 VIDEO_SUFFIXES = frozenset(
-    ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .vob .webm .wmv".split()  # noqa: SIM905
+    {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"}
+    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"}
 )
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 
 
 class Video:
-    def __init__(self, path: str | os.PathLike[str], container: av.container.InputContainer):
-        self.path = path
-        stream = container.streams.best("video")
-        if not isinstance(stream, av.VideoStream):
-            raise VideoError(path, "has no video stream")
-        stream.codec_context.thread_count = 1
-        if "mp4" in container.format.name:
-            self.frames = sum(not entry.is_discard for entry in stream.index_entries)
-        else:
-            self.frames = sum(1 for _ in container.decode(stream))
-            container.seek(0)
-        self.fps: float | None = float(stream.average_rate or 30)
-        self._decoded = container.decode(stream)
-        self._frame = next(self._decoded, None)
-        if self._frame is None:
-            raise VideoError(path, "has no frames")
-        self._position = 0
-        self.height, self.width = self._frame.height, self._frame.width
-        if self._frame.rotation % 180:
-            self.height, self.width = self.width, self.height
+    """An open video.
 
-    def read(self, indices: Sequence[int]) -> Iterator[torch.Tensor]:
-        """Yield a uint8 RGB [H, W, 3] tensor for each of the strictly increasing indices."""
-        for index in indices:
-            if not self._position <= index < self.frames:
-                raise IndexError(f"{self.path}: frame {index} is outside 0 to {self.frames - 1}")
-            while self._position < index:
-                self._frame = next(self._decoded, None)
-                self._position += 1
-            if self._frame is None:
-                raise VideoError(self.path, "is truncated")
-            pixels = torch.from_numpy(self._frame.to_ndarray(format="rgb24", threads=1))
-            yield pixels.rot90(round(self._frame.rotation / 90)).contiguous()
+    Attributes:
+        frames: the true number of frames.
+        fps: the average number of frames a second, or None for a folder of images.
+        height, width: the size as displayed.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._source = FrameFolder(path) if os.path.isdir(path) else VideoFile(path)
+        self.frames: int = self._source.frames
+        self.fps: float | None = self._source.fps
+        self.height: int = self._source.height
+        self.width: int = self._source.width
+        self._reads: WeakSet[Generator[torch.Tensor, None, None]] = WeakSet()
+        self._is_closed = False
+
+    def read(self, indices: Iterable[int]) -> Iterator[torch.Tensor]:
+        """Lazily yield uint8 RGB [H, W, 3] for each of the strictly increasing indices."""
+        wanted = [operator.index(index) for index in indices]
+        for index in wanted:
+            if not 0 <= index < self.frames:
+                raise IndexError(
+                    f"{self.path} has no frame {index}; use indices from 0 to {self.frames - 1}"
+                )
+        if any(a >= b for a, b in pairwise(wanted)):
+            raise ValueError("indices must increase strictly; `read_frames` takes any order")
+        pictures = self._source.read(wanted)
+        self._reads.add(pictures)
+        return (self._next(pictures) for _ in wanted)
+
+    def _next(self, pictures: Iterator[torch.Tensor]) -> torch.Tensor:
+        if self._is_closed:
+            raise ValueError(f"{self.path} is closed; read its frames inside the `with` block")
+        return next(pictures)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for pictures in self._reads:  # An unfinished read may hold a container of its own.
+            pictures.close()
+        self._source.close()
 
 
 @contextmanager
 def open_video(path: str | os.PathLike[str]) -> Iterator[Video]:
-    if not os.path.isfile(path):
-        raise VideoError(path, "is not a file")
-    try:
-        with av.open(f"file:{os.fspath(path)}", metadata_errors="ignore") as container:
-            yield Video(path, container)
-    except av.FFmpegError as error:
-        raise VideoError(path, f"cannot be decoded ({error.strerror})") from error
+    """Open a local video file or a folder of numbered images. A bad one raises `VideoError`."""
+    with closing(Video(os.fspath(path))) as video:
+        yield video
 
 
 def count_frames(path: str | os.PathLike[str]) -> int:
+    """Return the number of frames that a straight decode gives, whatever the header says."""
     with open_video(path) as video:
         return video.frames
 
 
-def read_frames(path: str | os.PathLike[str], indices: Sequence[int]) -> torch.Tensor:
-    """Return uint8 RGB [T, H, W, 3]. Indices come in any order, and may repeat."""
-    wanted = sorted({int(index) for index in indices})
+def read_frames(path: str | os.PathLike[str], indices: Iterable[int]) -> torch.Tensor:
+    """Return uint8 RGB [T, H, W, 3]. Indices may come in any order, and may repeat."""
+    order = [operator.index(index) for index in indices]
+    places = defaultdict(list)
+    for place, index in enumerate(order):
+        places[index].append(place)
+    wanted = sorted(places)
     with open_video(path) as video:
-        frames = dict(zip(wanted, video.read(wanted), strict=True))
-    return torch.stack([frames[int(index)] for index in indices])
+        pictures = video.read(wanted)
+        clip = torch.empty(len(order), video.height, video.width, 3, dtype=torch.uint8)
+        for index, picture in zip(wanted, pictures, strict=True):
+            # NumPy copies on this thread, where torch would wake its whole pool for each frame.
+            clip.numpy()[places[index]] = picture.numpy()
+    return clip

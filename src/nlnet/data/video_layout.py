@@ -1,0 +1,106 @@
+"""What a container's outer framing tells us and FFmpeg does not: cut short, or spliced."""
+
+import os
+from collections.abc import Iterator
+from typing import BinaryIO, Literal
+
+# Real files have a handful of boxes at each level, apart from the fragments of a fragmented MP4.
+_MAX_BOXES = 1_000_000
+_MATROSKA_SEGMENT = 0x08538067
+
+
+def is_truncated(file: BinaryIO, container: str) -> bool:
+    """Whether the file ends before its header says. FFmpeg reads such a file as a shorter one."""
+    size = file.seek(0, os.SEEK_END)
+    if container == "mov":
+        media = (b"mdat", b"moov", b"moof")
+        return any(end > size and name in media for name, _, end in _boxes(file, 0, size))
+    if container == "avi":
+        return _riff_end(file) > size + 8  # Some writers count the 8 bytes of the header twice.
+    if container == "matroska":
+        return _matroska_end(file) > size
+    return False
+
+
+def mp4_layout(file: BinaryIO) -> Literal["plain", "fragmented", "spliced"]:
+    """A spliced file has a video track with several edits or several sets of codec settings."""
+    size = file.seek(0, os.SEEK_END)
+    movie = next(_find(file, (0, size), b"moov"), (0, 0))
+    for track in _find(file, movie, b"trak"):
+        handlers = [_read(file, start + 8, 4) for start, _ in _find(file, track, b"mdia", b"hdlr")]
+        if b"vide" not in handlers:
+            continue
+        for start, _ in _find(file, track, b"mdia", b"minf", b"stbl", b"stsd"):
+            if _number(file, start + 4, 4) > 1:
+                return "spliced"
+        for start, _ in _find(file, track, b"edts", b"elst"):
+            if _count_edits(file, start) > 1:
+                return "spliced"
+    return "fragmented" if any(_find(file, movie, b"mvex")) else "plain"
+
+
+def _count_edits(file: BinaryIO, start: int) -> int:
+    """Count an edit list's entries, except the empty first one that marks a late start."""
+    width = 8 if _number(file, start, 1) == 1 else 4
+    starts_late = _read(file, start + 8 + width, width) == b"\xff" * width
+    return _number(file, start + 4, 4) - starts_late
+
+
+def _find(file: BinaryIO, span: tuple[int, int], *names: bytes) -> Iterator[tuple[int, int]]:
+    """Yield the span of each MP4 box that is nested under these names."""
+    if not names:
+        yield span
+        return
+    for name, start, end in _boxes(file, *span):
+        if name == names[0]:
+            yield from _find(file, (start, end), *names[1:])
+
+
+def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each MP4 box's name, and the start and end of its content."""
+    for _ in range(_MAX_BOXES):
+        if start + 8 > end:
+            return
+        length, name, header = _number(file, start, 4), _read(file, start + 4, 4), 8
+        if length == 1:
+            length, header = _number(file, start + 8, 8), 16
+        elif length == 0:
+            length = end - start
+        if length < header:
+            return
+        yield name, start + header, start + length
+        start += length
+
+
+def _riff_end(file: BinaryIO) -> int:
+    end = 0
+    while _read(file, end, 4) == b"RIFF":  # An AVI over 1 GB has several.
+        length = _number(file, end + 4, 4, "little")
+        if length == 0xFFFFFFFF:  # Written to a pipe, so never filled in.
+            break
+        end += 8 + length + length % 2
+    return end
+
+
+def _matroska_end(file: BinaryIO) -> int:
+    _, position = _ebml_number(file, 0)
+    header_length, position = _ebml_number(file, position)
+    element, position = _ebml_number(file, position + header_length)
+    length, start = _ebml_number(file, position)
+    recorded_live = length == 2 ** (7 * (start - position)) - 1
+    return start + length if element == _MATROSKA_SEGMENT and not recorded_live else 0
+
+
+def _ebml_number(file: BinaryIO, position: int) -> tuple[int, int]:
+    """Return a number whose leading zeros give its width, and the position after it."""
+    width = 9 - _number(file, position, 1).bit_length()
+    return _number(file, position, width) % 2 ** (7 * width), position + width
+
+
+def _number(file: BinaryIO, start: int, width: int, order: Literal["big", "little"] = "big") -> int:
+    return int.from_bytes(_read(file, start, width), order)
+
+
+def _read(file: BinaryIO, start: int, length: int) -> bytes:
+    file.seek(start)
+    return file.read(length)

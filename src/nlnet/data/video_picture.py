@@ -1,0 +1,56 @@
+"""Turn a decoded frame into what a player shows: RGB, upright, with square pixels."""
+
+import struct
+from fractions import Fraction
+
+import av
+import numpy as np
+import torch
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import VideoReformatter
+
+# Copies of Kinetics are squeezed to this size on purpose, and loaders use them as stored.
+# FFmpeg's resize leaves a pixel shape in them that would undo the squeeze.
+_KINETICS_HEIGHT_WIDTH = (256, 340)
+# Rounding a size to even numbers leaves pixels this far from square. It is not worth a blur.
+_SQUARE_TOLERANCE = 0.01
+
+
+class Display:
+    """Shows every frame at the size and orientation of the first."""
+
+    def __init__(self, first_frame: av.VideoFrame, pixel_aspect: Fraction | None) -> None:
+        height, width = first_frame.height, first_frame.width
+        is_square = not pixel_aspect or abs(pixel_aspect - 1) <= _SQUARE_TOLERANCE
+        if pixel_aspect and not is_square and (height, width) != _KINETICS_HEIGHT_WIDTH:
+            width = max(1, round(width * pixel_aspect))
+        self._unturned = (height, width)
+
+        a, b, c, d = _display_matrix(first_frame)
+        self._transpose = abs(b) > abs(a)
+        self._flip_rows, self._flip_columns = (b < 0, c < 0) if self._transpose else (d < 0, a < 0)
+        self.height, self.width = (width, height) if self._transpose else (height, width)
+        self._reformatter = VideoReformatter()
+
+    def show(self, frame: av.VideoFrame) -> torch.Tensor:
+        """Return uint8 RGB [H, W, 3]."""
+        height, width = self._unturned
+        rgb = self._reformatter.reformat(frame, width, height, "rgb24", threads=1)
+        pixels = rgb.to_ndarray()
+        if rgb is frame:  # Already RGB, and the decoder may still build on this memory.
+            pixels = pixels.copy()
+        picture = torch.from_numpy(np.ascontiguousarray(pixels))
+        if self._transpose:
+            picture = picture.transpose(0, 1)
+        flips = [axis for axis, flip in enumerate((self._flip_rows, self._flip_columns)) if flip]
+        return (picture.flip(flips) if flips else picture).contiguous()
+
+
+def _display_matrix(frame: av.VideoFrame) -> tuple[int, int, int, int]:
+    """Return (a, b, c, d), where the stored point (x, y) is shown at (ax + cy, bx + dy)."""
+    # `frame.side_data` makes a reference cycle, which keeps the frame until the next collection.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    if matrix is None:
+        return 1, 0, 0, 1
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    return a, b, c, d

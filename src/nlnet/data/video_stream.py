@@ -1,0 +1,95 @@
+"""Open a local file's main video stream with PyAV, and decode it from the start."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import av
+from av.stream import Discard, Disposition
+
+from nlnet.data.video_limits import MAX_PIXELS, check_frame_size
+from nlnet.errors import VideoError
+
+# FFmpeg picks a format by content, and playlists, concat scripts and image patterns would open
+# other files. These formats hold all their own data.
+_FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,gif"
+_PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails
+# Decoders check the padded size, so leave room: `check_frame_size` applies the exact limit.
+_DECODER_OPTIONS = {"max_pixels": str(2 * MAX_PIXELS)}
+
+
+class Stream:
+    """An open container and its main video stream. Close it after use."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.container = av.open(
+            f"file:{path}",
+            options=_DECODER_OPTIONS,
+            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+            metadata_errors="replace",
+        )
+        try:
+            self.video = self._main_video()
+        except VideoError:
+            self.close()
+            raise
+        self.format = self.container.format.name.split(",")[0]
+        self.decoder = self.video.codec_context
+        self.codec = self.decoder.codec.canonical_name
+        self.decoder.options = dict(_DECODER_OPTIONS)
+        # Loader workers already fill the cores, and frame threads can hang on an early exit.
+        self.decoder.thread_count = 1
+        for other in self.container.streams:
+            if other is not self.video:
+                other.discard = Discard.all
+
+    def _main_video(self) -> av.VideoStream:
+        videos = [s for s in self.container.streams.video if not s.disposition & _PICTURES]
+        if not videos:
+            raise VideoError(self.path, "has no video stream; replace it or leave it out")
+        videos = [s for s in videos if s.disposition & Disposition.default] or videos
+        videos = [s for s in videos if s.codec_context is not None]
+        if not videos:
+            raise VideoError(self.path, "uses a codec that PyAV lacks; re-encode it as H.264")
+        video = max(videos, key=lambda s: s.codec_context.height * s.codec_context.width)
+        check_frame_size(self.path, video.codec_context.height, video.codec_context.width)
+        return video
+
+    def close(self) -> None:
+        self.container.close()
+
+    def packets(self) -> Iterator[av.Packet]:
+        """Yield packets from the current position, except empty ones, which would end a decode."""
+        for packet in self.container.demux(self.video):
+            if packet.size:
+                yield packet
+            elif packet.pos is None:  # PyAV's marker for the end of the file.
+                return
+
+    def decode_straight(self) -> Iterator[av.VideoFrame]:
+        """Yield every frame of a newly opened stream. This order defines the frame numbers."""
+        started = False
+        for packet in self.packets():
+            try:
+                frames = self.decoder.decode(packet)
+            except av.InvalidDataError:
+                if started:
+                    raise
+                continue  # A recording may begin between keyframes.
+            started = started or bool(frames)
+            yield from frames
+        yield from self.decoder.decode(None)
+
+
+@contextmanager
+def blame_file(path: str) -> Iterator[None]:
+    """Report FFmpeg's and the system's errors as faults of this video."""
+    try:
+        yield
+    except PermissionError as error:
+        raise VideoError(path, f"cannot be read ({error.strerror}); check its access") from error
+    except (av.FFmpegError, OSError) as error:
+        raise VideoError(
+            path,
+            f"is damaged, truncated or not a video ({error.strerror}); replace it or leave it out",
+        ) from error
