@@ -1,0 +1,145 @@
+"""The non-local block: z_i = W_z y_i + x_i, the paper's Eq. (6)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nlnet.nn.equations import KINDS
+from nlnet.nn.norm import FrozenBatchNorm
+from nlnet.nn.operation import non_local
+from nlnet.nn.options import check_choice
+
+EXTENTS = ("spacetime", "space", "time")
+SUBSAMPLES = ("none", "before", "after")
+NORMS = ("batch", "frozen", "none")
+INITIAL_STD = 0.01  # as in the authors' release
+
+
+class NonLocalBlock(nn.Module):
+    """A non-local block for [B, C, L], [B, C, H, W] or [B, C, T, H, W]. It starts as the identity.
+
+    Args:
+        channels: C, of both input and output.
+        kind: the pairwise function f, one of `KINDS`.
+        inner_channels: D, the width of θ, φ and g. Half of C by default.
+        extent: the positions j that i draws on: all ("spacetime"), those in its frame ("space"),
+            or its own location in every frame ("time").
+        subsample: max-pool the positions j by 2 in each spatial axis (a sequence along its one
+            axis), "before" or "after" φ and g. Nothing is pooled when the extent is "time".
+        scale: multiply the embedded Gaussian's logits by D^-0.5. Other kinds are not affected.
+        norm: what follows W_z: "batch" norm, "frozen" (fixed statistics, learned scale and
+            shift) or "none".
+        group_frames: cut a video into runs of this many frames, each a spacetime of its own.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        kind: str = "embedded_gaussian",
+        *,
+        inner_channels: int | None = None,
+        extent: str = "spacetime",
+        subsample: str = "none",
+        scale: bool = False,
+        norm: str = "batch",
+        group_frames: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_choice("kind", kind, KINDS)
+        check_choice("extent", extent, EXTENTS)
+        check_choice("subsample", subsample, SUBSAMPLES)
+        check_choice("norm", norm, NORMS)
+        inner = max(channels // 2, 1) if inner_channels is None else inner_channels
+        if channels < 1 or inner < 1:
+            raise ValueError("channels and inner_channels must be at least 1.")
+        if group_frames is not None and (group_frames < 1 or extent != "spacetime"):
+            raise ValueError("group_frames must be at least 1, and needs extent=spacetime.")
+
+        self.channels = channels
+        self.kind = kind
+        self.extent = extent
+        self.subsample = "none" if extent == "time" else subsample
+        self.scale = inner**-0.5 if scale and kind == "embedded_gaussian" else 1.0
+        self.group_frames = 1 if extent == "space" else group_frames
+        self.operation = non_local
+
+        # The paper's 1×1×1 convolutions are linear maps of each position's channels.
+        self.theta = nn.Identity() if kind == "gaussian" else nn.Linear(channels, inner)
+        self.phi = nn.Identity() if kind == "gaussian" else nn.Linear(channels, inner)
+        self.g = nn.Linear(channels, inner)
+        self.w_f = nn.Parameter(torch.empty(2 * inner)) if kind == "concatenation" else None
+        self.w_z = nn.Linear(inner, channels)
+        self.norm: nn.BatchNorm1d | FrozenBatchNorm | nn.Identity = nn.Identity()
+        if norm == "batch":
+            self.norm = nn.BatchNorm1d(channels)
+        elif norm == "frozen":
+            self.norm = FrozenBatchNorm(channels, learn_affine=True)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for layer in (self.theta, self.phi, self.g, self.w_z):
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=INITIAL_STD)
+                nn.init.zeros_(layer.bias)
+        if self.w_f is not None:
+            nn.init.normal_(self.w_f, std=len(self.w_f) ** -0.5)
+        # One zero makes the block the identity. Two would leave it without any gradient.
+        if isinstance(self.norm, nn.Identity):
+            nn.init.zeros_(self.w_z.weight)
+        else:
+            nn.init.zeros_(self.norm.weight)
+            nn.init.zeros_(self.norm.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x_i = self._as_video(x)  # [B, T, H, W, C]
+        x_j = _pool(x_i) if self.subsample == "before" else x_i
+        theta, phi, g = self.theta(x_i), self.phi(x_j), self.g(x_j)
+        if self.subsample == "after":
+            phi, g = _pool(phi), _pool(g)
+
+        query, key, value = self._group(theta), self._group(phi), self._group(g)
+        y = self.operation(query, key, value, self.kind, w_f=self.w_f, scale=self.scale)
+        y = self._ungroup(y, x_i.shape)
+
+        z = self.norm(self.w_z(y).reshape(-1, self.channels))
+        return x + z.reshape(x.shape[0], *x.shape[2:], self.channels).movedim(-1, 1)
+
+    def _as_video(self, x: Tensor) -> Tensor:
+        """[B, C, ...] -> [B, T, H, W, C]. An image is one frame; a sequence is one row of it."""
+        if x.dim() not in (3, 4, 5) or x.shape[1] != self.channels:
+            raise ValueError(
+                "The input must be [B, C, L], [B, C, H, W] or [B, C, T, H, W] with "
+                f"C = {self.channels}, not {list(x.shape)}."
+            )
+        if x.dim() != 5 and self.extent == "time":
+            raise ValueError("extent=time needs a video, [B, C, T, H, W]. Use extent=spacetime.")
+        axes = (1, 1, *x.shape[2:])[-3:]
+        return x.movedim(1, -1).reshape(x.shape[0], *axes, self.channels)
+
+    def _group(self, x: Tensor) -> Tensor:
+        """[B, T, H, W, D] -> [groups, positions, D], where positions in a group see each other."""
+        if self.extent == "time":
+            return x.permute(0, 2, 3, 1, 4).flatten(0, 2)
+        frames = x.shape[1]
+        run = min(self.group_frames or frames, frames)
+        if frames % run:
+            raise ValueError(f"{frames} frames do not divide into groups of {run}.")
+        return x.unflatten(1, (frames // run, run)).flatten(2, 4).flatten(0, 1)
+
+    def _ungroup(self, y: Tensor, shape: torch.Size) -> Tensor:
+        """[groups, positions, D] -> [B, T, H, W, D]."""
+        batch, frames, height, width, _ = shape
+        if self.extent == "time":
+            return y.unflatten(0, (batch, height, width)).permute(0, 3, 1, 2, 4)
+        return y.reshape(batch, frames, height, width, y.shape[-1])
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, {self.kind}, extent={self.extent}, subsample={self.subsample}"
+
+
+def _pool(x: Tensor) -> Tensor:
+    """Max-pool each frame by 2: [B, T, H, W, C] -> [B, T, H // 2, W // 2, C], but never to 0."""
+    batch, frames, height, width, _ = x.shape
+    images = x.flatten(0, 1).movedim(-1, 1)
+    pooled = F.max_pool2d(images, (min(2, height), min(2, width)))
+    return pooled.movedim(1, -1).unflatten(0, (batch, frames))
