@@ -1,0 +1,76 @@
+"""ResNet's residual blocks for video, with torchvision's layer names."""
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Norm = Callable[[int], nn.Module]
+
+
+def conv(
+    channels_in: int,
+    channels_out: int,
+    size: int,
+    *,
+    time: int = 1,
+    stride: int = 1,
+    time_stride: int = 1,
+) -> nn.Conv3d:
+    """A time×size×size convolution, padded to keep the input's shape."""
+    layer = nn.Conv3d(
+        channels_in,
+        channels_out,
+        kernel_size=(time, size, size),
+        stride=(time_stride, stride, stride),
+        padding=(time // 2, size // 2, size // 2),
+        bias=False,
+    )
+    nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    return layer
+
+
+def _shortcut(channels_in: int, channels_out: int, stride: int, norm: Norm) -> nn.Module:
+    if channels_in == channels_out and stride == 1:
+        return nn.Identity()
+    return nn.Sequential(conv(channels_in, channels_out, 1, stride=stride), norm(channels_out))
+
+
+class BasicBlock(nn.Module):
+    """Two 3×3 convolutions. There is no 1×1 to inflate, so every I3D inflates the first 3×3."""
+
+    expansion = 1
+
+    def __init__(self, channels_in: int, width: int, stride: int, arch: str, norm: Norm) -> None:
+        super().__init__()
+        self.conv1 = conv(channels_in, width, 3, time=1 if arch == "c2d" else 3, stride=stride)
+        self.bn1 = norm(width)
+        self.conv2 = conv(width, width, 3)
+        self.bn2 = norm(width)
+        self.downsample = _shortcut(channels_in, width, stride, norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = F.relu(self.bn1(self.conv1(x)), inplace=True)
+        return F.relu(self.bn2(self.conv2(y)) + self.downsample(x), inplace=True)
+
+
+class Bottleneck(nn.Module):
+    """1×1, 3×3, 1×1. "i3d" inflates the first to 3×1×1, and "i3d_3x3x3" the second to 3×3×3."""
+
+    expansion = 4
+
+    def __init__(self, channels_in: int, width: int, stride: int, arch: str, norm: Norm) -> None:
+        super().__init__()
+        channels_out = width * self.expansion
+        self.conv1 = conv(channels_in, width, 1, time=3 if arch == "i3d" else 1)
+        self.bn1 = norm(width)
+        self.conv2 = conv(width, width, 3, time=3 if arch == "i3d_3x3x3" else 1, stride=stride)
+        self.bn2 = norm(width)
+        self.conv3 = conv(width, channels_out, 1)
+        self.bn3 = norm(channels_out)
+        self.downsample = _shortcut(channels_in, channels_out, stride, norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = F.relu(self.bn1(self.conv1(x)), inplace=True)
+        y = F.relu(self.bn2(self.conv2(y)), inplace=True)
+        return F.relu(self.bn3(self.conv3(y)) + self.downsample(x), inplace=True)
