@@ -1,0 +1,26 @@
+"""How a video becomes a network's input. Checkpoints store it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    frames: int
+    stride: int  # between a clip's frames, counted at `fps`
+    fps: float | None  # None counts the stride in each video's own frames
+    test_size: int  # the short side at test time, and the side of each square crop
+    test_clips: int
+    test_crops: int
+    mean: tuple[float, ...] = IMAGENET_MEAN  # of RGB from 0 to 1
+    std: tuple[float, ...] = IMAGENET_STD
+
+    def normalise(self, clips: Tensor) -> Tensor:
+        """uint8 RGB [B, T, H, W, 3] -> float [B, 3, T, H, W]."""
+        mean, std = 255 * torch.tensor([self.mean, self.std], device=clips.device)
+        return ((clips - mean) / std).movedim(-1, 1)

@@ -1,0 +1,83 @@
+"""Reading and writing weight files safely."""
+
+import os
+import pickle
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from nlnet.errors import InputError
+
+# What torch.load raises depends on where in the file the damage lies.
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    LookupError,
+    ValueError,
+    pickle.UnpicklingError,
+    struct.error,
+    SafetensorError,
+)
+
+
+def read_weights(path: Path) -> dict[str, Any]:
+    """The contents of a torch or safetensors file. No code in the file is run."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file. Check the path.")
+    try:
+        if path.suffix == ".safetensors":
+            contents = load_file(path)
+        else:
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+    except _UNREADABLE as error:
+        raise InputError(
+            f"{path} is damaged, or holds more than tensors and plain values. Copy it again, "
+            "or convert another codebase's checkpoint with `nlnet import`."
+        ) from error
+    if not isinstance(contents, dict):
+        raise InputError(f"{path} holds no named tensors. Give a checkpoint or a state dict.")
+    return contents
+
+
+def write_weights(contents: Mapping[str, Any], path: Path) -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            torch.save(contents, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_exactly(
+    model: nn.Module, state: Mapping[str, Tensor], source: object, *, new: tuple[str, ...] = ()
+) -> None:
+    """Load `state`, which must fill every tensor of the model but those under the `new` prefixes."""
+    own = model.state_dict()
+    needed = [key for key in own if not key.startswith(new)]
+    faults = {
+        # Old files have no batch counters, which do not affect the output.
+        "missing": [k for k in needed if k not in state and not k.endswith("num_batches_tracked")],
+        "unexpected": [k for k in state if k not in needed],
+        "of another shape": [k for k in needed if k in state and state[k].shape != own[k].shape],
+    }
+    found = [
+        f"{len(keys)} tensors {fault} (such as {keys[0]})" for fault, keys in faults.items() if keys
+    ]
+    if found:
+        raise InputError(
+            f"{source} does not fit this network: {'; '.join(found)}. "
+            "Choose the model that these weights were made for."
+        )
+    model.load_state_dict(own | dict(state))
