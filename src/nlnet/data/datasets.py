@@ -1,0 +1,116 @@
+"""Torch data sets of training clips and of test views. A bad video is reported, never raised."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from nlnet.data.catalog import Video
+from nlnet.data.clips import Views, read_clip, read_views
+from nlnet.data.order import PADDING, Draw
+from nlnet.data.transforms import Augmentation
+from nlnet.errors import InputError, VideoError
+from nlnet.preprocessing import Preprocessing
+
+ATTEMPTS = 50  # videos tried for one slot of a training batch
+
+
+class Batch(NamedTuple):
+    clips: Tensor | None  # uint8 [B, T, H, W, 3]; None if a slot found no readable video
+    targets: Tensor | None  # class numbers [B], or 0 and 1 [B, classes]
+    failures: dict[str, str]  # the reason for each video that was left out
+
+    def require_clips(self) -> Tensor:
+        if self.clips is None:
+            name, reason = next(iter(self.failures.items()))
+            raise InputError(
+                f"{ATTEMPTS} training videos in a row could not be read. The first is {name}: "
+                f"{reason}\nCheck that the disk is there; `nlnet check-data` lists bad files."
+            )
+        return self.clips
+
+
+class EvaluationItem(NamedTuple):
+    position: int  # in the split, or PADDING
+    views: Views | None
+    failure: str | None
+
+
+@dataclass
+class Split:
+    """Videos to read, with their labels as the network's class numbers."""
+
+    root: Path
+    videos: list[Video]
+    class_numbers: dict[str, int]
+    folder_fps: float
+
+    def target(self, video: Video, start: float = -math.inf, end: float = math.inf) -> Tensor:
+        """The class number, or a 1 for each action that is under way between start and end."""
+        if video.label is not None:
+            return torch.tensor(self.class_numbers[video.label])
+        target = torch.zeros(len(self.class_numbers))
+        for action in video.intervals:
+            if action.start < end and start < action.end:
+                target[self.class_numbers[action.label]] = 1
+        return target
+
+
+@dataclass
+class TrainingClips(Dataset[Batch]):
+    """A clip depends on (seed, epoch, place in the epoch) alone, not on workers or devices."""
+
+    split: Split
+    preprocessing: Preprocessing
+    augmentation: Augmentation
+    seed: int
+
+    def __getitem__(self, draw: Draw) -> Batch:
+        rng = np.random.default_rng([self.seed, draw.epoch, 1 + draw.place])
+        video, failures = self.split.videos[draw.video], {}
+        for _ in range(ATTEMPTS):
+            path = self.split.root / video.name
+            try:
+                clip = read_clip(
+                    path, self.preprocessing, self.augmentation, rng, self.split.folder_fps
+                )
+            except VideoError as error:
+                # Another video takes the slot, so that every step has the recipe's batch.
+                failures[video.name] = error.reason
+                video = self.split.videos[rng.integers(len(self.split.videos))]
+            else:
+                target = self.split.target(video, clip.start, clip.end)
+                return Batch(clip.pixels[None], target[None], failures)
+        return Batch(None, None, failures)
+
+
+def join_batches(batches: list[Batch]) -> Batch:
+    failures = {name: reason for batch in batches for name, reason in batch.failures.items()}
+    clips = [batch.clips for batch in batches if batch.clips is not None]
+    targets = [batch.targets for batch in batches if batch.targets is not None]
+    if len(clips) < len(batches):
+        return Batch(None, None, failures)
+    return Batch(torch.cat(clips), torch.cat(targets), failures)
+
+
+@dataclass
+class EvaluationViews(Dataset[EvaluationItem]):
+    """All views of one video an item. No video ever stands in for another."""
+
+    split: Split
+    preprocessing: Preprocessing
+
+    def __getitem__(self, position: int) -> EvaluationItem:
+        if position == PADDING:
+            return EvaluationItem(position, None, None)
+        path = self.split.root / self.split.videos[position].name
+        try:
+            views = read_views(path, self.preprocessing, self.split.folder_fps)
+        except VideoError as error:
+            return EvaluationItem(position, None, error.reason)
+        return EvaluationItem(position, views, None)

@@ -1,0 +1,50 @@
+"""The order in which videos are read, and each process's share of it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from torch.utils.data import Sampler
+
+PADDING = -1
+
+
+class Draw(NamedTuple):
+    epoch: int
+    place: int  # in the epoch's order over all processes
+    video: int
+
+
+@dataclass
+class TrainingOrder(Sampler[Draw]):
+    """Every video once an epoch, shuffled; the first few again to fill the last batch.
+
+    A step trains on the same clips on any number of processes.
+    """
+
+    videos: int
+    batch_size: int  # over all processes
+    seed: int
+    rank: int = 0
+    processes: int = 1
+    epoch: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(self.videos / self.batch_size) * self.batch_size // self.processes
+
+    def __iter__(self) -> Iterator[Draw]:
+        epoch = self.epoch
+        order = np.random.default_rng([self.seed, epoch, 0]).permutation(self.videos)
+        for place in range(self.rank, len(self) * self.processes, self.processes):
+            yield Draw(epoch, place, int(order[place % self.videos]))
+
+
+def evaluation_order(videos: int, rank: int, processes: int) -> list[int]:
+    """One process's videos. PADDING evens out the shares, so that no video is scored twice."""
+    total = math.ceil(videos / processes) * processes
+    return [place if place < videos else PADDING for place in range(rank, total, processes)]

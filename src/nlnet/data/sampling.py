@@ -1,0 +1,37 @@
+"""Which frames make up a clip."""
+
+import numpy as np
+
+from nlnet.preprocessing import Preprocessing
+
+
+def clip_offsets(preprocessing: Preprocessing, video_fps: float) -> np.ndarray:
+    """A clip's frame numbers, from its first: [T].
+
+    The stride is a time, so a clip covers the same seconds at any frame rate. The step never
+    falls below one frame, where it would only repeat frames.
+    """
+    step = preprocessing.stride * (video_fps / preprocessing.fps if preprocessing.fps else 1)
+    return np.rint(np.arange(preprocessing.frames) * max(step, 1)).astype(int)
+
+
+def random_clip(length: int, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One clip from anywhere in a video of `length` frames: [T]."""
+    start = rng.integers(_last_start(length, offsets), endpoint=True)
+    return _hold_last_frame(start + offsets, length)
+
+
+def spread_clips(length: int, offsets: np.ndarray, clips: int) -> np.ndarray:
+    """Clips spread evenly from a video's start to its end, or one in its middle: [clips, T]."""
+    shares = np.linspace(0, 1, clips) if clips > 1 else np.array([0.5])
+    starts = np.rint(shares * _last_start(length, offsets)).astype(int)
+    return _hold_last_frame(starts[:, None] + offsets, length)
+
+
+def _last_start(length: int, offsets: np.ndarray) -> int:
+    return max(length - 1 - int(offsets[-1]), 0)
+
+
+def _hold_last_frame(indices: np.ndarray, length: int) -> np.ndarray:
+    # Looping a short video would invent a jump, and stretching it would slow its motion.
+    return np.minimum(indices, length - 1)

@@ -1,0 +1,51 @@
+"""Resizing, cropping and flipping. Frames are uint8 [H, W, 3] throughout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
+
+FrameTransform = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """The paper's: scale the short side to a random length, crop a square, and maybe flip it."""
+
+    crop: int
+    short_side: tuple[int, int]
+    flip: bool
+
+    def draw(self, height: int, width: int, rng: np.random.Generator) -> FrameTransform:
+        """One random transform, for every frame of a clip."""
+        short_side = rng.integers(*self.short_side, endpoint=True)
+        # Cropping first, in the video's own pixels, leaves less to resize.
+        side = max(round(self.crop * min(height, width) / short_side), 1)
+        top, left = rng.integers([height - side, width - side], endpoint=True)
+        flip = self.flip and rng.random() < 0.5
+
+        def transform(frame: Tensor) -> Tensor:
+            frame = _resize(frame[top : top + side, left : left + side], self.crop, self.crop)
+            return frame.flip(1) if flip else frame
+
+        return transform
+
+
+def scale_short_side(frame: Tensor, size: int) -> Tensor:
+    height, width, _ = frame.shape
+    scale = size / min(height, width)
+    return _resize(frame, round(height * scale), round(width * scale))
+
+
+def square_crops(frames: Tensor, crops: int) -> list[Tensor]:
+    """The middle square of [T, H, W, 3], or squares spread from end to end of the long side."""
+    height, width = frames.shape[1:3]
+    side, slack = min(height, width), abs(height - width)
+    starts = [slack * k // (crops - 1) for k in range(crops)] if crops > 1 else [slack // 2]
+    return [frames.narrow(1 if height > width else 2, start, side) for start in starts]
+
+
+def _resize(frame: Tensor, height: int, width: int) -> Tensor:
+    return resize(frame.permute(2, 0, 1), [height, width], antialias=True).permute(1, 2, 0)
