@@ -1,1 +1,35 @@
-"""Non-local Neural Networks."""
+"""Non-local Neural Networks (Wang et al., 2018) for video classification."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nlnet.data.video import count_frames as count_frames
+    from nlnet.data.video import read_frames as read_frames
+    from nlnet.models.resnet import build_model as build_model
+    from nlnet.nn.block import NonLocalBlock as NonLocalBlock
+    from nlnet.nn.operation import non_local as non_local
+    from nlnet.weights.checkpoint import load_model as load_model
+    from nlnet.weights.imagenet import load_imagenet as load_imagenet
+
+# Each name is imported on first use, so that using the block does not load PyAV or Lightning.
+_HOMES = {
+    "non_local": "nlnet.nn.operation",
+    "NonLocalBlock": "nlnet.nn.block",
+    "build_model": "nlnet.models.resnet",
+    "load_imagenet": "nlnet.weights.imagenet",
+    "load_model": "nlnet.weights.checkpoint",
+    "count_frames": "nlnet.data.video",
+    "read_frames": "nlnet.data.video",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nlnet' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

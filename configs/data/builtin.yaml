@@ -1,0 +1,2 @@
+# Generated videos whose label needs a long-range comparison.
+name: builtin

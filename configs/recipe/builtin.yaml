@@ -1,0 +1,15 @@
+# For the built-in task: each video is one whole clip.
+name: builtin
+frames: 8
+stride: 1
+crop: 64
+short_side: [64, 64]
+batch_size: 32
+clips_per_device: 32
+epochs: 4
+optimiser: adamw
+lr: 0.003
+warmup: 0.1
+test_size: 64
+test_clips: 1
+test_crops: 1

@@ -1,0 +1,16 @@
+name: small
+frames: 4
+stride: 12
+crop: 192
+short_side: [192, 256]
+batch_size: 8
+epochs: 6
+optimiser: adamw
+lr: 0.0001
+new_lr_factor: 10
+weight_decay: 0.05
+warmup: 0.1
+train_from: res3
+test_size: 224
+test_clips: 4
+test_crops: 1

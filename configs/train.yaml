@@ -1,0 +1,99 @@
+# Every option, with the value that it has unless the chosen model, recipe or data sets another.
+defaults:
+  - _self_
+  - model: tiny
+  - recipe: builtin
+  - data: builtin # after the two above, because it chooses them
+  - trainer: default
+  - logger: csv
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0 # of the initial weights, the order of videos, the augmentation and dropout
+run_dir: null # null: a new folder under runs/
+
+model:
+  name: ??? # each config of this group sets it
+  arch: null # c2d, i3d (3×1×1) or i3d_3x3x3
+  depth: null # 10, 18, 50 or 101
+  width: null # conv1's channels: 64
+  pretrained: null # a Hugging Face name, a file of ImageNet weights, an nlnet checkpoint, or null
+  dropout: 0.5
+  # Below, null takes the value of the checkpoint in `pretrained`, or else the first one named.
+  nl: null # none, gaussian, embedded_gaussian, dot_product or concatenation
+  nl_at: null # res4, another stage, 5, 10, or a list such as [res3.1,res4.3]
+  nl_extent: null # spacetime, space or time
+  nl_subsample: null # before or after φ and g, or none
+  nl_scale: null # true: embedded Gaussian logits × D^-0.5
+  nl_norm: null # batch, frozen or none
+  geometry: null # recipe.geometry
+  frozen_bn: null # recipe.frozen_bn
+
+recipe:
+  name: ??? # each config of this group sets it
+  # The clip.
+  frames: 8
+  stride: 8 # between its frames, counted at `fps`
+  fps: 30 # null counts the stride in each video's own frames
+  geometry: slowfast # paper, caffe2_8, caffe2_32, caffe2_128, slowfast or mmaction2
+  # Augmentation.
+  crop: 224
+  short_side: [256, 320] # scaled to a random length in this range before cropping
+  flip: true
+  # Optimisation.
+  batch_size: 64 # clips a step, on all devices together
+  clips_per_device: 8 # the most in one forward pass; gradients accumulate to fill the batch
+  epochs: null # the length: one of epochs and steps
+  steps: null
+  optimiser: sgd # or adamw
+  lr: 0.01
+  new_lr_factor: 1 # multiplies lr for the layers that are not pretrained
+  momentum: 0.9 # β1 for adamw
+  nesterov: true
+  weight_decay: 1e-4 # never on batch norm
+  schedule: cosine # or step
+  lr_drops: [] # for step: the shares of the run at which lr falls to a tenth
+  warmup: 0 # the share of the run over which lr rises from 0
+  train_from: conv1 # or res2 to res5, or head: pretrained weights before it stay fixed
+  frozen_bn: false
+  precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training
+  # Testing.
+  test_size: 256 # the short side, and the side of each square crop
+  test_clips: 10
+  test_crops: 3 # or 1
+
+data:
+  name: ??? # the reader; each data config sets it
+  root: null # the folder that holds the videos
+  annotations: null # the folder of a data set's official files
+  train: null # list files, for data=list
+  val: null
+  test: null
+  split: 1 # of UCF101 and HMDB51
+  holdout: 0 # the share of training videos that become val when there is none
+  holdout_seed: 0 # apart from `seed`, so that every run of a sweep holds out the same videos
+  score_on: null # val or test; null: test if there is one
+  allow_missing: false
+  folder_fps: 30 # the frame rate of folders of images
+  workers: null # loader processes a device; null: from the number of cores
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${sweep_folder:${run_dir}}
+  callbacks:
+    check:
+      _target_: nlnet.cli.train_command.CheckSweep
+  help:
+    template: |
+      Train a network and score it. Examples:
+        nlnet train model.nl=embedded_gaussian
+        nlnet train data=folder data.root=videos/ model.nl=embedded_gaussian
+        nlnet train -m model.nl=none,embedded_gaussian seed=0,1,2
+
+      Choose one of each with group=name:
+      $APP_CONFIG_GROUPS
+      Set any of these with key=value (configs/train.yaml explains them):
+      $CONFIG

@@ -1,0 +1,60 @@
+"""From `key=value` arguments and the Hydra configs to plain values."""
+
+import re
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from nlnet.errors import InputError
+
+CONFIG_MODULE = "nlnet.configs"
+GROUPS = ("model", "recipe", "data", "trainer", "logger")
+
+
+def prepare_override(argument: str) -> str:
+    """Adapt `key=value` for Hydra. Any other argument passes unchanged.
+
+    Hydra refuses a key that its configs lack, without saying which keys exist. We have it accept
+    every key: `trainer.*` then takes all of Lightning's arguments, and our own check of the
+    options lists the valid ones.
+    """
+    match = re.fullmatch(r"(\+{0,2})(\w[\w.-]*)=(.*)", argument, flags=re.DOTALL)
+    if match is None or match[2].startswith("hydra.") or match[2] in GROUPS:
+        return argument
+    prefix, key, value = match.groups()
+    if prefix == "+" and "." not in key:  # a user's own config group, as in +experiment=mine
+        return argument
+    try:
+        OverridesParser.create().parse_overrides([f"key={value}"])
+    except OverrideParseException:
+        # Hydra's grammar has no place for the accents, brackets and tildes of ordinary paths.
+        value = "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + (m[2] and "\\'"), value) + "'"
+    return f"++{key}={value}"
+
+
+def to_values(config: DictConfig) -> dict[str, Any]:
+    try:
+        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{error.full_key} has no usable value. {reason}") from None
+    assert isinstance(values, dict)
+    return {str(key): value for key, value in values.items()}
+
+
+def compose_values(overrides: list[str]) -> dict[str, Any]:
+    """The training config with `overrides`, for the commands that need no sweep."""
+    try:
+        with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            return to_values(compose("train", [prepare_override(item) for item in overrides]))
+    except HydraException as error:
+        raise InputError(explain(error)) from None
+
+
+def explain(error: HydraException) -> str:
+    """Hydra's message without its list of search paths."""
+    return str(error).split("Config search path")[0].strip()

@@ -1,0 +1,41 @@
+"""`nlnet COMMAND`."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+
+from nlnet.console import configure_console
+from nlnet.errors import InputError
+
+# Each is a module of this package with a `main(arguments)`, imported only when it runs.
+COMMANDS = {
+    "train": "train a network and score it",
+    "evaluate": "score a checkpoint",
+    "summary": "print a network's shapes, parameters and multiply-adds",
+    "check-data": "find missing, broken and duplicated videos",
+    "import": "convert another codebase's checkpoint",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(
+        prog="nlnet",
+        description="Video classification with Non-local Neural Networks.",
+        epilog="Example: nlnet train model.nl=embedded_gaussian",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(arguments[:1]).command
+
+    # Huge pages spare a CPU most of the page faults on large activations. Torch reads this once.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    configure_console()
+    try:
+        import_module(f"nlnet.cli.{command.replace('-', '_')}_command").main(arguments[1:])
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

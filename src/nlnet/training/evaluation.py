@@ -1,0 +1,83 @@
+"""Scoring a checkpoint, on the data that its run scored or on other data."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+
+from nlnet.data.datasets import EvaluationViews
+from nlnet.errors import InputError
+from nlnet.models.resnet import VideoResNet
+from nlnet.report.run_folder import check_unused, new_folder, write_config
+from nlnet.training.datamodule import VideoData
+from nlnet.training.launch import launch
+from nlnet.training.module import Scorer
+from nlnet.training.network import measure
+from nlnet.training.options import Count, DataOptions, LocalPath, Positive, Section
+from nlnet.training.outcome import Exam, report
+from nlnet.training.trainer import build_trainer
+from nlnet.training.videos import list_videos, restore_hold_out
+from nlnet.weights.checkpoint import Checkpoint
+
+
+class Protocol(Section):
+    """The options of a recipe that still matter once a model is trained."""
+
+    frames: Count
+    stride: Count
+    fps: Positive | None
+    test_size: Count
+    test_clips: Count
+    test_crops: Literal[1, 3]
+
+
+class EvaluationOptions(Section):
+    checkpoint: LocalPath
+    run_dir: LocalPath | None
+    data: DataOptions
+    recipe: Protocol
+    trainer: dict[str, Any]
+
+
+def evaluate(checkpoint: Checkpoint, options: EvaluationOptions) -> None:
+    trainer = build_trainer(options.trainer)
+    if options.run_dir is not None and trainer.is_global_zero:
+        check_unused(Path(options.run_dir))
+    model = checkpoint.build()
+    model.preprocessing = replace(checkpoint.preprocessing, **options.recipe.model_dump())
+    measure(model.spec, options.recipe.frames, options.recipe.test_size)
+
+    catalog = list_videos(options.data, "evaluate")
+    if catalog.multi_label != model.spec.multi_label:
+        raise InputError(
+            f"One of the checkpoint and data={options.data.name} has several labels a video and "
+            "the other has one. Evaluate on the kind of data that the model was trained on."
+        )
+    restore_hold_out(catalog, checkpoint.origin.get("held_out", {}))
+    exam = Exam.of(catalog, options.data, model.class_names)
+
+    folder = Path(options.run_dir or "")
+    if trainer.is_global_zero:
+        folder = folder if options.run_dir else new_folder(f"{options.data.name}-evaluation")
+        write_config(folder, options.model_dump())
+    seed = checkpoint.origin.get("options", {}).get("seed")
+    launch(EvaluationJob(options, folder, model, exam, seed), trainer)
+
+
+@dataclass
+class EvaluationJob:
+    options: EvaluationOptions
+    folder: Path
+    model: VideoResNet
+    exam: Exam
+    seed: int | None  # of the run that made the checkpoint
+
+    def __call__(self) -> None:
+        views = EvaluationViews(self.exam.split, self.model.preprocessing)
+        data = VideoData(test=views, workers=self.options.data.workers)
+        scorer = Scorer(self.model)
+        trainer = build_trainer(self.options.trainer)
+        trainer.test(scorer, datamodule=data, verbose=False)
+        if trainer.is_global_zero:
+            details = {"seed": self.seed, "training": None, "options": self.options.model_dump()}
+            report(self.folder, self.model, self.exam, scorer.scores, details, {})

@@ -1,0 +1,109 @@
+"""The LightningModules: one scores videos, and one trains as well."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
+
+from nlnet.data.datasets import Batch, EvaluationItem, Split
+from nlnet.errors import InputError
+from nlnet.models.resnet import VideoResNet
+from nlnet.training.network import Network
+from nlnet.training.optimiser import build_optimiser, lr_factor
+from nlnet.training.options import Recipe
+from nlnet.training.scoring import Scores, score_views
+from nlnet.weights.checkpoint import Checkpoint
+
+
+class Scorer(LightningModule):
+    """After `trainer.test`, `scores` holds the result for every video, on every process."""
+
+    def __init__(self, model: VideoResNet) -> None:
+        super().__init__()
+        self.model = model.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.scores = Scores()
+
+    def on_test_epoch_start(self) -> None:
+        self.scores = Scores()
+
+    def test_step(self, item: EvaluationItem) -> None:
+        if item.failure is not None:
+            self.scores.failures[item.position] = item.failure
+        elif item.views is not None:
+            probabilities = score_views(self.model, item.views).cpu()
+            if not probabilities.isfinite().all():
+                raise InputError(
+                    "The network's scores are not finite. Use trainer.precision=32-true, "
+                    "or train again with a lower recipe.lr."
+                )
+            self.scores.probabilities[item.position] = probabilities
+
+    def on_test_epoch_end(self) -> None:
+        self.scores = self.scores.gathered()
+
+
+class Learner(Scorer):
+    def __init__(
+        self, network: Network, recipe: Recipe, val: Split | None, origin: dict[str, Any]
+    ) -> None:
+        super().__init__(network.model)
+        self.network = network
+        self.recipe = recipe
+        self.val = val
+        self.origin = origin
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimiser = build_optimiser(self.network, self.recipe)
+        steps = max(int(self.trainer.estimated_stepping_batches), 1)
+        schedule = LambdaLR(optimiser, lambda step: lr_factor(step, steps, self.recipe))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def training_step(self, batch: Batch) -> Tensor:
+        logits = self.model(self.model.preprocessing.normalise(batch.require_clips()))
+        assert batch.targets is not None
+        if self.model.spec.multi_label:
+            loss = F.binary_cross_entropy_with_logits(logits, batch.targets)
+        else:
+            loss = F.cross_entropy(logits, batch.targets)
+            top1 = 100 * (logits.argmax(1) == batch.targets).float().mean()
+            self._log_epoch_mean("train_clip_top1", top1)
+        if not loss.isfinite():
+            raise InputError(
+                f"The loss is {loss.item()} at step {self.global_step}. "
+                "Lower recipe.lr, or use trainer.precision=32-true."
+            )
+        self._log_epoch_mean("train_loss", loss)
+        self.log("batch_loss", loss, prog_bar=True)
+        self.log("lr", self.trainer.optimizers[0].param_groups[0]["lr"])
+        return loss
+
+    def _log_epoch_mean(self, name: str, value: Tensor) -> None:
+        self.log(name, value, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
+
+    def on_validation_epoch_start(self) -> None:
+        self.on_test_epoch_start()
+
+    def validation_step(self, item: EvaluationItem) -> None:
+        self.test_step(item)
+
+    def on_validation_epoch_end(self) -> None:
+        assert self.val is not None
+        self.on_test_epoch_end()
+        for name, value in self.scores.accuracy(self.val).items():
+            self.log(f"val_clip_{name}", value, prog_bar=name != "top5", sync_dist=True)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add our format to Lightning's training state, with the network's own keys."""
+        model = self.model
+        ours = Checkpoint(
+            spec=model.spec,
+            preprocessing=model.preprocessing,
+            class_names=model.class_names,
+            state_dict={key: tensor.cpu() for key, tensor in model.state_dict().items()},
+            origin=self.origin,
+        )
+        checkpoint.update(ours.to_dict())

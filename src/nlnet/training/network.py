@@ -1,0 +1,105 @@
+"""From the options to the network that a run starts with."""
+
+import logging
+from dataclasses import asdict, dataclass, fields
+
+import torch
+
+from nlnet.errors import InputError
+from nlnet.models.resnet import ModelSpec, VideoResNet
+from nlnet.models.summary import Layer, summarise
+from nlnet.preprocessing import Preprocessing
+from nlnet.training.options import Options
+from nlnet.weights.checkpoint import Checkpoint, is_checkpoint, parse_checkpoint, read_checkpoint
+from nlnet.weights.files import read_weights
+from nlnet.weights.imagenet import load_imagenet, local_file
+from nlnet.weights.transfer import check_transfer, transfer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Network:
+    model: VideoResNet
+    pretrained: frozenset[str]  # the names of the parameters that were loaded
+
+
+def starting_checkpoint(options: Options) -> Checkpoint | None:
+    """The checkpoint in `model.pretrained`. None if that is null or holds ImageNet weights."""
+    source = options.model.pretrained
+    if source is None or (path := local_file(source)) is None:
+        return None
+    if path.is_dir():
+        return read_checkpoint(path)
+    contents = read_weights(path)
+    return parse_checkpoint(contents, path) if is_checkpoint(contents) else None
+
+
+def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
+    """The network that the options ask for. Its classes come later, from the data."""
+    model, recipe = options.model, options.recipe
+    if start is None and model.name == "checkpoint":
+        raise InputError(
+            "model=checkpoint takes its network from a file. Set model.pretrained to an nlnet "
+            "checkpoint, or choose a model such as model=i3d_r50."
+        )
+    values = asdict(start.spec) if start else {"geometry": recipe.geometry, "frozen_bn": False}
+    values["frozen_bn"] |= recipe.frozen_bn
+    values["train_crop"] = recipe.crop
+    chosen = model.model_dump(
+        include={field.name for field in fields(ModelSpec)}, exclude_none=True
+    )
+    try:
+        spec = ModelSpec(**values | chosen)
+    except ValueError as error:
+        raise InputError(f"model.{error}") from None
+
+    if start:
+        check_transfer(start.spec, spec)
+    if spec.frozen_bn and model.pretrained is None:
+        raise InputError(
+            "Frozen batch norm needs the statistics of a trained network. "
+            "Set model.pretrained, or model.frozen_bn=false."
+        )
+    return spec
+
+
+def describe_preprocessing(options: Options, start: Checkpoint | None) -> Preprocessing:
+    values = options.recipe.model_dump(include={field.name for field in fields(Preprocessing)})
+    if start:  # its first layer expects the colours that it was trained on
+        values |= {"mean": start.preprocessing.mean, "std": start.preprocessing.std}
+    return Preprocessing(**values)
+
+
+def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
+    """`summarise`, with an error for a clip that the network cannot take."""
+    try:
+        return summarise(spec, frames, size)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"A clip of {frames}×{size}×{size} does not fit the poolings of geometry "
+            f"{spec.geometry} ({str(error).strip('. ')}). Raise recipe.frames, recipe.crop or "
+            "recipe.test_size, or set model.geometry=paper, which takes any clip."
+        ) from None
+
+
+def build_network(
+    options: Options, spec: ModelSpec, start: Checkpoint | None, class_names: list[str]
+) -> Network:
+    torch.manual_seed(options.seed)
+    model = VideoResNet(spec)
+    model.class_names = class_names
+    model.preprocessing = describe_preprocessing(options, start)
+
+    source = options.model.pretrained
+    if source is None:
+        return Network(model, frozenset())
+    new = transfer(start, model, class_names) if start else load_imagenet(model, source)
+    loaded = frozenset(name for name, _ in model.named_parameters() if not name.startswith(new))
+    log.info(
+        "Loaded %d parameter tensors from %s. New: %s.",
+        len(loaded),
+        source,
+        ", ".join(prefix.rstrip(".") for prefix in new) or "nothing",
+    )
+    return Network(model, loaded)

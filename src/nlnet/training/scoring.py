@@ -1,0 +1,58 @@
+"""Scoring a video from its views, and a split from its videos."""
+
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from nlnet.data.clips import Views
+from nlnet.data.datasets import Split
+from nlnet.models.resnet import VideoResNet
+from nlnet.training.metrics import accuracy
+
+PIXELS_PER_PASS = 2**23  # four views of 32×256×256: less than a training batch needs
+
+K = TypeVar("K", int, str)
+V = TypeVar("V")
+
+
+def score_views(model: VideoResNet, views: Views) -> Tensor:
+    """A video's probability for each class: the mean of its views' softmax scores, [classes].
+
+    A multi-label action fills only part of a video, so there each class takes its best view.
+    """
+    pixels = views.clips.shape[1] * min(views.frames.shape[1:3]) ** 2
+    remaining, passes = views.cut(), []
+    while clips := list(islice(remaining, max(PIXELS_PER_PASS // pixels, 1))):
+        passes.append(model(model.preprocessing.normalise(torch.stack(clips))).float())
+    logits = torch.cat(passes)
+    return logits.sigmoid().amax(0) if model.spec.multi_label else logits.softmax(1).mean(0)
+
+
+@dataclass
+class Scores:
+    """What came of evaluating a split, by each video's position in it."""
+
+    probabilities: dict[int, Tensor] = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
+
+    def gathered(self) -> "Scores":
+        """The scores of all processes."""
+        return Scores(merge_processes(self.probabilities), merge_processes(self.failures))
+
+    def accuracy(self, split: Split) -> dict[str, float]:
+        if not self.probabilities:
+            return {}
+        targets = [split.target(split.videos[position]) for position in self.probabilities]
+        return accuracy(torch.stack(list(self.probabilities.values())), torch.stack(targets))
+
+
+def merge_processes(part: dict[K, V]) -> dict[K, V]:
+    """The union of every process's dict, sorted by key. All processes must call this."""
+    parts = [part]
+    if distributed.is_available() and distributed.is_initialized():
+        parts *= distributed.get_world_size()
+        distributed.all_gather_object(parts, part)
+    return dict(sorted((item for part in parts for item in part.items()), key=lambda item: item[0]))

@@ -1,0 +1,83 @@
+"""Lightning's Trainer from the `trainer.*` options, and how a batch is spread over its devices."""
+
+import inspect
+from typing import Any, NamedTuple
+
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import TQDMProgressBar
+
+from nlnet.errors import InputError
+from nlnet.training.options import Recipe, unknown_option
+
+# Lightning's arguments that would undo a guarantee, and what to use in their place.
+_RESERVED = {
+    "accumulate_grad_batches": "Set recipe.batch_size and recipe.clips_per_device.",
+    "barebones": "Set trainer.enable_progress_bar=false.",
+    "callbacks": "Callbacks are code: see nlnet/training/run.py.",
+    "default_root_dir": "Set run_dir.",
+    "enable_checkpointing": "Every run keeps checkpoints/last.ckpt.",
+    "fast_dev_run": "Set trainer.max_steps=1 trainer.limit_test_batches=1.",
+    "logger": "Set logger.",
+    "overfit_batches": "Give a short list of videos with data=list.",
+    "plugins": "Plugins are code: see nlnet/training/run.py.",
+    "use_distributed_sampler": "nlnet shares out the videos so that each counts once.",
+}
+_CHOICES = {
+    "strategy": ("auto", "ddp"),
+    "precision": ("32-true", 32, "32", "bf16-mixed", "16-mixed"),
+}
+
+
+class BatchPlan(NamedTuple):
+    """batch_size = devices × clips_per_pass × passes, with one optimiser step after the passes."""
+
+    devices: int
+    clips_per_pass: int
+    passes: int
+
+
+def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
+    """`ours` are the arguments that a run sets itself."""
+    valid = [key for key in inspect.signature(Trainer).parameters if key not in _RESERVED]
+    for key, value in options.items():
+        if key in _RESERVED:
+            raise InputError(f"trainer.{key} cannot be set. {_RESERVED[key]}")
+        if key not in valid:
+            raise InputError(unknown_option("trainer.", key, valid))
+        if key in _CHOICES and value not in _CHOICES[key]:
+            names = ", ".join(dict.fromkeys(map(str, _CHOICES[key])))
+            raise InputError(f"trainer.{key}={value} is not valid. Choose from: {names}.")
+
+    callbacks = ours.pop("callbacks", [])
+    if options.get("enable_progress_bar", True):
+        callbacks = [*callbacks, TQDMProgressBar()]
+    fixed = {"logger": False, "enable_checkpointing": False, "use_distributed_sampler": False}
+    try:
+        return Trainer(**fixed | ours | options, callbacks=callbacks)
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+        given = " ".join(f"trainer.{key}={value}" for key, value in options.items())
+        raise InputError(f"Lightning refuses these options: {error}\nThey are: {given}") from None
+
+
+def run_length(options: dict[str, Any], recipe: Recipe) -> dict[str, int]:
+    """The recipe's length, unless `trainer.max_epochs` or `trainer.max_steps` replaces it."""
+    if "max_epochs" not in options and "max_steps" not in options:
+        return {"max_epochs": recipe.epochs or -1, "max_steps": recipe.steps or -1}
+    length = {key: options.get(key, -1) for key in ("max_epochs", "max_steps")}
+    limits = [value for value in length.values() if value != -1]
+    if not limits or any(type(value) is not int or value < 1 for value in limits):
+        raise InputError("trainer.max_epochs and trainer.max_steps must be whole numbers from 1.")
+    return length
+
+
+def plan_batch(recipe: Recipe, devices: int) -> BatchPlan:
+    share, left_over = divmod(recipe.batch_size, devices)
+    if left_over:
+        counts = [n for n in range(1, recipe.batch_size + 1) if recipe.batch_size % n == 0]
+        raise InputError(
+            f"recipe.batch_size={recipe.batch_size} does not divide over {devices} devices. "
+            f"Change it, or choose a number of devices from: {', '.join(map(str, counts))}."
+        )
+    clips = max(n for n in range(1, recipe.clips_per_device + 1) if share % n == 0)
+    return BatchPlan(devices, clips, share // clips)

@@ -1,0 +1,83 @@
+"""From the data options to the videos that a run trains on and scores."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from nlnet.data.builtin import builtin_root
+from nlnet.data.catalog import Catalog, Purpose, labels_of
+from nlnet.data.datasets import Split
+from nlnet.data.splits import load_catalog
+from nlnet.errors import InputError
+from nlnet.training.options import DataOptions
+
+log = logging.getLogger(__name__)
+
+_PATHS = ("root", "annotations", "train", "val", "test")
+
+
+def list_videos(data: DataOptions, purpose: Purpose) -> Catalog:
+    paths: dict[str, Any] = {key: Path(path) for key in _PATHS if (path := getattr(data, key))}
+    source = data.name
+    if source == "builtin":
+        if paths:
+            raise InputError(
+                f"data.{next(iter(paths))} is set, but the built-in task has its own videos. "
+                "Say what kind of data you have: data=folder, data=list, data=ucf101, …"
+            )
+        source, paths = "folder", {"root": builtin_root()}
+    elif "root" not in paths:
+        raise InputError(f"data={source} needs data.root, the folder that holds the videos.")
+    return load_catalog(
+        source,
+        **paths,
+        split=data.split,
+        holdout=data.holdout,
+        holdout_seed=data.holdout_seed,
+        allow_missing=data.allow_missing,
+        purpose=purpose,
+    )
+
+
+def scored_split(catalog: Catalog, data: DataOptions) -> str:
+    """The split that gives the final score."""
+    name = data.score_on or ("test" if catalog.listed("test") else "val")
+    if name not in catalog.splits:
+        remedy = "Set data.holdout=0.2 to make one" if name == "val" else "Set data.score_on=val"
+        raise InputError(f"There are no {name} videos to score. {remedy}.")
+    return name
+
+
+def make_split(catalog: Catalog, name: str, class_names: list[str], data: DataOptions) -> Split:
+    """A split with its labels mapped by name to the network's classes."""
+    numbers = {label: number for number, label in enumerate(class_names)}
+    if unknown := sorted(labels_of(catalog.splits[name]) - set(numbers)):
+        raise InputError(
+            f"The {name} split has {len(unknown)} labels that the model does not know, such as "
+            f"{unknown[0]!r}. Its {len(class_names)} classes begin {class_names[:5]}. "
+            "Spell the labels as the model does, or leave those videos out."
+        )
+    return Split(catalog.root, catalog.splits[name], numbers, data.folder_fps)
+
+
+def held_out_sizes(catalog: Catalog) -> dict[str, int]:
+    """Names and file sizes, by which a hold-out is known again if its folder moves or grows."""
+    videos = catalog.splits["val"] if catalog.held_out else []
+    return {video.name: _size(catalog.root / video.name) for video in videos}
+
+
+def restore_hold_out(catalog: Catalog, sizes: dict[str, int]) -> None:
+    """If the catalog contains a run's hold-out, make that its val split and nothing else."""
+    pool = [*catalog.splits.get("train", []), *catalog.splits.get("val", [])]
+    held = [v for v in pool if v.name in sizes and sizes[v.name] == _size(catalog.root / v.name)]
+    if held and set(held) != set(catalog.splits.get("val", [])):
+        log.info(
+            "The model was trained on this data, so val is the %d videos that its run held out.",
+            len(held),
+        )
+        catalog.splits["val"] = held
+
+
+def _size(path: Path) -> int:
+    return len(os.listdir(path)) if path.is_dir() else path.stat().st_size
