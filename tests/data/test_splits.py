@@ -90,6 +90,9 @@ def test_evaluation_repeats_the_hold_out(load, caplog):
     assert "Holding out 4 of the 10" in caplog.text
     scored = load(TRAIN, None, "a9", holdout=0.4, holdout_seed=3, purpose="evaluate")
     assert scored.splits == trained.splits
+    assert "only if" not in caplog.text
+    load(f"{TRAIN} b6?", holdout=0.4, purpose="evaluate")
+    assert "only if the same videos were missing" in caplog.text
 
 
 def test_a_given_val_split_turns_the_hold_out_off(load):
@@ -130,6 +133,13 @@ def test_a_video_counts_once(load, spelling):
 def test_val_and_test_sharing_videos_is_announced(load, caplog):
     load(TRAIN, "a8 a9", "a9")
     assert "a9.mp4, are in both val and test" in caplog.text
+
+
+def test_own_splits_that_cut_through_a_ucf101_group_are_announced(load, caplog):
+    load("a1 v_Swing_g08_c01", "v_Swing_g01_c01")
+    assert not caplog.text
+    load("a1 v_Swing_g08_c01", "v_Swing_g08_c02")
+    assert "v_swing_g08, have clips in both" in caplog.text
 
 
 def test_check_reports_where_training_stops(load):

@@ -12,7 +12,7 @@ from nlnet.data.sources.charades import read_charades
 from nlnet.data.sources.duplicates import drop_repeats, overlap
 from nlnet.data.sources.folder import read_folder
 from nlnet.data.sources.hmdb51 import read_hmdb51
-from nlnet.data.sources.holdout import hold_out
+from nlnet.data.sources.holdout import hold_out, ucf101_groups
 from nlnet.data.sources.kinetics import read_kinetics
 from nlnet.data.sources.lists import read_lists
 from nlnet.data.sources.missing import check_missing, keep_present_classes
@@ -147,6 +147,14 @@ def _check_overlap(catalog: Catalog) -> None:
             len(twice),
             twice[0][0].name,
         )
+    groups = ucf101_groups(catalog.splits.get("val", []) + catalog.splits.get("test", []))
+    if groups and (shared := groups & ucf101_groups(catalog.splits.get("train", []))):
+        log.warning(
+            "%d UCF101 groups, such as %s, have clips in both training and evaluation, "
+            "which inflates the score.",
+            len(shared),
+            min(shared),
+        )
 
 
 def _check_classes(catalog: Catalog, purpose: Purpose) -> None:
@@ -185,6 +193,8 @@ def _hold_out_val(catalog: Catalog, share: float, seed: int, purpose: Purpose) -
             raise InputError(f"{problem}. Add videos, or give a val split.")
         log.warning("%s.", problem)
         return
+    if purpose == "evaluate" and "train" in catalog.missing:
+        log.warning("The hold-out equals training's only if the same videos were missing then.")
     catalog.splits.update(train=kept, val=held)
     catalog.held_out = True
     log.info(

@@ -20,6 +20,10 @@ def group_of(video: Video) -> str:
     return match[0] if match else stem
 
 
+def ucf101_groups(videos: list[Video]) -> set[str]:
+    return {match[0] for video in videos if (match := UCF101_GROUP.search(video.name.lower()))}
+
+
 def hold_out(videos: list[Video], share: float, seed: int) -> tuple[list[Video], list[Video]]:
     """Training and held-out videos: about `share` of each class is held out, in whole groups."""
     groups = [group_of(video) for video in videos]
