@@ -63,12 +63,14 @@ def _from_mp4_table(stream: Stream) -> Index | None:
     check_frame_count(stream.path, count)
     hidden = sorted({*_trimmed(stream, range(count)), *_trimmed(stream, range(count)[::-1])})
     frames = count - len(hidden)
+    # Hidden entries at the start lie among the first shown ones, since frames are reordered.
     trimmed_start = sum(number < len(hidden) + MAX_REORDER for number in hidden)
     head = list(islice(stream.packets(), trimmed_start + MAX_REORDER + 1))
     first_frame = _try_start(stream, [(packet, not packet.is_discard) for packet in head])
     if first_frame is None:
         return None
 
+    # The table holds decoding times. The first and last presentation times are in the packets.
     tail = []
     if len(head) < count:
         tail_start = entries[max(0, frames - MAX_REORDER - 1 + trimmed_start)].timestamp
@@ -117,6 +119,7 @@ def _from_packets(stream: Stream) -> Index | None:
     if first_frame is None:
         return None
     fps = _rate(stream, len(times) - 1 + inspector.fillers, max(times) - min(times))
+    # Seeking numbers frames by their times, which say nothing here about packed or B-frames.
     order_is_unknown = stream.format == "avi" or stream.codec == "mpeg4"
     if order_is_unknown and (stream.decoder.has_b_frames or inspector.has_b_frames):
         return Index(len(times), fps, first_frame)

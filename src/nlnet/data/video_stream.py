@@ -1,7 +1,9 @@
 """Open a local file's main video stream with PyAV, and decode it from the start."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import errno
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import cast
 
 import av
 from av.stream import Discard, Disposition
@@ -60,11 +62,14 @@ class Stream:
 
     def packets(self) -> Iterator[av.Packet]:
         """Yield packets from the current position, except empty ones, which would end a decode."""
-        for packet in self.container.demux(self.video):
-            if packet.size:
-                yield packet
-            elif packet.pos is None:  # PyAV's marker for the end of the file.
-                return
+        # PyAV's generator leaks its buffers if it is dropped without being closed.
+        demuxed = cast(Generator[av.Packet, None, None], self.container.demux(self.video))
+        with closing(demuxed):
+            for packet in demuxed:
+                if packet.size:
+                    yield packet
+                elif packet.pos is None:  # PyAV's marker for the end of the file.
+                    return
 
     def decode_straight(self) -> Iterator[av.VideoFrame]:
         """Yield every frame of a newly opened stream. This order defines the frame numbers."""
@@ -86,9 +91,9 @@ def blame_file(path: str) -> Iterator[None]:
     """Report FFmpeg's and the system's errors as faults of this video."""
     try:
         yield
-    except PermissionError as error:
-        raise VideoError(path, f"cannot be read ({error.strerror}); check its access") from error
     except (av.FFmpegError, OSError) as error:
+        if error.errno == errno.EACCES:
+            raise VideoError(path, "cannot be read; check its permissions") from error
         raise VideoError(
             path,
             f"is damaged, truncated or not a video ({error.strerror}); replace it or leave it out",
