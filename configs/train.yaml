@@ -32,10 +32,10 @@ model:
 recipe:
   name: ??? # each config of this group sets it
   # The clip.
-  frames: 8
+  frames: 8 # null, here and for stride: the checkpoint's in model.pretrained, or else 8
   stride: 8 # between its frames, counted at `fps`
   fps: 30 # null counts the stride in each video's own frames
-  geometry: slowfast # paper, caffe2_8, caffe2_32, caffe2_128, slowfast or mmaction2
+  geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
   crop: 224
   short_side: [256, 320] # scaled to a random length in this range before cropping

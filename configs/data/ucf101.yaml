@@ -1,6 +1,6 @@
 # UCF101, from its official split files.
 defaults:
-  - override /model: c2d_r18
-  - override /recipe: small
+  - override /model@_global_.model: c2d_r18
+  - override /recipe@_global_.recipe: small
 
 name: ucf101

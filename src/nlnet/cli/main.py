@@ -30,8 +30,10 @@ def main(arguments: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
 
-    # Huge pages spare a CPU most of the page faults on large activations. Torch reads this once.
+    # Torch reads both when it loads. Huge pages spare a CPU most of its page faults, and threads
+    # that sleep between operations leave their cores to the video decoders.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     configure_console()
     try:
         import_module(f"nlnet.cli.{command.replace('-', '_')}_command").main(arguments[1:])

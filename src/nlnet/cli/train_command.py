@@ -41,21 +41,30 @@ def main(arguments: list[str]) -> None:
 
 @hydra.main(f"pkg://{CONFIG_MODULE}", "train", version_base="1.3")
 def _run(config: DictConfig) -> None:
+    job = HydraConfig.get()
+    in_sweep = job.mode == RunMode.MULTIRUN
+    try:
+        values = to_values(config)
+        if in_sweep:
+            values["run_dir"] = job.runtime.output_dir
+            overrides = " ".join(item.removeprefix("++") for item in job.overrides.task)
+            log.info("\nJob %d: %s", job.job.num, overrides)
+        _train(values)
+    except InputError as error:
+        if not in_sweep:
+            sys.exit(f"Error: {error}")  # before Hydra adds a line of its own
+        log.error("This job failed: %s", error)
+        raise  # Hydra runs the other jobs, and then raises the first error again
+
+
+def _train(values: dict[str, Any]) -> None:
     from nlnet.training.options import Options, parse
 
-    values = to_values(config)
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        values["run_dir"] = HydraConfig.get().runtime.output_dir
-        log.info("\nJob %d: %s", HydraConfig.get().job.num, _job_overrides())
-    options = parse(Options, values)
+    options = parse(Options, values)  # before the seconds that Lightning takes to import
 
     from nlnet.training.run import train
 
     train(options)
-
-
-def _job_overrides() -> str:
-    return " ".join(item.removeprefix("++") for item in HydraConfig.get().overrides.task)
 
 
 class CheckSweep(Callback):

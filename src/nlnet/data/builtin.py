@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 1  # names the cache folder: raise it when the videos change
 SPLITS = {"train": 2048, "val": 128, "test": 512}
-FRAMES, SIZE, FPS = 8, 64, 30
+FRAMES, SIZE, FPS = 8, 32, 30
 APPEARANCES = (range(3), range(5, 8))
 COLOURS = ((230, 60, 40), (40, 130, 230))
 
@@ -60,7 +60,7 @@ def generate(root: Path, splits: dict[str, int]) -> None:
 def _draw(first: tuple[int, ...], last: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     """uint8 RGB [FRAMES, SIZE, SIZE, 3]."""
     video = np.full((FRAMES, SIZE, SIZE, 3), rng.integers(20, 90), np.uint8)
-    pixels = np.stack(np.mgrid[:SIZE, :SIZE], axis=-1)
+    pixels = np.indices((SIZE, SIZE)).transpose(1, 2, 0)
     for colour, frames in zip((first, last), APPEARANCES, strict=True):
         norm = rng.choice([1, 2, np.inf])  # a diamond, a disc or a square
         radius = rng.uniform(0.12, 0.2) * SIZE

@@ -31,6 +31,11 @@ class Video(NamedTuple):
             return (self.label,)
         return tuple(dict.fromkeys(interval.label for interval in self.intervals))
 
+    def labels_between(self, start: float, end: float) -> tuple[str, ...]:
+        """The classes that the video shows for some of the time between these seconds."""
+        shown = tuple(i for i in self.intervals if max(i.start, start) < min(i.end, end))
+        return self._replace(intervals=shown).labels
+
 
 @dataclass
 class Catalog:

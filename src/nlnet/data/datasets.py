@@ -1,6 +1,5 @@
 """Torch data sets of training clips and of test views. A bad video is reported, never raised."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from nlnet.data.catalog import Video
-from nlnet.data.clips import Views, read_clip, read_views
+from nlnet.data.clips import Clip, Views, read_clip, read_views
 from nlnet.data.order import PADDING, Draw
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError, VideoError
@@ -50,14 +49,13 @@ class Split:
     class_numbers: dict[str, int]
     folder_fps: float
 
-    def target(self, video: Video, start: float = -math.inf, end: float = math.inf) -> Tensor:
-        """The class number, or a 1 for each action that is under way between start and end."""
+    def target(self, video: Video, clip: Clip | None = None) -> Tensor:
+        """The class number, or a 1 for each action in the clip (or in the whole video)."""
         if video.label is not None:
             return torch.tensor(self.class_numbers[video.label])
         target = torch.zeros(len(self.class_numbers))
-        for action in video.intervals:
-            if action.start < end and start < action.end:
-                target[self.class_numbers[action.label]] = 1
+        for label in video.labels_between(clip.start, clip.end) if clip else video.labels:
+            target[self.class_numbers[label]] = 1
         return target
 
 
@@ -84,7 +82,7 @@ class TrainingClips(Dataset[Batch]):
                 failures[video.name] = error.reason
                 video = self.split.videos[rng.integers(len(self.split.videos))]
             else:
-                target = self.split.target(video, clip.start, clip.end)
+                target = self.split.target(video, clip)
                 return Batch(clip.pixels[None], target[None], failures)
         return Batch(None, None, failures)
 

@@ -1,16 +1,16 @@
 """Which residual blocks a non-local block follows. "res4.3" is res4's fourth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-Placement = str | int | Sequence[str]
+Placement = str | int | list[str] | tuple[str, ...]
 
 
 def resolve_places(nl_at: Placement, stages: Mapping[str, int]) -> list[str]:
     """The places that `nl_at` names, in network order. `stages` gives each stage's length."""
     valid = [f"{stage}.{index}" for stage, length in stages.items() for index in range(length)]
     named = _named_placements(stages)
-    wanted = [nl_at] if isinstance(nl_at, str | int) else nl_at
-    places = [place for item in wanted for place in named.get(str(item), [item])]
+    wanted = nl_at if isinstance(nl_at, list | tuple) else [nl_at]
+    places = [place for item in wanted for place in named.get(str(item), [str(item)])]
 
     if not places or any(place not in valid for place in places):
         ranges = ", ".join(f"{stage}.0 to {stage}.{n - 1}" for stage, n in stages.items())
@@ -29,12 +29,10 @@ def _named_placements(stages: Mapping[str, int]) -> dict[str, list[str]]:
     if stages["res4"] < 6:
         return named
 
-    # ResNet-101's five are those of the authors' release. The paper says only that its ten
-    # "correspond" to ResNet-50's, so we add one midway before each of the five.
-    five, ten = ([1, 3, 5], range(6)) if stages["res4"] == 6 else ([6, 13, 20], _R101_TEN)
+    five, ten = [1, 3, 5], [0, 1, 2, 3, 4, 5]
+    if stages["res4"] > 6:
+        # The five are the authors' release. The paper gives no ten, so we add one before each.
+        five, ten = [6, 13, 20], [2, 6, 9, 13, 16, 20]
     named["5"] = ["res3.1", "res3.3", *(f"res4.{index}" for index in five)]
     named["10"] = [*(f"res3.{index}" for index in range(4)), *(f"res4.{index}" for index in ten)]
     return named
-
-
-_R101_TEN = (2, 6, 9, 13, 16, 20)

@@ -1,7 +1,7 @@
 """ResNet C2D and I3D, with non-local blocks after chosen residual blocks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,15 @@ DEPTHS: dict[int, tuple[type[BasicBlock | Bottleneck], tuple[int, ...]]] = {
     18: (BasicBlock, (2, 2, 2, 2)),
     50: (Bottleneck, (3, 4, 6, 3)),
     101: (Bottleneck, (3, 4, 23, 3)),
+}
+CHOICES: dict[str, Collection[object]] = {
+    "arch": ARCHS,
+    "depth": DEPTHS,
+    "geometry": GEOMETRIES,
+    "nl": ("none", *KINDS),
+    "nl_extent": EXTENTS,
+    "nl_subsample": SUBSAMPLES,
+    "nl_norm": NORMS,
 }
 TOTAL_STRIDE = 32  # input pixels to one position of res5
 
@@ -50,14 +59,17 @@ class ModelSpec:
     nl_norm: str = "batch"
 
     def __post_init__(self) -> None:
-        check_choice("arch", self.arch, ARCHS)
-        check_choice("depth", self.depth, DEPTHS)
-        check_choice("geometry", self.geometry, GEOMETRIES)
-        check_choice("nl", self.nl, ("none", *KINDS))
-        check_choice("nl_extent", self.nl_extent, EXTENTS)
-        check_choice("nl_subsample", self.nl_subsample, SUBSAMPLES)
-        check_choice("nl_norm", self.nl_norm, NORMS)
+        for key, choices in CHOICES.items():
+            check_choice(key, getattr(self, key), choices)
         resolve_places(self.nl_at, self.stages)
+
+    def __str__(self) -> str:
+        blocks = f"{self.nl} over {self.nl_extent}, after {', '.join(self.places)}"
+        return (
+            f"{self.arch} ResNet-{self.depth}, geometry {self.geometry}"
+            f"{', frozen batch norm' if self.frozen_bn else ''}. "
+            f"Non-local blocks: {blocks if self.places else 'none'}."
+        )
 
     @property
     def stages(self) -> dict[str, int]:

@@ -13,6 +13,7 @@ EXTENTS = ("spacetime", "space", "time")
 SUBSAMPLES = ("none", "before", "after")
 NORMS = ("batch", "frozen", "none")
 INITIAL_STD = 0.01  # as in the authors' release
+INITIAL_F = 0.3  # the concatenation's f for a pair of zero features
 
 
 class NonLocalBlock(nn.Module):
@@ -82,7 +83,11 @@ class NonLocalBlock(nn.Module):
                 nn.init.normal_(layer.weight, std=INITIAL_STD)
                 nn.init.zeros_(layer.bias)
         if self.w_f is not None:
-            nn.init.normal_(self.w_f, std=len(self.w_f) ** -0.5)
+            nn.init.normal_(self.w_f, std=INITIAL_STD)
+            # Features share a large mean, so w_fᵀ[θ, φ] has much the same sign for all pairs. Once
+            # that is negative, the ReLU passes no gradient ever again. θ's bias starts it positive.
+            w_theta = self.w_f.detach().chunk(2)[0]
+            self.get_parameter("theta.bias").data = INITIAL_F * w_theta / w_theta.square().sum()
         # One zero makes the block the identity. Two would leave it without any gradient.
         if isinstance(self.norm, nn.Identity):
             nn.init.zeros_(self.w_z.weight)

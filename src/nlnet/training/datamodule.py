@@ -1,13 +1,14 @@
 """Loaders for training clips and evaluation views."""
 
-import os
+from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from nlnet.data.datasets import EvaluationItem, EvaluationViews, TrainingClips, join_batches
+from nlnet.data.datasets import EvaluationViews, TrainingClips, join_batches
 from nlnet.data.order import TrainingOrder, evaluation_order
+from nlnet.training.videos import usable_cores
 
 MOST_WORKERS = 12  # for each device
 
@@ -71,7 +72,7 @@ class VideoData(LightningDataModule):
         assert self.trainer is not None
         workers = self.workers
         if workers is None:
-            workers = min(max(_usable_cores() // self.trainer.num_devices, 1), MOST_WORKERS)
+            workers = min(max(usable_cores() // self.trainer.num_devices, 1), MOST_WORKERS)
         return {
             "num_workers": workers,
             "persistent_workers": workers > 0,
@@ -81,9 +82,5 @@ class VideoData(LightningDataModule):
         }
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _unchanged(item: EvaluationItem) -> EvaluationItem:
+def _unchanged(item: Any) -> Any:
     return item

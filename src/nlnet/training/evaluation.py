@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-
 from nlnet.data.datasets import EvaluationViews
 from nlnet.errors import InputError
 from nlnet.models.resnet import VideoResNet

@@ -13,6 +13,7 @@ from multiprocessing.queues import SimpleQueue
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from torch.multiprocessing.spawn import ProcessException
 
 from nlnet.console import configure_console
 from nlnet.errors import InputError
@@ -36,7 +37,7 @@ def launch(work: Callable[[], None], trainer: Trainer) -> None:
     arguments = (pickle.dumps(work), trainer.world_size, LightningEnvironment().main_port, errors)
     try:
         torch.multiprocessing.spawn(_run_process, arguments, nprocs=trainer.world_size)
-    except torch.multiprocessing.ProcessException:
+    except ProcessException:
         if errors.empty():
             raise
         raise InputError(errors.get()) from None

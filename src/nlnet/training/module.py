@@ -24,7 +24,7 @@ class Scorer(LightningModule):
 
     def __init__(self, model: VideoResNet) -> None:
         super().__init__()
-        self.model = model.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.model = model.to(memory_format=torch.channels_last_3d)
         self.scores = Scores()
 
     def on_test_epoch_start(self) -> None:

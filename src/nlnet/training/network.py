@@ -43,7 +43,7 @@ def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
             "model=checkpoint takes its network from a file. Set model.pretrained to an nlnet "
             "checkpoint, or choose a model such as model=i3d_r50."
         )
-    values = asdict(start.spec) if start else {"geometry": recipe.geometry, "frozen_bn": False}
+    values = asdict(start.spec if start else ModelSpec(geometry=recipe.geometry))
     values["frozen_bn"] |= recipe.frozen_bn
     values["train_crop"] = recipe.crop
     chosen = model.model_dump(
@@ -65,10 +65,11 @@ def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
 
 
 def describe_preprocessing(options: Options, start: Checkpoint | None) -> Preprocessing:
-    values = options.recipe.model_dump(include={field.name for field in fields(Preprocessing)})
-    if start:  # its first layer expects the colours that it was trained on
-        values |= {"mean": start.preprocessing.mean, "std": start.preprocessing.std}
-    return Preprocessing(**values)
+    """The recipe's clip and views. A checkpoint gives its colours, and a clip left as null."""
+    values = asdict(start.preprocessing) if start else {"frames": 8, "stride": 8}
+    keys = {field.name for field in fields(Preprocessing)}
+    values |= options.recipe.model_dump(include=keys, exclude_none=True)
+    return Preprocessing(**values | {"fps": options.recipe.fps})
 
 
 def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:

@@ -42,7 +42,7 @@ def build_optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": group, "lr": lr, "weight_decay": wd} for (lr, wd), group in groups.items()
     ]
     if recipe.optimiser == "adamw":
-        return torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999))
+        return torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999), fused=True)
     nesterov = recipe.nesterov and recipe.momentum > 0
     return torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=nesterov)
 

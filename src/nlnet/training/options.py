@@ -18,6 +18,7 @@ from pydantic import (
 
 from nlnet.errors import InputError
 from nlnet.models.geometry import GEOMETRIES
+from nlnet.models.resnet import CHOICES
 from nlnet.nn.options import check_choice
 
 
@@ -56,11 +57,18 @@ class ModelOptions(Section):
     dropout: Share
     frozen_bn: bool | None
     nl: str | None
-    nl_at: Any  # ModelSpec checks it against the network, as it does the other names
+    nl_at: Any  # ModelSpec checks it against the network's depth
     nl_extent: str | None
     nl_subsample: str | None
     nl_scale: bool | None
     nl_norm: str | None
+
+    @model_validator(mode="after")
+    def _check_names(self) -> "ModelOptions":
+        for key, choices in CHOICES.items():
+            if getattr(self, key) is not None:
+                check_choice(f"model.{key}", getattr(self, key), choices)
+        return self
 
 
 class DataOptions(Section):
@@ -81,8 +89,8 @@ class DataOptions(Section):
 
 class Recipe(Section):
     name: str
-    frames: Count
-    stride: Count
+    frames: Count | None
+    stride: Count | None
     fps: Positive | None
     geometry: str
     crop: Count

@@ -9,7 +9,6 @@ from pytorch_lightning.loggers import CSVLogger
 
 from nlnet.data.catalog import Catalog
 from nlnet.data.datasets import EvaluationViews, TrainingClips
-from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
 from nlnet.models.resnet import ModelSpec
 from nlnet.report.curves import plot_curves
@@ -22,6 +21,7 @@ from nlnet.training.network import (
     Network,
     build_network,
     describe_model,
+    describe_preprocessing,
     measure,
     starting_checkpoint,
 )
@@ -30,7 +30,7 @@ from nlnet.training.options import Options
 from nlnet.training.outcome import Exam, report
 from nlnet.training.precise_bn import PreciseBatchNorm
 from nlnet.training.trainer import BatchPlan, build_trainer, plan_batch, run_length
-from nlnet.training.videos import held_out_sizes, list_videos, make_split
+from nlnet.training.videos import describe_augmentation, held_out_sizes, list_videos, make_split
 from nlnet.weights.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,9 @@ def check(options: Options) -> tuple[ModelSpec, Checkpoint | None, BatchPlan]:
     trainer = build_trainer(options.trainer, **run_length(options.trainer, recipe))
     plan = plan_batch(recipe, trainer.world_size)
 
-    measure(spec, recipe.frames, recipe.test_size)
-    last_map = measure(spec, recipe.frames, recipe.crop)[-2].shape[1:]
+    frames = describe_preprocessing(options, start).frames
+    measure(spec, frames, recipe.test_size)
+    last_map = measure(spec, frames, recipe.crop)[-2].shape[1:]
     if plan.clips_per_pass == 1 and last_map == (1, 1, 1) and not spec.frozen_bn:
         raise InputError(
             "Batch norm would see one value a channel. Raise recipe.batch_size, "
@@ -133,15 +134,15 @@ class Job:
     def _data(self) -> VideoData:
         options, recipe, catalog = self.options, self.options.recipe, self.catalog
         preprocessing = self.network.model.preprocessing
-        low, high = recipe.short_side
-        augmentation = Augmentation(crop=recipe.crop, short_side=(low, high), flip=recipe.flip)
         splits = {
             name: make_split(catalog, name, catalog.class_names, options.data)
             for name in catalog.splits
         }
         one_view = replace(preprocessing, test_clips=1, test_crops=1)
         return VideoData(
-            train=TrainingClips(splits["train"], preprocessing, augmentation, options.seed),
+            train=TrainingClips(
+                splits["train"], preprocessing, describe_augmentation(recipe), options.seed
+            ),
             val=EvaluationViews(splits["val"], one_view) if "val" in splits else None,
             test=EvaluationViews(self.exam.split, preprocessing),
             batch_size=recipe.batch_size,
@@ -154,12 +155,8 @@ def _announce(
     options: Options, spec: ModelSpec, catalog: Catalog, plan: BatchPlan, device: str
 ) -> None:
     sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
-    blocks = f"{spec.nl} after {', '.join(spec.places)}" if spec.places else "none"
     log.info("Data: %s, %d classes; %s videos.", options.data.name, spec.num_classes, sizes)
-    log.info(
-        "Model: %s ResNet-%d, geometry %s. Non-local blocks: %s.",
-        *(spec.arch, spec.depth, spec.geometry, blocks),
-    )
+    log.info("Model: %s", spec)
     log.info(
         "Recipe: %s. Batch of %d = %d %s device(s) × %d clip(s) × %d pass(es).",
         *(options.recipe.name, options.recipe.batch_size, plan.devices, device, *plan[1:]),

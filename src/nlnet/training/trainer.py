@@ -52,7 +52,11 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     callbacks = ours.pop("callbacks", [])
     if options.get("enable_progress_bar", True):
         callbacks = [*callbacks, TQDMProgressBar()]
-    fixed = {"logger": False, "enable_checkpointing": False, "use_distributed_sampler": False}
+    fixed: dict[str, Any] = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "use_distributed_sampler": False,
+    }
     try:
         return Trainer(**fixed | ours | options, callbacks=callbacks)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:

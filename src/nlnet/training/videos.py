@@ -9,8 +9,9 @@ from nlnet.data.builtin import builtin_root
 from nlnet.data.catalog import Catalog, Purpose, labels_of
 from nlnet.data.datasets import Split
 from nlnet.data.splits import load_catalog
+from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
-from nlnet.training.options import DataOptions
+from nlnet.training.options import DataOptions, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,11 @@ def make_split(catalog: Catalog, name: str, class_names: list[str], data: DataOp
     return Split(catalog.root, catalog.splits[name], numbers, data.folder_fps)
 
 
+def describe_augmentation(recipe: Recipe) -> Augmentation:
+    low, high = recipe.short_side
+    return Augmentation(crop=recipe.crop, short_side=(low, high), flip=recipe.flip)
+
+
 def held_out_sizes(catalog: Catalog) -> dict[str, int]:
     """Names and file sizes, by which a hold-out is known again if its folder moves or grows."""
     videos = catalog.splits["val"] if catalog.held_out else []
@@ -77,6 +83,10 @@ def restore_hold_out(catalog: Catalog, sizes: dict[str, int]) -> None:
             len(held),
         )
         catalog.splits["val"] = held
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _size(path: Path) -> int:

@@ -63,7 +63,7 @@ def write_weights(contents: Mapping[str, Any], path: Path) -> None:
 def load_exactly(
     model: nn.Module, state: Mapping[str, Tensor], source: object, *, new: tuple[str, ...] = ()
 ) -> None:
-    """Load `state`, which must fill every tensor of the model but those under the `new` prefixes."""
+    """Load `state`, which must fill every tensor but those under the `new` prefixes."""
     own = model.state_dict()
     needed = [key for key in own if not key.startswith(new)]
     faults = {

@@ -18,7 +18,9 @@ def load_imagenet(
     """Fill the backbone from a 2D ResNet with torchvision's keys.
 
     `source` is a file or a Hugging Face name such as "timm/resnet50.tv_in1k". Non-local blocks
-    stay as they are, and so does the head unless `classifier` is set. Returns those layers' prefixes.
+    stay as they are, and so does the head unless `classifier` is set.
+
+    Returns the prefixes of the layers that stay new.
     """
     own = model.state_dict()
     state = {}

@@ -1,0 +1,6 @@
+# Kinetics-700, from its official CSV files.
+defaults:
+  - override /model@_global_.model: c2d_r50
+  - override /recipe@_global_.recipe: kinetics_32x2
+
+name: kinetics700

@@ -1,0 +1,11 @@
+# For your own videos on a GPU, from ImageNet weights or from a video checkpoint.
+name: finetune
+frames: null # the checkpoint's clip, or else 8 frames, every 8th
+stride: null
+batch_size: 16
+clips_per_device: 8
+epochs: 20
+lr: 0.002
+new_lr_factor: 10
+warmup: 0.05
+precise_bn_batches: 50

@@ -1,0 +1,84 @@
+"""`nlnet check-data`: open every video that a run would use."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nlnet.cli.config import compose_values
+from nlnet.errors import InputError
+
+if TYPE_CHECKING:
+    from nlnet.data.catalog import Catalog, Video
+    from nlnet.training.options import Options
+
+SHEET_CLIPS = 8
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="nlnet check-data",
+        description="Count a data set's videos, and list the missing, broken and duplicated ones. "
+        "Exits with 1 if there are any.",
+        epilog="Example: nlnet check-data data=folder data.root=videos/ --sheet clips.png",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="as for `nlnet train`")
+    parser.add_argument(
+        "--sheet", type=Path, metavar="PNG", help="save a picture of training clips"
+    )
+    parser.add_argument("--quick", action="store_true", help="decode only each video's first frame")
+    given = parser.parse_intermixed_args(arguments)
+    if given.sheet and not (given.sheet.suffix.lower() == ".png" and given.sheet.parent.is_dir()):
+        raise InputError(f"--sheet {given.sheet} must name a .png file in a folder that exists.")
+
+    from tqdm import tqdm
+
+    from nlnet.data.scan import Measurement, scan
+    from nlnet.report.data_report import describe_counts, describe_sizes, list_problems
+    from nlnet.training.options import Options, parse
+    from nlnet.training.videos import list_videos, usable_cores
+
+    options = parse(Options, compose_values(given.overrides))
+    data = options.data
+    catalog = list_videos(data, "check")
+    names = list(dict.fromkeys(video.name for part in catalog.splits.values() for video in part))
+    workers = usable_cores() if data.workers is None else max(data.workers, 1)
+    results = scan([catalog.root / name for name in names], workers=workers, decode=not given.quick)
+    outcomes = dict(zip(names, tqdm(results, "Reading", len(names), unit="video"), strict=True))
+
+    problems = list_problems(catalog, outcomes, allow_missing=data.allow_missing)
+    print(describe_counts(catalog, outcomes), describe_sizes(outcomes, data.folder_fps), sep="\n\n")
+    print("", *problems, sep="\n")
+    videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
+    readable = [video for video in videos if isinstance(outcomes[video.name], Measurement)]
+    if given.sheet and readable:
+        _save_sheet(options, catalog, readable, given.sheet)
+        print(f"Saved {given.sheet}.")
+    if problems or not readable:
+        sys.exit(f"Found {len(problems):,} problem(s)." if problems else "Found no videos.")
+    print("No problems found.")
+
+
+def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Video]", path: Path) -> None:
+    import numpy as np
+
+    from nlnet.data.clips import read_clip
+    from nlnet.report.contact_sheet import save_contact_sheet
+    from nlnet.training.network import describe_preprocessing, starting_checkpoint
+    from nlnet.training.videos import describe_augmentation
+
+    preprocessing = describe_preprocessing(options, starting_checkpoint(options))
+    augmentation, folder_fps = describe_augmentation(options.recipe), options.data.folder_fps
+    rng = np.random.default_rng(options.seed)
+    clips = []
+    for place in sorted(rng.permutation(len(videos))[:SHEET_CLIPS]):
+        video = videos[place]
+        clip = read_clip(catalog.root / video.name, preprocessing, augmentation, rng, folder_fps)
+        labels = ", ".join(video.labels_between(clip.start, clip.end))
+        clips.append((f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s", clip.pixels))
+    try:
+        save_contact_sheet(clips, path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose another --sheet."
+        ) from None

@@ -1,0 +1,57 @@
+"""Opening every video of a data set, to find the broken ones and the copies."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from nlnet.data.video import open_video
+from nlnet.errors import VideoError
+
+
+class Measurement(NamedTuple):
+    frames: int
+    fps: float | None
+    height: int
+    width: int
+    digest: str  # equal for copies of one video
+
+
+def scan(paths: list[Path], *, workers: int, decode: bool) -> Iterator[Measurement | VideoError]:
+    """The outcome for each path, in order. With `decode`, every frame is read."""
+    with ProcessPoolExecutor(workers) as pool:
+        try:
+            yield from pool.map(partial(_measure, decode=decode), paths, chunksize=4)
+        finally:
+            pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
+
+
+def find_copies(measurements: dict[str, Measurement]) -> list[list[str]]:
+    """The names in each group of videos with the same contents."""
+    groups = defaultdict(list)
+    for name, measurement in measurements.items():
+        groups[measurement.digest].append(name)
+    return [names for names in groups.values() if len(names) > 1]
+
+
+def _measure(path: Path, *, decode: bool) -> Measurement | VideoError:
+    try:
+        with open_video(path) as video:
+            for _ in video.read(range(video.frames if decode else 1)):
+                pass
+            return Measurement(video.frames, video.fps, video.height, video.width, _digest(path))
+    except VideoError as error:
+        return error
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    for file in filter(Path.is_file, files):
+        with file.open("rb") as stream:
+            while chunk := stream.read(2**20):
+                digest.update(chunk)
+    return digest.hexdigest()

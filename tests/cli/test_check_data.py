@@ -1,0 +1,48 @@
+import re
+import shutil
+
+from PIL import Image
+
+from runs import error_of, nlnet
+
+
+def test_clean_data_passes_with_counts_sizes_and_a_sheet(videos, capsys):
+    nlnet("check-data", "data=folder", "--sheet", "sheet.png", f"data.root={videos}")
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    for row in (
+        "class train val",
+        "bee 4 1",
+        "(readable) 12 3",
+        "frames 12 12 12",
+        "width 64 64 64",
+    ):
+        assert row.split() in lines
+    with Image.open("sheet.png") as sheet:
+        assert sheet.height > sheet.width
+
+
+def test_each_fault_is_listed_with_its_reason(videos, tmp_path, capsys):
+    root = shutil.copytree(videos, tmp_path / "videos")
+    (root / "ant/ant1.mp4").write_bytes((root / "ant/ant1.mp4").read_bytes()[:900])
+    shutil.copy(root / "bee/bee0.mp4", root / "bee/copy.mp4")
+    train = [
+        "ant/ant0.mp4 0",
+        "ant/ant1.mp4 0",
+        "ant/gone.mp4 0",
+        "bee/bee0.mp4 1",
+        "bee/bee0.mp4 1",
+    ]
+    (root / "train.txt").write_text("\n".join(train))
+    (root / "val.txt").write_text("ant/ant0.mp4 0\nbee/copy.mp4 1")
+
+    lists = ("data=list", "data.root=videos", "data.train=train.txt", "data.val=val.txt")
+    assert error_of("check-data", *lists) == "Found 5 problem(s)."
+    printed = capsys.readouterr().out
+    for line in (
+        r"missing: ant/gone.mp4 \(train\)",
+        r"broken: ant/ant1.mp4 \(train\): \w+",
+        r"duplicated: bee/bee0.mp4 \(train\): listed more than once",
+        r"duplicated: ant/ant0.mp4 \(train\): also in val",
+        r"duplicated: bee/copy.mp4 \(val\): the same contents as bee/bee0.mp4 \(train\)",
+    ):
+        assert re.search(f"^{line}", printed, re.MULTILINE), printed

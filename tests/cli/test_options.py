@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import pytest
+
+from nlnet.cli.config import compose_values
+from nlnet.training.options import Options, parse
+from nlnet.training.run import check
+from runs import error_of, train_py
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+def names(group):
+    return sorted(path.stem for path in (CONFIGS / group).glob("*.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("model.nl=gausian", "none, gaussian, embedded_gaussian, dot_product, concatenation"),
+        ("model.nll=gaussian", "Did you mean model.nl?"),
+        ("sed=1", "Did you mean seed?"),
+        ("model=c2d_r51", "c2d_r50"),
+        ("model.nl_extent=temporal", "spacetime, space, time"),
+        ("model=c2d_r18 model.nl=gaussian model.nl_at=5", "res4.0 to res4.1"),
+        ("model=checkpoint", "Set model.pretrained"),
+        ("model.pretrained=gone.pth", "gone.pth: no such file"),
+        ("model.frozen_bn=true", "needs the statistics"),
+        ("recipe.lr=fast", "recipe.lr=fast is not valid"),
+        ("recipe.schedule=linear", "'cosine' or 'step'"),
+        ("recipe.geometry=papr", "paper, caffe2_8"),
+        ("recipe.crop=64", "starts at recipe.crop=64"),
+        ("recipe.steps=10", "one of recipe.epochs and recipe.steps"),
+        ("recipe.frames=1", "Raise recipe.frames"),
+        ("recipe.frames=2 recipe.batch_size=1", "one value a channel"),
+        ("seed=-1", "seed=-1 is not valid"),
+        ("seed=0,1", "--multirun"),
+        ("trainer.device=2", "Did you mean trainer.devices?"),
+        ("trainer.precision=8", "32-true"),
+        ("trainer.accelerator=abacus", "cpu"),
+        ("trainer.max_epochs=0", "from 1"),
+        ("trainer.accelerator=cpu trainer.devices=3", "does not divide over 3 devices"),
+        ("trainer.accumulate_grad_batches=2", "recipe.clips_per_device"),
+        ("data.root=videos", "data=folder"),
+        ("data=folder", "needs data.root"),
+        ("data=folder data.root=gone", "is not a folder"),
+        ("-m model.nl=none,gausian", "model.nl=gausian is not valid"),
+    ],
+)
+def test_a_bad_option_fails_before_any_work(overrides, expected, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert expected in error_of("train", *overrides.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_error_has_no_traceback():
+    done = train_py("model.nll=gaussian")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: There is no option model.nll.")
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("group", "name"),
+    [(group, name) for group in ("data", "recipe", "model") for name in names(group)],
+)
+def test_every_config_is_valid(group, name, run):
+    needs = {
+        "recipe": ["model=c2d_r18"],
+        "model": [f"model.pretrained={run}"] * (name == "checkpoint"),
+    }
+    options = parse(Options, compose_values([f"{group}={name}", *needs.get(group, [])]))
+    assert getattr(options, group).name == name
+    _, _, plan = check(options)
+    assert plan.clips_per_pass * plan.passes == options.recipe.batch_size
+
+
+def test_data_brings_a_model_and_recipe_that_the_command_line_can_replace():
+    def chosen(*overrides):
+        values = compose_values(list(overrides))
+        return values["model"]["name"], values["recipe"]["name"], values["recipe"]["flip"]
+
+    assert chosen("data=kinetics400") == ("c2d_r50", "kinetics_32x2", True)
+    assert chosen("model=i3d_r18", "data=kinetics400", "recipe=small") == ("i3d_r18", "small", True)
+    assert chosen("data=ssv2", "recipe=kinetics_8x8") == ("i3d_r50", "kinetics_8x8", False)
+
+
+@pytest.mark.parametrize("name", ["my videos", "vidéos (new)", "it's", "2024", "a=b", "日本\\"])
+def test_an_ordinary_path_needs_no_quotes_for_hydra(name, tmp_path):
+    assert parse(Options, compose_values([f"data.root={name}"])).data.root == str(tmp_path / name)

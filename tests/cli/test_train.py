@@ -1,0 +1,196 @@
+import os
+import shutil
+
+import pytest
+import torch
+import yaml
+
+from nlnet import load_model
+from runs import (
+    QUICK,
+    error_of,
+    nlnet,
+    result_of,
+    rows_of,
+    train,
+    train_py,
+    weights_of,
+    write_classes,
+)
+
+
+def test_the_first_command_generates_the_task_and_solves_it(tmp_path):
+    done = train_py(
+        "model.nl=embedded_gaussian", env=os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    )
+    assert done.returncode == 0, done.stderr
+    (folder,) = (tmp_path / "runs").iterdir()
+    result = result_of(folder)
+    assert result["video_top1"] >= 95
+    accuracy_line, folder_line = done.stdout.splitlines()[-2:]
+    assert f"top-1 {result['video_top1']:.1f}% on 512 of 512 test videos" in accuracy_line
+    assert folder_line.endswith(str(folder))
+    assert "Warning" not in done.stderr
+
+
+def test_the_run_folder(run):
+    files = sorted((path for path in run.rglob("*") if path.is_file()), key=os.path.getmtime)
+    assert {str(path.relative_to(run)) for path in files} == {
+        *("config.yaml", "metrics.csv", "curves.png", "checkpoints/last.ckpt"),
+        *("predictions.csv", "result.json"),
+    }
+    assert os.path.getmtime(run / "result.json") == os.path.getmtime(files[-1])
+
+    result, rows = result_of(run), rows_of(run / "predictions.csv")
+    assert list(rows[0])[:3] == ["video", "label", "predicted"]
+    assert all(row["video"].startswith(row["label"] + "/") for row in rows)
+    assert result["videos_expected"] == result["videos_scored"] == len(rows) == 6
+    right = sum(row["label"] == row["predicted"] for row in rows)
+    assert result["video_top1"] == pytest.approx(100 * right / 6)
+    assert (result["format_version"], result["seed"], result["training"]["steps"]) == (1, 0, 6)
+    assert (result["protocol"]["split"], result["protocol"]["test_crops"]) == ("val", 3)
+    assert yaml.safe_load((run / "config.yaml").read_text("utf-8")) == result["options"]
+
+    model = load_model(run / "checkpoints/last.ckpt")
+    assert model.class_names == ["ant", "bee", "cow"]
+    assert result["parameters"] == sum(parameter.numel() for parameter in model.parameters())
+    assert model.non_local["res3_0"].norm.weight.abs().min() > 0
+
+
+def test_a_seed_fixes_the_run_with_any_workers(videos, tmp_path):
+    for name, option in [("a", "seed=0"), ("b", "data.workers=2"), ("c", "seed=1")]:
+        train(videos, tmp_path / name, "model.dropout=0.5", option)
+    a, b, c = (weights_of(tmp_path / name) for name in "abc")
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+    assert not torch.equal(a["conv1.weight"], c["conv1.weight"])
+    held_out = [[row["video"] for row in rows_of(tmp_path / n / "predictions.csv")] for n in "ac"]
+    assert held_out[0] == held_out[1]
+
+
+def test_variants_see_the_same_clips_and_dropout(videos, tmp_path):
+    # At so low a rate a block stays the identity, and each loss depends on the data alone.
+    options = ("recipe.lr=1e-30", "model.dropout=0.5", "trainer.log_every_n_steps=1")
+    losses = []
+    for kind in ("none", "concatenation"):
+        train(videos, tmp_path / kind, f"model.nl={kind}", *options)
+        rows = rows_of(tmp_path / kind / "metrics.csv")
+        losses.append([row["batch_loss"] for row in rows if row["batch_loss"]])
+    assert losses[0] == losses[1]
+    assert len(set(losses[0])) == 6
+
+
+def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tmp_path):
+    # Frozen batch norm, so that the split of a batch does not enter the result.
+    options = ("recipe.optimiser=sgd", "recipe.lr=0.1", "recipe.frozen_bn=true")
+    splits = {"one": "seed=0", "passes": "recipe.clips_per_device=1", "two": "trainer.devices=2"}
+    for name, split in splits.items():
+        train(videos, tmp_path / name, f"model.pretrained={run}", *options, split)
+    for name in ("passes", "two"):
+        torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "one"))
+    assert result_of(tmp_path / "two")["videos_scored"] == 3
+    before, after = weights_of(run), weights_of(tmp_path / "one")
+    assert torch.equal(before["bn1.running_var"], after["bn1.running_var"])
+    assert not torch.allclose(before["conv1.weight"], after["conv1.weight"], atol=1e-4)
+
+
+def test_precise_bn_is_in_the_checkpoint(videos, tmp_path):
+    train(videos, tmp_path / "plain")
+    train(videos, tmp_path / "precise", "recipe.precise_bn_batches=5")
+    plain, precise = weights_of(tmp_path / "plain"), weights_of(tmp_path / "precise")
+    assert torch.equal(plain["conv1.weight"], precise["conv1.weight"])
+    assert not torch.allclose(plain["bn1.running_var"], precise["bn1.running_var"], rtol=0.05)
+
+
+def test_starting_from_a_checkpoint_says_what_is_new(run, tmp_path, capsys):
+    root = write_classes(tmp_path / "other", ("fox", "gnu"))
+    options = ("model=checkpoint", "model.nl_at=[res3.0,res4.0]", "recipe.frames=null")
+    result = train(root, tmp_path / "b", f"model.pretrained={run}", *options)
+    assert "New: non_local.res4_0, head." in capsys.readouterr().out
+    assert (result["model"]["nl"], result["protocol"]["frames"]) == ("embedded_gaussian", 4)
+
+
+def test_mixed_precision_and_lightnings_own_limits(videos, tmp_path):
+    options = ("trainer.precision=bf16-mixed", "+trainer.max_steps=2", "model.nl=concatenation")
+    assert train(videos, tmp_path / "a", *options)["training"]["steps"] == 2
+
+
+def test_bad_videos_are_listed_and_never_scored(tmp_path):
+    root = tmp_path / "videos"
+    write_classes(root / "train")
+    write_classes(root / "val", videos=3, first=5)
+    (root / "train/ant/ant0.mp4").write_bytes(b"")
+    (root / "val/bee/bee5.mp4").write_text("not a video")
+    before = sorted(root.rglob("*"))
+
+    result = train(root, tmp_path / "a", "data.workers=1")
+    assert (result["videos_expected"], result["videos_scored"]) == (9, 8)
+    skipped = [(row["video"], row["split"]) for row in rows_of(tmp_path / "a/skipped.csv")]
+    assert skipped == [("train/ant/ant0.mp4", "train"), ("val/bee/bee5.mp4", "val")]
+    assert sorted(root.rglob("*")) == before
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_too_many_bad_videos_stop_the_run(tmp_path, split):
+    write_classes(tmp_path / "videos/train")
+    write_classes(tmp_path / "videos/val", first=5)
+    for path in (tmp_path / "videos" / split / "ant").iterdir():
+        path.write_bytes(b"")
+    error = error_of("train", "data=folder", "data.root=videos", "run_dir=a", *QUICK)
+    assert f"of 15 {split} videos could not be read" in error
+    assert not (tmp_path / "a/result.json").exists()
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(videos):
+    options = ("recipe.optimiser=sgd", "recipe.lr=1e30", *QUICK)
+    assert "Lower recipe.lr" in error_of("train", "data=folder", f"data.root={videos}", *options)
+
+
+def test_a_run_is_never_overwritten(videos, run):
+    before = (run / "result.json").read_bytes()
+    error = error_of("train", "data=folder", f"data.root={videos}", f"run_dir={run}", *QUICK)
+    assert "never overwrites" in error
+    assert (run / "result.json").read_bytes() == before
+
+
+def test_lists_with_missing_videos_and_a_label_like_a_formula(videos, tmp_path):
+    labels = {"ant": "=1+1", "bee": "-2", "cow": "cow"}
+    for split, numbers in (("train", (0, 1, 2)), ("val", (3, 4, 9))):
+        lines = [f"{c}/{c}{n}.mp4,{label}" for c, label in labels.items() for n in numbers]
+        (tmp_path / f"{split}.csv").write_text("\n".join(["path,label", *lines]))
+    command = ("train", "data=list", f"data.root={videos}", "data.train=train.csv", *QUICK)
+
+    assert "data.allow_missing=true" in error_of(*command, "data.val=val.csv")
+    nlnet(*command, "data.val=val.csv", "data.allow_missing=true", "run_dir=a")
+    counts = [result_of(tmp_path / "a")[f"videos_{n}"] for n in ("listed", "expected", "scored")]
+    assert counts == [9, 6, 6]
+    written = {row["label"] for row in rows_of(tmp_path / "a/predictions.csv")}
+    assert written == {"'=1+1", "-2", "cow"}
+
+
+def test_charades_trains_with_several_labels_a_video(videos, tmp_path):
+    root = tmp_path / "charades"
+    root.mkdir()
+    (root / "Charades_v1_classes.txt").write_text("c000 Sitting\nc001 Eating\n")
+    for split, name in (("train", "ant"), ("test", "bee")):
+        actions = ["c000 0 0.2", "c000 0.1 0.3;c001 0 0.4", "", "c001 0.2 0.4"]
+        rows = [f"{name}{number},{cell}" for number, cell in enumerate(actions)]
+        (root / f"Charades_v1_{split}.csv").write_text("\n".join(["id,actions", *rows]))
+        shutil.copytree(videos / name, root, dirs_exist_ok=True)
+
+    nlnet("train", "data=charades", f"data.root={root}", "run_dir=a", *QUICK)
+    result = result_of(tmp_path / "a")
+    assert (result["video_top1"], result["videos_scored"]) == (None, 4)
+    assert 100 * (1 / 3 + 2 / 4) / 2 - 1e-9 <= result["video_map"] <= 100  # the worst ranking's
+    assert [row["label"].count(";") for row in rows_of(tmp_path / "a/predictions.csv")] == [
+        0,
+        1,
+        0,
+        0,
+    ]
+
+
+def test_a_sweep_gives_each_job_its_folder(videos, tmp_path):
+    sweep = ("model.nl=none,gaussian", "trainer.max_steps=1")
+    nlnet("train", "data=folder", f"data.root={videos}", "-m", *QUICK, *sweep)
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert [result_of(folder / job)["model"]["nl"] for job in "01"] == ["none", "gaussian"]

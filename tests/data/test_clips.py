@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from nlnet.data.clips import read_clip, read_views
+from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
+from nlnet.preprocessing import Preprocessing
+from videos import read_numbers, write_video
+
+CLIP = Preprocessing(frames=4, stride=3, fps=30, test_size=32, test_clips=3, test_crops=1)
+WHOLE_FRAME = Augmentation(crop=32, short_side=(32, 32), flip=False)
+
+
+def square_video(folder, frames, **options):
+    return write_video(folder / "video.mp4", frames, height=48, width=48, **options)
+
+
+def view_numbers(path, preprocessing):
+    return [read_numbers(view) for view in read_views(path, preprocessing, 30).cut()]
+
+
+def test_training_clips_start_anywhere_that_they_fit(tmp_path):
+    path, starts = square_video(tmp_path, 14), set()
+    for seed in range(40):
+        clip = read_clip(path, CLIP, WHOLE_FRAME, np.random.default_rng(seed), 30)
+        first, *rest = read_numbers(clip.pixels)
+        assert rest == [first + 3, first + 6, first + 9]
+        assert (clip.start, clip.end) == pytest.approx((first / 30, (first + 10) / 30))
+        starts.add(first)
+    assert starts == {0, 1, 2, 3, 4}
+
+
+def test_test_clips_span_the_video_and_a_single_one_is_central(tmp_path):
+    path = square_video(tmp_path, 30)
+    assert view_numbers(path, CLIP) == [[0, 3, 6, 9], [10, 13, 16, 19], [20, 23, 26, 29]]
+    assert view_numbers(path, replace(CLIP, test_clips=1)) == [[10, 13, 16, 19]]
+
+
+@pytest.mark.parametrize(("frames", "expected"), [(1, [0, 0, 0, 0]), (5, [0, 3, 4, 4])])
+def test_a_short_video_holds_its_last_frame(tmp_path, frames, expected):
+    path = square_video(tmp_path, frames)
+    assert view_numbers(path, CLIP) == [expected] * 3
+    clip = read_clip(path, CLIP, WHOLE_FRAME, np.random.default_rng(0), 30)
+    assert read_numbers(clip.pixels) == expected
+
+
+@pytest.mark.parametrize(
+    ("video_fps", "recipe_fps", "expected"),
+    [
+        (60, 30, [0, 6, 12, 18]),
+        (20, 30, [0, 2, 4, 6]),
+        (5, 30, [0, 1, 2, 3]),
+        (60, None, [0, 3, 6, 9]),
+    ],
+)
+def test_the_stride_is_a_time(tmp_path, video_fps, recipe_fps, expected):
+    path = square_video(tmp_path, 30, fps=video_fps)
+    assert view_numbers(path, replace(CLIP, fps=recipe_fps))[0] == expected
+
+
+def test_augmentation_covers_the_papers_scales_positions_and_flips():
+    rows, columns = np.indices((120, 200))  # each pixel holds its own position
+    frame = torch.from_numpy(np.stack([rows, columns, rows], -1).astype(np.uint8))
+    augmentation = Augmentation(crop=56, short_side=(64, 80), flip=True)
+    boxes = []
+    for seed in range(400):
+        crop = augmentation.draw(120, 200, np.random.default_rng(seed))(frame).int()
+        assert crop.shape == (56, 56, 3)
+        boxes.append([crop[0, 0, 0], crop[-1, 0, 0], crop[0, 0, 1], crop[0, -1, 1]])
+    top, bottom, left, right = np.array(boxes).T
+    sides = bottom - top + 1
+    assert (sides.min(), sides.max()) == pytest.approx((120 * 56 / 80, 120 * 56 / 64), abs=2)
+    assert abs(right - left) + 1 == pytest.approx(sides, abs=2)
+    assert (top.min(), bottom.max(), left.min(), right.max()) == pytest.approx(
+        (0, 119, 0, 199), abs=3
+    )
+    assert 0.4 < (left > right).mean() < 0.6
+
+
+def test_scaling_agrees_with_pillow():
+    pixels = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
+    expected = np.asarray(Image.fromarray(pixels).resize((40, 30), Image.Resampling.BILINEAR))
+    assert scale_short_side(torch.from_numpy(pixels), 30).numpy() == pytest.approx(
+        expected.astype(float), abs=1
+    )
+
+
+def test_three_crops_reach_both_ends_of_the_long_side():
+    wide = torch.arange(7).expand(2, 3, 7)[..., None]
+    assert [crop[0, 0, :, 0].tolist() for crop in square_crops(wide, 3)] == [
+        [0, 1, 2],
+        [2, 3, 4],
+        [4, 5, 6],
+    ]
+    assert square_crops(wide.transpose(1, 2), 1)[0][0, :, 0, 0].tolist() == [2, 3, 4]
+
+
+def test_normalising_moves_the_channels_and_uses_each_ones_statistics():
+    clips = torch.tensor([255, 0, 51], dtype=torch.uint8).expand(1, 2, 3, 4, 3)
+    normalised = CLIP.normalise(clips)
+    assert normalised.shape == (1, 3, 2, 3, 4)
+    expected = [(1 - 0.485) / 0.229, -0.456 / 0.224, (0.2 - 0.406) / 0.225]
+    assert normalised[0, :, 1, 2, 3].tolist() == pytest.approx(expected)

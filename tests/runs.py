@@ -1,0 +1,70 @@
+"""Running the command line on small collections of real video files."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from nlnet.cli.main import main
+from videos import write_video
+
+TRAIN_PY = Path(__file__).parents[1] / "train.py"
+QUICK = [
+    "model=tiny",
+    "model.width=4",
+    "recipe=builtin",
+    "recipe.batch_size=4",
+    "recipe.frames=4",
+    "recipe.epochs=2",
+    "data.workers=0",
+    "trainer.accelerator=cpu",
+    "trainer.enable_progress_bar=false",
+]
+
+
+def write_classes(root, classes=("ant", "bee", "cow"), videos=5, first=0):
+    """root/<class>/<class><n>.mp4, all different."""
+    for class_number, name in enumerate(classes):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(first, first + videos):
+            start = (0x0F00, 0xF000, 0xAA00)[class_number] + 12 * number
+            write_video(root / name / f"{name}{number}.mp4", 12, first=start)
+    return root
+
+
+def nlnet(*arguments):
+    """Run a command in this process, which spares each test the imports."""
+    main([str(argument) for argument in arguments])
+
+
+def error_of(*arguments):
+    with pytest.raises(SystemExit) as exit_:
+        nlnet(*arguments)
+    return str(exit_.value.code)
+
+
+def train(root, folder, *overrides):
+    nlnet("train", "data=folder", f"data.root={root}", f"run_dir={folder}", *QUICK, *overrides)
+    return result_of(folder)
+
+
+def train_py(*arguments, **options):
+    command = [sys.executable, TRAIN_PY, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def result_of(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def weights_of(folder):
+    return torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["state_dict"]
