@@ -203,3 +203,29 @@ def test_random_damage_raises_only_video_errors(tmp_path, suffix):
         except VideoError:
             refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("options", [{}, {"reserve_index_space": "200"}])
+def test_an_mkv_that_ends_in_zeros_is_refused(tmp_path, options):
+    path = write_video(tmp_path / "a.mkv", container_options=options)
+    assert count_frames(path) == 60
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) * 7 // 10].ljust(len(data), b"\0"))
+    with pytest.raises(VideoError, match="truncated"):
+        count_frames(path)
+
+
+def test_an_absurd_frame_rate(tmp_path):
+    path = write_video(tmp_path / "a.avi", 5, codec="mpeg4")
+    data = bytearray(path.read_bytes())
+    rate = data.index(b"strh") + 32
+    data[rate : rate + 4] = (2_000_000_000).to_bytes(4, "little")
+    path.write_bytes(data)
+    with pytest.raises(VideoError, match="frames a second, over the limit of 100,000"):
+        count_frames(path)
+
+
+def test_unsupported_colour_is_not_called_damage(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 2, options={"x264-params": "colormatrix=YCgCo"})
+    with pytest.raises(VideoError, match="YCgCo colour; re-encode"):
+        read_frames(path, [0])

@@ -10,6 +10,7 @@ import pytest
 
 from nlnet.data.video import count_frames, open_video, read_frames
 from nlnet.data.video_stream import Stream
+from nlnet.errors import VideoError
 from videos import decode_straight, read_numbers, remux, with_data, write_video
 
 B_FRAMES = {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}
@@ -139,6 +140,42 @@ def test_timestamps_that_ignore_the_reordering(tmp_path, suffix):
     check_reads(remux(source, tmp_path / f"b{suffix}", in_decoding_order), range(60))
 
 
+def join(tmp_path, options, cut, overlap, nudge):
+    """Two pieces, the second without its first `cut` packets and `overlap` frames too early."""
+    first = write_video(tmp_path / "a.mp4", 36, options=options)
+    second = write_video(tmp_path / "b.mp4", 36, first=36, options=options)
+
+    def append(packets):
+        with av.open(second) as container:
+            more = [packet for packet in container.demux(video=0) if packet.size][cut:]
+        shift = packets[-1].dts - more[0].dts + (1 - overlap) * 512
+        for packet in more:  # FFmpeg keeps decoding times increasing like this, with a nudge of 1.
+            packet.dts = max(packet.dts + shift, packets[-1].dts + nudge)
+            packet.pts = max(packet.pts + shift, packet.dts)
+            packets.append(packet)
+        return packets
+
+    return remux(first, tmp_path / "joined.mp4", append)
+
+
+def test_a_join_with_repeated_timestamps(tmp_path):
+    path = join(tmp_path, B_FRAMES, cut=0, overlap=3, nudge=2)
+    assert [read_numbers(read_frames(path, [k]))[0] for k in range(30, 42)] == [*range(30, 42)]
+
+
+def test_an_overlapping_join_of_open_gops_is_decoded_in_full(tmp_path):
+    path = join(tmp_path, OPEN_GOP, cut=15, overlap=3, nudge=1)
+    numbers = read_numbers(decode_straight(path))
+    assert count_frames(path) == len(numbers) < 72 - 15
+    assert read_numbers(read_frames(path, [len(numbers) - 1])) == numbers[-1:]
+
+
+def test_frames_lost_at_a_seamless_join_show_in_a_full_read(tmp_path):
+    path = join(tmp_path, OPEN_GOP, cut=15, overlap=0, nudge=1)
+    with pytest.raises(VideoError):
+        read_frames(path, range(count_frames(path)))
+
+
 def test_every_frame_flagged_as_a_keyframe(tmp_path):
     path = write_video(tmp_path / "a.mp4", options=B_FRAMES)
     path.write_bytes(path.read_bytes().replace(b"stss", b"free"))
@@ -194,6 +231,15 @@ def test_fps_is_the_average_over_the_video(tmp_path, suffix):
     codec = "mpeg4" if suffix == ".avi" else "libx264"
     with open_video(write_video(tmp_path / f"a{suffix}", codec=codec, times=UNEVEN)) as video:
         assert video.fps == pytest.approx(59 / (117 / 30), rel=1e-3)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".flv"])
+@pytest.mark.parametrize(("frames", "pause_at"), [(60, 59), (60, 20), (400, 222)])
+def test_fps_ignores_a_rare_pause(tmp_path, suffix, frames, pause_at):
+    times = [number + 600 * (number >= pause_at) for number in range(frames)]
+    path = write_video(tmp_path / f"a{suffix}", times=times, height=16, width=16)
+    with open_video(path) as video:
+        assert video.fps == pytest.approx(30, rel=0.01)
 
 
 def test_fps_ignores_a_jump_in_a_transport_stream(tmp_path):

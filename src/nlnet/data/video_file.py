@@ -8,7 +8,7 @@ import torch
 
 from nlnet.data.video_index import build_index
 from nlnet.data.video_layout import is_truncated, mp4_layout
-from nlnet.data.video_limits import check_frame_size, check_regular_file
+from nlnet.data.video_limits import check_frame_rate, check_frame_size, check_regular_file
 from nlnet.data.video_picture import Display
 from nlnet.data.video_seek import UnsafeSeek, decode_by_seeking
 from nlnet.data.video_stream import Stream, blame_file
@@ -23,6 +23,7 @@ class VideoFile:
             self._stream = Stream(path)
             try:
                 self._index = build_index(self._stream, self._check_layout())
+                check_frame_rate(path, self._index.fps)
                 pixel_aspect = self._stream.video.sample_aspect_ratio
                 self._display = Display(self._index.first_frame, pixel_aspect)
                 check_frame_size(path, self._display.height, self._display.width)

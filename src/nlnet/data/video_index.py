@@ -20,6 +20,10 @@ MAX_REORDER = 16
 _TRIAL_FRAMES = 3
 # Timestamps in MPEG-PS and TS may jump. A longer step than this is a jump, not a pause.
 _MAX_PAUSE_SECONDS = 10
+# A step is a pause if it is this many times as long as nine in ten steps are.
+_PAUSE_FACTOR = 10
+# An MP4's steps are sampled in this many runs of this many.
+_SAMPLE_RUNS = 16
 
 
 class Entry(NamedTuple):
@@ -77,8 +81,20 @@ def _from_mp4_table(stream: Stream) -> Index | None:
         stream.container.seek(tail_start, stream=stream.video, any_frame=True)
         tail = list(stream.packets())
     times = [p.pts for p in head + tail if p.pts is not None and not p.is_discard]
-    fps = _rate(stream, frames - 1, max(times, default=0) - min(times, default=0))
+    ticks = max(times, default=0) - min(times, default=0)
+    fps = _rate(stream, frames - 1, ticks, _sample_steps(stream))
     return Index(frames, fps, first_frame, cast(Sequence[Entry], entries), hidden)
+
+
+def _sample_steps(stream: Stream) -> list[int]:
+    """Return a bounded number of frame-to-frame steps, from all over an MP4's table."""
+    entries = stream.video.index_entries
+    last = len(entries) - 1
+    return [
+        entries[number + 1].timestamp - entries[number].timestamp
+        for start in range(0, last, max(last // _SAMPLE_RUNS, _SAMPLE_RUNS))
+        for number in range(start, min(start + _SAMPLE_RUNS, last))
+    ]
 
 
 def _trimmed(stream: Stream, numbers: range) -> list[int]:
@@ -118,7 +134,8 @@ def _from_packets(stream: Stream) -> Index | None:
     first_frame = _try_start(stream, head)
     if first_frame is None:
         return None
-    fps = _rate(stream, len(times) - 1 + inspector.fillers, max(times) - min(times))
+    steps = [b - a for a, b in pairwise(sorted(times))]
+    fps = _rate(stream, len(steps) + inspector.fillers, sum(steps), steps)
     # Seeking numbers frames by their times, which say nothing here about packed or B-frames.
     order_is_unknown = stream.format == "avi" or stream.codec == "mpeg4"
     if order_is_unknown and (stream.decoder.has_b_frames or inspector.has_b_frames):
@@ -162,11 +179,19 @@ def _from_decoding(path: str) -> Index:
             steps = [step for step in steps if 0 < step < longest]
         else:
             steps = [b - a for a, b in pairwise(sorted(t for t in times if t is not None))]
-        return Index(len(times), _rate(stream, len(steps), sum(steps)), first_frame)
+        return Index(len(times), _rate(stream, len(steps), sum(steps), steps), first_frame)
 
 
-def _rate(stream: Stream, steps: int, ticks: int) -> float:
-    """Frames a second, where `steps` frame-to-frame steps take `ticks` of the stream's clock."""
+def _rate(stream: Stream, steps: int, ticks: int, sample: list[int]) -> float:
+    """Frames a second, where `steps` frame-to-frame steps take `ticks` of the stream's clock.
+
+    Where pauses stretch that by over a tenth, the other steps in `sample` give the rate.
+    """
+    if sample:
+        longest = _PAUSE_FACTOR * sorted(sample)[(len(sample) - 1) * 9 // 10]
+        usual = [step for step in sample if step <= longest]
+        if sum(usual) > 0 and ticks * len(usual) > 1.1 * steps * sum(usual):
+            steps, ticks = len(usual), sum(usual)
     if steps and ticks and stream.video.time_base:
         return float(steps / (ticks * stream.video.time_base))
     return float(stream.video.guessed_rate or 25)  # A single frame has no rate to measure.

@@ -4,9 +4,14 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO, Literal
 
+import numpy as np
+
 # Real files have a handful of boxes at each level, apart from the fragments of a fragmented MP4.
 _MAX_BOXES = 1_000_000
 _MATROSKA_SEGMENT = 0x08538067
+_MATROSKA_CLUSTER = 0x0F43B675
+# With fewer ticks than this to a frame, a step of one tick may be a real one.
+_FINE_CLOCK_TICKS = 30
 
 
 def is_truncated(file: BinaryIO, container: str) -> bool:
@@ -18,12 +23,13 @@ def is_truncated(file: BinaryIO, container: str) -> bool:
     if container == "avi":
         return _riff_end(file) > size + 8  # Some writers count the 8 bytes of the header twice.
     if container == "matroska":
-        return _matroska_end(file) > size
+        start, end = _matroska_segment(file)
+        return end > size or _has_unwritten_part(file, start, end)
     return False
 
 
 def mp4_layout(file: BinaryIO) -> Literal["plain", "fragmented", "spliced"]:
-    """A spliced file has a video track with several edits or several sets of codec settings."""
+    """A spliced file has a video track with several edits, codec settings or joined pieces."""
     size = file.seek(0, os.SEEK_END)
     movie = next(_find(file, (0, size), b"moov"), (0, 0))
     for track in _find(file, movie, b"trak"):
@@ -36,7 +42,19 @@ def mp4_layout(file: BinaryIO) -> Literal["plain", "fragmented", "spliced"]:
         for start, _ in _find(file, track, b"edts", b"elst"):
             if _count_edits(file, start) > 1:
                 return "spliced"
+        for span in _find(file, track, b"mdia", b"minf", b"stbl", b"stts"):
+            if _has_squeezed_steps(file, *span):
+                return "spliced"
     return "fragmented" if any(_find(file, movie, b"mvex")) else "plain"
+
+
+def _has_squeezed_steps(file: BinaryIO, start: int, end: int) -> bool:
+    """Where pieces joined by stream copy overlap, FFmpeg puts their frames one tick apart."""
+    table = _read(file, start + 8, max(min(end - start - 8, 8 * _MAX_BOXES), 0))
+    counts, ticks = np.frombuffer(table, ">u4", len(table) // 8 * 2).reshape(-1, 2).T
+    if not ((ticks == 1) & (counts > 1)).any():
+        return False
+    return bool(np.average(ticks, weights=counts) > _FINE_CLOCK_TICKS)
 
 
 def _count_edits(file: BinaryIO, start: int) -> int:
@@ -82,13 +100,29 @@ def _riff_end(file: BinaryIO) -> int:
     return end
 
 
-def _matroska_end(file: BinaryIO) -> int:
+def _matroska_segment(file: BinaryIO) -> tuple[int, int]:
+    """Return the start and end of the content, or (0, 0) if the file does not state them."""
     _, position = _ebml_number(file, 0)
     header_length, position = _ebml_number(file, position)
     element, position = _ebml_number(file, position + header_length)
     length, start = _ebml_number(file, position)
     recorded_live = length == 2 ** (7 * (start - position)) - 1
-    return start + length if element == _MATROSKA_SEGMENT and not recorded_live else 0
+    return (start, start + length) if element == _MATROSKA_SEGMENT and not recorded_live else (0, 0)
+
+
+def _has_unwritten_part(file: BinaryIO, position: int, end: int) -> bool:
+    """A download may reserve the whole file as zeros, and no Matroska element starts with one."""
+    for _ in range(_MAX_BOXES):
+        if position >= end:
+            break
+        if _number(file, position, 1) == 0:
+            return True
+        element, position = _ebml_number(file, position)
+        length, position = _ebml_number(file, position)
+        # Nothing follows the last cluster to show that it is whole, so step into it.
+        if element != _MATROSKA_CLUSTER or position + length < end:
+            position += length
+    return False
 
 
 def _ebml_number(file: BinaryIO, position: int) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from nlnet.errors import VideoError
 MAX_SIDE = 16_384
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 10_000_000
+MAX_FPS = 100_000
 
 
 def check_regular_file(path: str) -> None:
@@ -30,6 +31,15 @@ def check_frame_size(path: str, height: int, width: int) -> None:
             path,
             f"has frames of {width}x{height}, over the limit of {MAX_SIDE:,} pixels a side "
             f"or {MAX_PIXELS:,} in all; scale it down",
+        )
+
+
+def check_frame_rate(path: str, fps: float) -> None:
+    if fps > MAX_FPS:
+        raise VideoError(
+            path,
+            f"claims {fps:,.0f} frames a second, over the limit of {MAX_FPS:,}; "
+            "re-encode it at its true rate",
         )
 
 

@@ -102,13 +102,15 @@ def _number(
     unsorted: list[tuple[int, int]] = []
     waiting: deque[tuple[int, av.Packet]] = deque()
     numbers: dict[int, int | None] = {}
+    times: set[int | None] = set()
     for entry, packet in enumerate(packets, first_entry):
         waiting.append((entry, packet))
         if not index.is_shown(entry):
             numbers[entry] = None
-        elif packet.is_discard:
-            raise UnsafeSeek
+        elif packet.is_discard or (reorder and packet.pts in times):
+            raise UnsafeSeek  # Times repeat where joined pieces overlap, and then give no order.
         else:
+            times.add(packet.pts)
             heappush(unsorted, (packet.pts or 0, entry))
         if len(unsorted) > reorder:
             numbers[heappop(unsorted)[1]] = next(next_number)

@@ -94,6 +94,12 @@ def blame_file(path: str) -> Iterator[None]:
     except (av.FFmpegError, OSError) as error:
         if error.errno == errno.EACCES:
             raise VideoError(path, "cannot be read; check its permissions") from error
+        if error.errno == errno.ENOTSUP:
+            raise VideoError(
+                path,
+                "uses a feature that PyAV lacks, such as YCgCo colour; "
+                "re-encode it as H.264 with BT.709 colour",
+            ) from error
         raise VideoError(
             path,
             f"is damaged, truncated or not a video ({error.strerror}); replace it or leave it out",
