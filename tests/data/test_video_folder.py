@@ -41,10 +41,18 @@ def test_a_folder_without_frames(tmp_path):
         count_frames(tmp_path)
 
 
+def test_optical_flow_beside_the_frames_is_ignored(tmp_path):
+    write_images(tmp_path, "img_{}.jpg", 3)
+    write_images(tmp_path, "flow_x_{}.jpg", 2)
+    write_images(tmp_path, "flow_y_{}.jpg", 2)
+    assert count_frames(tmp_path) == 3
+    assert read_numbers(read_frames(tmp_path, range(3))) == [0, 1, 2]
+
+
 def test_two_series_in_one_folder(tmp_path):
     write_images(tmp_path, "img_{}.jpg", 2)
-    write_images(tmp_path, "flow_x_{}.jpg", 2)
-    with pytest.raises(VideoError, match=r"flow_x_1.jpg and img_1.jpg"):
+    write_images(tmp_path, "depth_{}.jpg", 2)
+    with pytest.raises(VideoError, match=r"depth_1.jpg and img_1.jpg"):
         count_frames(tmp_path)
 
 

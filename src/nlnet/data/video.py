@@ -14,10 +14,9 @@ from weakref import WeakSet
 import torch
 
 from nlnet.data.video_file import VideoFile
-from nlnet.data.video_folder import IMAGE_SUFFIXES, FrameFolder
+from nlnet.data.video_folder import FrameFolder
 
 __all__ = [
-    "IMAGE_SUFFIXES",
     "VIDEO_SUFFIXES",
     "Video",
     "count_frames",
@@ -26,8 +25,9 @@ __all__ = [
 ]
 
 VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"}
-    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"}
+    {".3g2", ".3gp", ".asf", ".avi", ".divx", ".f4v", ".flv", ".gif", ".m2t", ".m2ts", ".m4v"}
+    | {".mkv", ".mod", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".tod"}
+    | {".ts", ".vob", ".webm", ".wmv"}
 )
 
 
@@ -36,7 +36,7 @@ class Video:
 
     Attributes:
         frames: the true number of frames.
-        fps: the average number of frames a second, or None for a folder of images.
+        fps: the average frames a second, less rare pauses, or None for a folder of images.
         height, width: the size as displayed.
     """
 

@@ -58,13 +58,15 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 def _frame_names(folder: str) -> list[str]:
     try:
-        names = [name for name in os.listdir(folder) if _is_frame(name)]
+        names = [name for name in os.listdir(folder) if is_frame_name(name)]
     except OSError as error:
         raise VideoError(folder, f"cannot be read ({error.strerror}); check its access") from error
     if not names:
         raise VideoError(folder, "is a folder with no numbered images, such as 0001.jpg")
+    # MMAction2 keeps optical flow beside the colour frames.
+    names = [name for name in names if not name.startswith(("flow_x_", "flow_y_"))] or names
     check_frame_count(folder, len(names))
-    # Colour frames beside optical flow, say, would otherwise play one after the other.
+    # The images of two cameras, say, would otherwise play one after the other.
     series = {_NUMBER.split(name)[0].lower(): name for name in sorted(names)}
     if len(series) > 1:
         examples = " and ".join(list(series.values())[:2])
@@ -72,7 +74,8 @@ def _frame_names(folder: str) -> list[str]:
     return sorted(names, key=lambda name: ([int(n) for n in _NUMBER.findall(name)], name))
 
 
-def _is_frame(name: str) -> bool:
+def is_frame_name(name: str) -> bool:
+    """Whether this names a numbered image that is not hidden."""
     stem, suffix = os.path.splitext(name)
     is_image = suffix.lower() in IMAGE_SUFFIXES and not name.startswith(".")
     return is_image and _NUMBER.search(stem) is not None

@@ -44,6 +44,25 @@ def test_train_can_be_a_class(make):
     assert check(make("train/a.mp4", "bus/b.mp4")).class_names == ["bus", "train"]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["blood test/1.mp4", "toy train/2.mp4"],
+        ["contest/ann/1.mp4", "toy train/bob/2.mp4", "training dog/ann/3.mp4"],
+    ],
+)
+def test_classes_may_hold_split_words(make, files):
+    assert check(make(*files)).class_names == [name.partition("/")[0] for name in files]
+
+
+def test_previews_are_not_videos(make, caplog):
+    videos = ["a/cam.MOD", "a/k.m2t", "a/old.3g2", "b/y0.mp4", "b/y1.mp4"]
+    previews = ["b/thumbnails/7.jpg", "b/small/y0.jpg", "b/small/y1.mp4.jpg", "a/@eaDir/k/M.mp4"]
+    catalog = check(make(*videos, *previews, "b/y2/001.jpg"))
+    assert [video.name for video in catalog.splits["train"]] == [*videos, "b/y2"]
+    assert "b/small for thumbnails" in caplog.text
+
+
 def test_flat_folder_is_all_val_in_evaluation(make):
     root = make("cat/a.mp4", "cat/b.mp4")
     catalog = load_catalog("folder", root, holdout=0.5, purpose="evaluate")
@@ -77,6 +96,8 @@ def test_links_are_followed_but_not_in_circles(make, tmp_path):
         (["train/a.mp4", "val/b.mp4"], "in no class folder"),
         (["train/a/1.mp4", "val/a/2.mp4", "valid/a/3.mp4"], "val/ and valid/"),
         (["train/a/1.mp4", "holdout/a/2.mp4"], "train/ could be a split or a class"),
+        (["train_set/a/1.mp4", "test_set/a/2.mp4"], "test_set/ and train_set/ look like splits"),
+        (["train256/a/1.mp4", "ValVideos/a/2.mp4"], "name them val/ and train/"),
     ],
 )
 def test_unclear_layouts_are_refused(make, files, message):

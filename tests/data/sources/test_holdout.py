@@ -61,3 +61,8 @@ def test_multi_label_videos_leave_every_action_in_training():
     kept, held = hold_out([*videos, Video("x.mp4", None, (common, rare))], 0.2, seed=0)
     assert "x.mp4" in [video.name for video in kept]
     assert Counter(video.labels for video in held) == {("common",): 2, (): 2}
+
+
+def test_recordings_that_differ_only_in_their_folder():
+    videos = [Video(f"{label}/take{n}/video.mp4", label) for label in "ab" for n in range(5)]
+    assert sorted(video.label for video in hold_out(videos, 0.2, seed=0)[1]) == ["a", "b"]

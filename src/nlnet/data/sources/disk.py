@@ -5,13 +5,17 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from nlnet.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from nlnet.data.video import VIDEO_SUFFIXES
+from nlnet.data.video_folder import is_frame_name
 
 log = logging.getLogger(__name__)
 
+SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir"})  # macOS's archives, and Synology's previews
+THUMBNAIL_FOLDERS = frozenset({"thumbnails", "thumbs", "previews", "posters", "covers"})
+
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in SYSTEM_FOLDERS
 
 
 # Names are plain strings throughout: pathlib is several times slower on millions of them.
@@ -35,7 +39,7 @@ def walk_videos(root: Path) -> Iterator[tuple[str, bool]]:
 
 
 def _walk(folder: str, prefix: str, real_parents: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    subfolders = []
+    subfolders, files = [], []
     has_videos = has_frames = False
     try:
         with os.scandir(folder) as entries:
@@ -46,18 +50,23 @@ def _walk(folder: str, prefix: str, real_parents: tuple[str, ...]) -> Iterator[t
                     subfolders.append(entry)
                 elif has_video_suffix(entry.name):
                     has_videos = True
+                    files.append(entry.name)
                     yield prefix + entry.name, not entry.is_symlink() or os.path.exists(entry)
                 elif not has_frames:
-                    has_frames = _is_numbered_image(entry.name)
+                    has_frames = is_frame_name(entry.name)
     except OSError as error:
         log.warning("Skipping %s, which cannot be listed: %s.", folder, error.strerror)
 
+    stems = {stem_of(name) for name in files} if subfolders else set()
     for entry in subfolders:
         real = os.path.join(real_parents[-1], entry.name)
         if entry.is_symlink():
             real = os.path.realpath(real)
         if real not in real_parents:  # a link to a parent would never end
             for found in _walk(entry.path, f"{prefix}{entry.name}/", (*real_parents, real)):
+                if stems and found[0] == prefix + entry.name and _holds_thumbnails(entry, stems):
+                    log.warning("Taking the images in %s for thumbnails, not a video.", entry.path)
+                    continue
                 has_videos = True
                 yield found
 
@@ -66,17 +75,20 @@ def _walk(folder: str, prefix: str, real_parents: tuple[str, ...]) -> Iterator[t
         yield prefix.removesuffix("/"), True
 
 
+def _holds_thumbnails(folder: os.DirEntry[str], video_stems: set[str]) -> bool:
+    """Whether a folder's images stand for the videos beside it, going by its name or theirs."""
+    images = filter(is_frame_name, os.listdir(folder))
+    return folder.name.lower() in THUMBNAIL_FOLDERS or all(
+        stem_of(os.path.splitext(image)[0]) in video_stems for image in images
+    )
+
+
 def is_frame_folder(path: str) -> bool:
     try:
         with os.scandir(path) as entries:
-            return any(not is_hidden(e.name) and _is_numbered_image(e.name) for e in entries)
+            return any(is_frame_name(entry.name) for entry in entries)
     except (OSError, UnicodeEncodeError):  # the latter if the locale cannot spell the name
         return False
-
-
-def _is_numbered_image(name: str) -> bool:
-    stem, suffix = os.path.splitext(name)
-    return suffix.lower() in IMAGE_SUFFIXES and any(char.isdecimal() for char in stem)
 
 
 def index_videos(

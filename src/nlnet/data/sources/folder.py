@@ -1,6 +1,7 @@
 """A folder for each class, with or without train/, val/ and test/ above them."""
 
 import logging
+import re
 import unicodedata
 from pathlib import Path
 
@@ -16,6 +17,7 @@ SPLIT_OF_FOLDER = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # in train_256, val-videos or TestSet
 
 
 def read_folder(request: Request) -> Catalog:
@@ -29,6 +31,7 @@ def read_folder(request: Request) -> Catalog:
     names = sorted(on_disk)
     split_folders = _split_folders(root, names)
     if not split_folders:
+        _check_not_splits(root, names)
         split_folders = {"val" if request.evaluating else "train": ""}
     elif outside := [name for name in names if not name.startswith((*split_folders.values(),))]:
         _announce_ignored(root, outside, "outside " + " and ".join(split_folders.values()))
@@ -84,6 +87,21 @@ def _split_folders(root: Path, names: list[str]) -> dict[str, str]:
             )
         return {}
     return folders
+
+
+def _check_not_splits(root: Path, names: list[str]) -> None:
+    """Otherwise train_set/<class>/ and test_set/<class>/ would pass for two classes."""
+    folders: dict[str, str] = {}
+    for top in sorted({name.partition("/")[0] for name in names if name.count("/") > 1}):
+        splits = (SPLIT_OF_FOLDER.get(word.lower()) for word in WORD.findall(top))
+        if split := next(filter(None, splits), None):
+            folders.setdefault(split, f"{top}/")
+    if len(folders) > 1:
+        raise InputError(
+            f"In data.root={root}, {' and '.join(folders.values())} look like splits, not classes. "
+            f"If they are splits, name them {' and '.join(f'{split}/' for split in folders)}. "
+            "If they are classes, rename them or give the labels with data=list."
+        )
 
 
 def _announce_ignored(root: Path, names: list[str], where: str) -> None:

@@ -27,6 +27,9 @@ def ucf101_groups(videos: list[Video]) -> set[str]:
 def hold_out(videos: list[Video], share: float, seed: int) -> tuple[list[Video], list[Video]]:
     """Training and held-out videos: about `share` of each class is held out, in whole groups."""
     groups = [group_of(video) for video in videos]
+    if len(set(groups)) == 1 and len({stem_of(video.name).lower() for video in videos}) == 1:
+        # In <class>/<recording>/video.mp4, only the folder tells recordings apart.
+        groups = [video.name.rpartition("/")[0] for video in videos]
     labels_in: dict[str, list[str]] = defaultdict(list)
     for group, video in zip(groups, videos, strict=True):
         labels_in[group].extend(video.labels or [""])  # videos with no action form a class too

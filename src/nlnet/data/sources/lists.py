@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nlnet.data.catalog import Catalog, Video, sorted_labels
 from nlnet.data.sources.annotations import Request, line_error
-from nlnet.data.sources.disk import has_video_suffix, is_hidden
+from nlnet.data.sources.disk import SYSTEM_FOLDERS, has_video_suffix, is_hidden
 from nlnet.data.sources.locator import Locator
 from nlnet.data.sources.table import Row, read_rows
 from nlnet.errors import InputError
@@ -68,7 +68,8 @@ def _read_list(catalog: Catalog, split: str, file: Path, labels: "Labels") -> No
 
 def _is_hidden_path(path: str) -> bool:
     """Folders on the way may be hidden, as ~/.cache is."""
-    return is_hidden(path[path.rfind("/") + 1 :]) or "__MACOSX/" in path
+    parts = path.split("/")
+    return is_hidden(parts[-1]) or not SYSTEM_FOLDERS.isdisjoint(parts)
 
 
 class Labels:
