@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nlnet.data.sources.annotations import csv_rows, line_error, read_text
 from nlnet.data.sources.disk import has_video_suffix
+from nlnet.data.sources.folder import SPLIT_OF_FOLDER
 from nlnet.data.video import VIDEO_SUFFIXES
 from nlnet.errors import InputError
 
@@ -22,11 +23,17 @@ MAX_LINES_TO_FIRST_VIDEO = 1000
 # In lower case without spaces or punctuation. The first name wins over the others.
 PATH_HEADERS = (
     *("path", "video", "videopath", "videofile", "videoname", "videoid", "file", "filepath"),
-    *("filename", "clip", "clippath", "clipname", "name", "id"),
+    *("filename", "clip", "clippath", "clipname", "name", "id", "youtubeid"),
 )
 LABEL_HEADERS = (
     *("label", "labels", "labelname", "labelid", "class", "classname", "classid", "category"),
     *("action", "activity", "tag", "target"),
+)
+# These count only where no other column fits.
+ID_HEADERS = ("id", "videoid", "youtubeid", "labelid", "classid")
+SPLIT_HEADERS = ("split", "subset", "set", "partition")
+TIME_HEADER = re.compile(
+    r"(time|frame|clip|segment|t)?(start|begin|end|stop)(time|timestamp|frame|seconds|secs?|m?s)?"
 )
 
 # The last suffix ends the path, so both the path and the label can hold spaces.
@@ -62,12 +69,20 @@ def read_rows(file: Path, exists: Callable[[str], bool]) -> Iterator[Row]:
             titles[0][:80],
         )
 
+    splits: set[str] = set()
     if layout.delimiter is None:
         for number, line in enumerate(islice(lines, start, None), start + 1):
             if (line := line.strip()) and not _is_comment(line, exists):
-                yield _spaced_row(file, number, line, exists)
+                row = _spaced_row(file, number, line, exists)
+                words = row.label.lower().split()
+                if len(words) > 1 and words[-1] in SPLIT_OF_FOLDER:
+                    remedy = "Take the split off each line, or write 'path,label' if it is a label."
+                    _check_one_split(file, number, words[-1], splits, remedy)
+                yield row
         return
 
+    names = [_plain(cell) for cell in layout.header or []]
+    split_column = next((names.index(name) for name in SPLIT_HEADERS if name in names), None)
     for number, cells in csv_rows(file, islice(lines, start, None), layout.delimiter, start + 1):
         if cells == layout.header:  # also where two lists were joined
             continue
@@ -85,7 +100,21 @@ def read_rows(file: Path, exists: Callable[[str], bool]) -> Iterator[Row]:
         if "\n" in path or "\n" in label:
             problem = "a value runs over several lines. Is a quotation mark left open?"
             raise line_error(file, number, problem)
+        if split_column is not None:
+            remedy = f"To use every row here, remove the column {names[split_column]!r}."
+            _check_one_split(file, number, cells[split_column].lower(), splits, remedy)
         yield Row(number, path, label)
+
+
+def _check_one_split(file: Path, line: int, split: str, seen: set[str], remedy: str) -> None:
+    seen.add(split)
+    if len(seen) > 1:
+        raise line_error(
+            file,
+            line,
+            f"the list mixes the splits {' and '.join(map(repr, sorted(seen)))}. Give each split "
+            f"its own file, as data.train, data.val and data.test. {remedy}",
+        )
 
 
 def _is_comment(text: str, exists: Callable[[str], bool]) -> bool:
@@ -97,33 +126,52 @@ def _find_header(
     file: Path, lines: list[str], exists: Callable[[str], bool]
 ) -> tuple[int, Layout] | None:
     """The index of the table's first line and its layout, if it has a header."""
+    header = None
     for index, line in enumerate(lines[:MAX_LINES_TO_HEADER]):
-        for delimiter in DELIMITERS:
-            if layout := _header_layout(file, index + 1, _cells(line, delimiter), delimiter):
-                # Sorting a sheet can move rows above the header.
-                for start, above in enumerate(lines[:index]):
-                    cells = _cells(above, delimiter)
-                    if len(cells) == layout.width and exists(cells[layout.path_column]):
-                        return start, layout
-                return index, layout
-    return None
+        rows = {delimiter: _cells(line, delimiter) for delimiter in DELIMITERS}
+        cells = [cell for row in rows.values() for cell in row if cell]
+        if header and any(has_video_suffix(cell) or exists(cell) for cell in cells):
+            break
+        # A title can read like a header, so the last one above the videos counts.
+        if delimiter := next((d for d in DELIMITERS if _is_header(rows[d])), None):
+            header = index, delimiter
+    if header is None:
+        return None
+
+    index, delimiter = header
+    layout = _header_layout(file, index + 1, _cells(lines[index], delimiter), delimiter)
+    # Sorting a sheet can move rows above the header.
+    for start, above in enumerate(lines[:index]):
+        cells = _cells(above, delimiter)
+        if len(cells) == layout.width and exists(cells[layout.path_column]):
+            return start, layout
+    return index, layout
 
 
 def _find_first_video(
     file: Path, lines: list[str], exists: Callable[[str], bool]
 ) -> tuple[int, Layout]:
     """The index of the first line that names a video, and its layout."""
-    for index, line in enumerate(lines[:MAX_LINES_TO_FIRST_VIDEO]):
-        if not line.strip() or _is_comment(line, exists):
-            continue
-        if layout := _headerless_layout(file, index + 1, line, exists):
-            for number, above in enumerate(lines[:index], 1):
-                _check_not_a_header(file, number, above, layout)
-            return index, layout
-    raise InputError(
-        f"{file} has no header with the columns path and label, and no line that names a video "
-        "file or a frame folder on disk. Write one 'path,label' a line, and check data.root."
+    found = (
+        (index, layout)
+        for index, line in enumerate(lines[:MAX_LINES_TO_FIRST_VIDEO])
+        if line.strip() and not _is_comment(line, exists)
+        if (layout := _headerless_layout(file, index + 1, line, exists))
     )
+    if (first := next(found, None)) is None:
+        raise InputError(
+            f"{file} has no header with the columns path and label, and no line that names a video "
+            "file or a frame folder on disk. Write one 'path,label' a line, and check data.root."
+        )
+    index, layout = first
+    # Above a CSV, a title that mentions a video reads like a `path label` line.
+    match = FILE_AND_LABEL.fullmatch(lines[index].strip())
+    if layout.delimiter is None and match and not exists(match[1].strip('"')):
+        second = next(found, first)
+        index, layout = second if second[1].delimiter else first
+    for number, above in enumerate(lines[:index], 1):
+        _check_not_a_header(file, number, above, layout)
+    return index, layout
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -138,14 +186,26 @@ def _plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower())
 
 
-def _header_layout(file: Path, line: int, cells: list[str], delimiter: str) -> Layout | None:
+def _is_header(cells: list[str]) -> bool:
+    names = {_plain(cell) for cell in cells}
+    return not names.isdisjoint(PATH_HEADERS) and not names.isdisjoint(LABEL_HEADERS)
+
+
+def _header_layout(file: Path, line: int, cells: list[str], delimiter: str) -> Layout:
     names = [_plain(cell) for cell in cells]
-    if not (set(names) & set(PATH_HEADERS) and set(names) & set(LABEL_HEADERS)):
-        return None
+    if times := [cell for cell in cells if TIME_HEADER.fullmatch(_plain(cell))]:
+        raise line_error(
+            file,
+            line,
+            f"a list labels whole videos, but this one has times ({', '.join(times)}). Cut each "
+            "clip into its own file, and remove those columns. For an official Kinetics file, "
+            "use data=kinetics400, kinetics600 or kinetics700.",
+        )
 
     def column(headers: tuple[str, ...]) -> int:
         matches = [index for index, name in enumerate(names) if name == headers[0]]
         matches = matches or [index for index, name in enumerate(names) if name in headers]
+        matches = [index for index in matches if names[index] not in ID_HEADERS] or matches
         if len(matches) > 1:
             options = " or ".join(repr(cells[index]) for index in matches)
             problem = f"the {headers[0]} column could be {options}."
