@@ -1,8 +1,12 @@
+import os
 import re
 import shutil
 
+import pytest
 from PIL import Image
 
+from nlnet.data import scan
+from nlnet.errors import InputError
 from runs import error_of, nlnet
 
 
@@ -46,3 +50,28 @@ def test_each_fault_is_listed_with_its_reason(videos, tmp_path, capsys):
         r"duplicated: bee/copy.mp4 \(val\): the same contents as bee/bee0.mp4 \(train\)",
     ):
         assert re.search(f"^{line}", printed, re.MULTILINE), printed
+
+
+@pytest.mark.parametrize("option", ["data.holdout=0", "data.score_on=test"])
+def test_nothing_to_score_is_a_problem(videos, capsys, option):
+    error = error_of("check-data", "data=folder", f"data.root={videos}", option)
+    assert error == "Found 1 problem(s)."
+    assert re.search(r"cannot train: There are no .*videos to score", capsys.readouterr().out)
+
+
+def test_names_that_are_not_utf8(videos, tmp_path, capsys):
+    root = shutil.copytree(videos, tmp_path / "videos")
+    for folder in ("ant", "bee"):
+        (root / folder).rename(root / os.fsdecode(folder.encode() + b"\xe9"))
+    nlnet("check-data", "data=folder", "--sheet", "sheet.png", f"data.root={root}")
+    assert r"bee\xe9" in capsys.readouterr().out
+
+
+def die(path, decode):
+    os._exit(1)
+
+
+def test_a_worker_that_dies_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(scan, "_measure", die)
+    with pytest.raises(InputError, match=r"died while reading .*a\.mp4"):
+        list(scan.scan([tmp_path / "a.mp4"], workers=1, decode=False))

@@ -130,15 +130,17 @@ def test_a_video_counts_once(load, spelling):
     assert len(catalog.repeated["val"]) == 1
 
 
-def test_val_and_test_sharing_videos_is_announced(load, caplog):
-    load(TRAIN, "a8 a9", "a9")
+@pytest.mark.parametrize("purpose", ["train", "check"])
+def test_val_and_test_sharing_videos_is_announced(load, caplog, purpose):
+    load(TRAIN, "a8 a9", "a9", purpose=purpose)
     assert "a9.mp4, are in both val and test" in caplog.text
 
 
-def test_own_splits_that_cut_through_a_ucf101_group_are_announced(load, caplog):
+@pytest.mark.parametrize("purpose", ["train", "check"])
+def test_own_splits_that_cut_through_a_ucf101_group_are_announced(load, caplog, purpose):
     load("a1 v_Swing_g08_c01", "v_Swing_g01_c01")
     assert not caplog.text
-    load("a1 v_Swing_g08_c01", "v_Swing_g08_c02")
+    load("a1 v_Swing_g08_c01", "v_Swing_g08_c02", purpose=purpose)
     assert "v_swing_g08, have clips in both" in caplog.text
 
 

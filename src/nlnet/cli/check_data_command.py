@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
     from tqdm import tqdm
 
     from nlnet.data.scan import Measurement, scan
-    from nlnet.report.data_report import describe_counts, describe_sizes, list_problems
+    from nlnet.report.data_report import describe_counts, describe_sizes, list_problems, printable
     from nlnet.training.options import Options, parse
     from nlnet.training.videos import list_videos, usable_cores
 
@@ -47,16 +47,30 @@ def main(arguments: list[str]) -> None:
     outcomes = dict(zip(names, tqdm(results, "Reading", len(names), unit="video"), strict=True))
 
     problems = list_problems(catalog, outcomes, allow_missing=data.allow_missing)
-    print(describe_counts(catalog, outcomes), describe_sizes(outcomes, data.folder_fps), sep="\n\n")
-    print("", *problems, sep="\n")
+    problems += _obstacles(catalog, options)
+    print(printable(describe_counts(catalog, outcomes)), end="\n\n")
+    print(describe_sizes(outcomes, data.folder_fps))
+    print("", *map(printable, problems), sep="\n")
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
     readable = [video for video in videos if isinstance(outcomes[video.name], Measurement)]
     if given.sheet and readable:
         _save_sheet(options, catalog, readable, given.sheet)
         print(f"Saved {given.sheet}.")
-    if problems or not readable:
-        sys.exit(f"Found {len(problems):,} problem(s)." if problems else "Found no videos.")
+    if problems:
+        sys.exit(f"Found {len(problems):,} problem(s).")
     print("No problems found.")
+
+
+def _obstacles(catalog: "Catalog", options: "Options") -> list[str]:
+    from nlnet.data.splits import check_trainable
+    from nlnet.training.videos import scored_split
+
+    try:
+        check_trainable(catalog, options.data.name, options.data.split)
+        scored_split(catalog, options.data)
+    except InputError as error:
+        return [f"cannot train: {error}"]
+    return []
 
 
 def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Video]", path: Path) -> None:
@@ -64,6 +78,7 @@ def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Video]", p
 
     from nlnet.data.clips import read_clip
     from nlnet.report.contact_sheet import save_contact_sheet
+    from nlnet.report.data_report import printable
     from nlnet.training.network import describe_preprocessing, starting_checkpoint
     from nlnet.training.videos import describe_augmentation
 
@@ -75,7 +90,8 @@ def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Video]", p
         video = videos[place]
         clip = read_clip(catalog.root / video.name, preprocessing, augmentation, rng, folder_fps)
         labels = ", ".join(video.labels_between(clip.start, clip.end))
-        clips.append((f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s", clip.pixels))
+        caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
+        clips.append((printable(caption), clip.pixels))
     try:
         save_contact_sheet(clips, path)
     except OSError as error:

@@ -4,12 +4,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from nlnet.data.video import open_video
-from nlnet.errors import VideoError
+from nlnet.errors import InputError, VideoError
 
 
 class Measurement(NamedTuple):
@@ -23,8 +24,16 @@ class Measurement(NamedTuple):
 def scan(paths: list[Path], *, workers: int, decode: bool) -> Iterator[Measurement | VideoError]:
     """The outcome for each path, in order. With `decode`, every frame is read."""
     with ProcessPoolExecutor(workers) as pool:
+        done = 0
         try:
-            yield from pool.map(partial(_measure, decode=decode), paths, chunksize=4)
+            for outcome in pool.map(partial(_measure, decode=decode), paths, chunksize=4):
+                yield outcome
+                done += 1
+        except BrokenProcessPool:
+            raise InputError(
+                f"A process died while reading {paths[done]} or a video soon after it. Lower "
+                "data.workers if memory ran out; otherwise find that video and leave it out."
+            ) from None
         finally:
             pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
 

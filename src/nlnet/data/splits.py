@@ -69,7 +69,7 @@ def load_catalog(
     """List a data set. Each argument but `purpose` is the option `data.<argument>`.
 
     "train" needs a train split and one to score, and "evaluate" only the latter. "check" lets
-    missing videos, absent splits and `find_leaks` through, for its caller to report.
+    missing videos, absent splits and leaks through, for `check_trainable` and `find_leaks`.
     """
     lists = {"train": train, "val": val, "test": test}
     request = Request(
@@ -85,7 +85,8 @@ def load_catalog(
     check_missing(catalog, purpose, allow_missing)
     drop_repeats(catalog)
     if purpose != "check":
-        _check_overlap(catalog)
+        _check_leaks(catalog)
+    _warn_of_overlap(catalog)
     if allow_missing and catalog.missing:
         keep_present_classes(catalog, purpose)
     if purpose != "evaluate":
@@ -104,6 +105,12 @@ def find_leaks(catalog: Catalog) -> list[Leak]:
         for split in ("val", "test")
         for trained, scored in overlap(catalog, "train", split)
     ]
+
+
+def check_trainable(catalog: Catalog, source: str, split: int) -> None:
+    """Raise where training would, for the classes and splits of a catalog loaded for "check"."""
+    _check_classes(catalog, "train")
+    _check_splits(catalog, source, split, "train")
 
 
 def _check_options(source: str, request: Request, holdout: float) -> None:
@@ -132,7 +139,7 @@ def _check_options(source: str, request: Request, holdout: float) -> None:
         )
 
 
-def _check_overlap(catalog: Catalog) -> None:
+def _check_leaks(catalog: Catalog) -> None:
     if leaks := find_leaks(catalog):
         trained, scored, split = leaks[0]
         alias = "" if scored.name == trained.name else f" as {scored.name}"
@@ -141,6 +148,9 @@ def _check_overlap(catalog: Catalog) -> None:
             f"train, and in {split}{alias}. Remove each from one side; "
             "`nlnet check-data` lists them all."
         )
+
+
+def _warn_of_overlap(catalog: Catalog) -> None:
     if twice := overlap(catalog, "val", "test"):
         log.warning(
             "%d videos, such as %s, are in both val and test, so tuning on val sees test videos.",

@@ -12,6 +12,11 @@ from nlnet.report.text_table import format_table
 Outcomes = dict[str, Measurement | VideoError]  # by video name
 
 
+def printable(text: str) -> str:
+    """Escape the bytes of file names that are not UTF-8, which cannot be printed or drawn."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def describe_counts(catalog: Catalog, outcomes: Outcomes) -> str:
     """Readable videos by class and split, then the totals."""
     splits = [split for split in ("train", "val", "test") if catalog.listed(split)]
