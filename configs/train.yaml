@@ -18,22 +18,24 @@ model:
   depth: null # 10, 18, 50 or 101
   width: null # conv1's channels: 64
   pretrained: null # a Hugging Face name, a file of ImageNet weights, an nlnet checkpoint, or null
-  dropout: 0.5
+  default_nl_at: res4 # the stage for a single block
   # Below, null takes the value of the checkpoint in `pretrained`, or else the first one named.
   nl: null # none, gaussian, embedded_gaussian, dot_product or concatenation
-  nl_at: null # res4, another stage, 5, 10, or a list such as [res3.1,res4.3]
+  # With nl left as null, setting any of these five asks for embedded_gaussian.
+  nl_at: null # default_nl_at, another stage, 5, 10, or a list such as [res3.1,res4.3]
   nl_extent: null # spacetime, space or time
   nl_subsample: null # before or after φ and g, or none
   nl_scale: null # true: embedded Gaussian logits × D^-0.5
   nl_norm: null # batch, frozen or none
+  dropout: null # 0.5
   geometry: null # recipe.geometry
   frozen_bn: null # recipe.frozen_bn
 
 recipe:
   name: ??? # each config of this group sets it
   # The clip.
-  frames: 8 # null, here and for stride: the checkpoint's in model.pretrained, or else 8
-  stride: 8 # between its frames, counted at `fps`
+  frames: 8 # null: that of the checkpoint in model.pretrained, or else 8
+  stride: 8 # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
   fps: 30 # null counts the stride in each video's own frames
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
@@ -52,10 +54,10 @@ recipe:
   nesterov: true
   weight_decay: 1e-4 # never on batch norm
   schedule: cosine # or step
-  lr_drops: [] # for step: the shares of the run at which lr falls to a tenth
+  lr_drops: null # for step: the shares of the run at which lr falls to a tenth; null: [0.375,0.75]
   warmup: 0 # the share of the run over which lr rises from 0
-  train_from: conv1 # or res2 to res5, or head: pretrained weights before it stay fixed
-  frozen_bn: false
+  train_from: conv1 # or res2 to res5, or head: pretrained layers before it get no gradient
+  frozen_bn: false # if false, batch norm's statistics follow the videos in every layer
   precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training
   # Testing.
   test_size: 256 # the short side, and the side of each square crop

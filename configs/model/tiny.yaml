@@ -4,4 +4,4 @@ arch: c2d
 depth: 10
 width: 16
 dropout: 0
-nl_at: res3 # on 32×32 clips, res4 has only 2×2 positions
+default_nl_at: res3 # on 32×32 clips, res4 has only 2×2 positions

@@ -5,7 +5,9 @@ stride: null
 batch_size: 16
 clips_per_device: 8
 epochs: 20
-lr: 0.002
+optimiser: adamw
+lr: 0.0001
+weight_decay: 0.05
 new_lr_factor: 10
 warmup: 0.05
 precise_bn_batches: 50

@@ -7,6 +7,5 @@ batch_size: 64
 clips_per_device: 8
 steps: 400000
 lr: 0.01
-schedule: step
-lr_drops: [0.375, 0.75] # at 150k and 300k steps
+schedule: step # a tenth at 150k steps, and again at 300k
 precise_bn_batches: 200

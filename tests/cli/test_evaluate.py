@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from runs import error_of, nlnet, result_of, rows_of, write_classes
+from videos import write_video
 
 QUIET = ("data.workers=0", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false")
 
@@ -19,10 +20,33 @@ def test_a_checkpoint_alone_repeats_its_runs_score(run, tmp_path):
         assert result_of(tmp_path / "a")[key] == result_of(run)[key]
 
 
-def test_a_moved_and_grown_folder_is_scored_on_the_same_hold_out(run, videos, tmp_path):
-    write_classes(shutil.copytree(videos, tmp_path / "moved"), first=5)
+def names(rows):
+    return {row["video"] for row in rows}
+
+
+def test_a_moved_and_grown_folder_is_scored_without_the_training_videos(run, videos, tmp_path):
+    write_classes(shutil.copytree(videos, tmp_path / "moved"), videos=1, first=5)
+    held_out = sorted(names(rows_of(run / "predictions.csv")))
+    (tmp_path / "moved" / held_out.pop()).unlink()
     rows = evaluate(run, tmp_path / "a", "data=folder", "data.root=moved")
-    assert rows == rows_of(run / "predictions.csv")
+    assert names(rows) == {*held_out, "ant/ant5.mp4", "bee/bee5.mp4", "cow/cow5.mp4"}
+    assert result_of(tmp_path / "a")["videos_expected"] == len(rows) + 1
+
+
+def test_a_given_split_is_scored_as_it_is_or_refused(run, videos, tmp_path):
+    held_out = sorted(names(rows_of(run / "predictions.csv")))
+    trained = next(f"ant/ant{n}.mp4" for n in range(5) if f"ant/ant{n}.mp4" not in held_out)
+    data = ("data=list", f"data.root={videos}", "data.val=val.txt")
+    (tmp_path / "val.txt").write_text(f"{held_out[0]} ant")
+    assert names(evaluate(run, tmp_path / "a", *data)) == {held_out[0]}
+    (tmp_path / "val.txt").write_text(f"{held_out[0]} ant\n{trained} ant")
+    assert f"trained on 1 of the val videos, such as {trained}" in error_of("evaluate", run, *data)
+
+
+def test_other_videos_under_the_training_videos_names_are_all_scored(run, videos, tmp_path):
+    for path in shutil.copytree(videos, tmp_path / "other").glob("*/*"):
+        write_video(path, 20)
+    assert len(evaluate(run, tmp_path / "a", "data=folder", "data.root=other")) == 15
 
 
 def test_labels_go_by_name_in_a_folder_with_fewer_classes(run, tmp_path):

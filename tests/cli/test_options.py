@@ -33,6 +33,10 @@ def names(group):
         ("recipe.steps=10", "one of recipe.epochs and recipe.steps"),
         ("recipe.frames=1", "Raise recipe.frames"),
         ("recipe.frames=2 recipe.batch_size=1", "one value a channel"),
+        ("logger=null", "csv"),
+        ("model=checkpoint model.pretrained=runs/mien", "runs/mien is not"),
+        ("trainer.accelerator=cpu trainer.num_nodes=2", "needs a launcher"),
+        ("-m data=folder data.root=gone seed=0,1", "is not a folder"),
         ("seed=-1", "seed=-1 is not valid"),
         ("seed=0,1", "--multirun"),
         ("trainer.device=2", "Did you mean trainer.devices?"),
@@ -51,6 +55,23 @@ def test_a_bad_option_fails_before_any_work(overrides, expected, tmp_path, monke
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert expected in error_of("train", *overrides.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_placing_blocks_asks_for_them_unless_nl_says_none():
+    def kind(*overrides):
+        return check(parse(Options, compose_values(list(overrides))))[0].nl
+
+    assert kind("data=kinetics400", "model=i3d_r50", "model.nl_at=5") == "embedded_gaussian"
+    assert kind("model.nl=none", "model.nl_extent=space") == kind() == "none"
+
+
+def test_devices_must_match_a_launchers_processes(monkeypatch):
+    for key, value in {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job"}.items():
+        monkeypatch.setenv(key, value)
+    two = parse(Options, compose_values(["trainer.accelerator=cpu", "trainer.devices=2"]))
+    assert check(two)[2].devices == 2  # a lone task starts its own processes
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    assert "started 2 processes" in error_of("train", "run_dir=a")
 
 
 def test_an_error_has_no_traceback():
@@ -85,6 +106,8 @@ def test_data_brings_a_model_and_recipe_that_the_command_line_can_replace():
     assert chosen("data=ssv2", "recipe=kinetics_8x8") == ("i3d_r50", "kinetics_8x8", False)
 
 
-@pytest.mark.parametrize("name", ["my videos", "vidéos (new)", "it's", "2024", "a=b", "日本\\"])
+@pytest.mark.parametrize(
+    "name", ["my videos", "vidéos (new)", "it's", "2024_01", "1e3", "a=b", "日本\\"]
+)
 def test_an_ordinary_path_needs_no_quotes_for_hydra(name, tmp_path):
     assert parse(Options, compose_values([f"data.root={name}"])).data.root == str(tmp_path / name)

@@ -1,13 +1,18 @@
 import os
 import shutil
+import subprocess
+import sys
+import time
 
 import pytest
 import torch
 import yaml
+from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
 from nlnet import load_model
 from runs import (
     QUICK,
+    TRAIN_PY,
     error_of,
     nlnet,
     result_of,
@@ -76,7 +81,15 @@ def test_variants_see_the_same_clips_and_dropout(videos, tmp_path):
         rows = rows_of(tmp_path / kind / "metrics.csv")
         losses.append([row["batch_loss"] for row in rows if row["batch_loss"]])
     assert losses[0] == losses[1]
-    assert len(set(losses[0])) == 6
+
+
+def test_each_epoch_has_new_clips_and_each_step_its_rate(videos, tmp_path):
+    options = ("recipe.lr=1e-30", "recipe.warmup=0", "trainer.log_every_n_steps=1")
+    train(videos, tmp_path / "a", "data.workers=1", *options)
+    rows = [row for row in rows_of(tmp_path / "a/metrics.csv") if row["batch_loss"]]
+    assert len({row["batch_loss"] for row in rows}) == 6  # with fixed weights and no dropout
+    cosine = [1, 0.933, 0.75, 0.5, 0.25, 0.067]
+    assert [float(row["lr"]) * 1e30 for row in rows] == pytest.approx(cosine, abs=1e-3)
 
 
 def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tmp_path):
@@ -87,18 +100,51 @@ def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tm
         train(videos, tmp_path / name, f"model.pretrained={run}", *options, split)
     for name in ("passes", "two"):
         torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "one"))
-    assert result_of(tmp_path / "two")["videos_scored"] == 3
+    assert rows_of(tmp_path / "two/predictions.csv")[-1]["video"].startswith("cow/")
+    assert result_of(tmp_path / "two")["videos_scored"] == 6
     before, after = weights_of(run), weights_of(tmp_path / "one")
     assert torch.equal(before["bn1.running_var"], after["bn1.running_var"])
     assert not torch.allclose(before["conv1.weight"], after["conv1.weight"], atol=1e-4)
 
 
-def test_precise_bn_is_in_the_checkpoint(videos, tmp_path):
-    train(videos, tmp_path / "plain")
-    train(videos, tmp_path / "precise", "recipe.precise_bn_batches=5")
-    plain, precise = weights_of(tmp_path / "plain"), weights_of(tmp_path / "precise")
-    assert torch.equal(plain["conv1.weight"], precise["conv1.weight"])
-    assert not torch.allclose(plain["bn1.running_var"], precise["bn1.running_var"], rtol=0.05)
+def test_precise_bn_is_saved_and_covers_every_process_under_torchrun(videos, tmp_path):
+    # With fixed weights, the first layer's statistics depend on the clips alone.
+    options = ("recipe.lr=1e-30", "recipe.precise_bn_batches=2")
+    train(videos, tmp_path / "running", options[0])
+    train(videos, tmp_path / "one", *options)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--master-addr=127.0.0.1", f"--master-port={find_free_network_port()}"]
+    arguments = ["data=folder", f"data.root={videos}", "run_dir=two", "trainer.devices=2"]
+    subprocess.run(
+        [*torchrun, *loopback, TRAIN_PY, *arguments, *QUICK, *options], check=True, timeout=300
+    )
+    running, one, two = (
+        weights_of(tmp_path / n)["bn1.running_var"] for n in ("running", "one", "two")
+    )
+    torch.testing.assert_close(two, one)
+    assert not torch.allclose(running, one, rtol=0.05)
+
+
+def test_a_run_stopped_by_sigterm_does_not_look_finished(videos, tmp_path):
+    arguments = ["data=folder", f"data.root={videos}", "run_dir=a", *QUICK, "recipe.epochs=9999"]
+    with subprocess.Popen([sys.executable, TRAIN_PY, *arguments]) as process:
+        while process.poll() is None and not (tmp_path / "a/checkpoints/last.ckpt").exists():
+            time.sleep(0.1)
+        process.terminate()
+    assert process.returncode == 143
+    assert load_model(tmp_path / "a").class_names == ["ant", "bee", "cow"]
+    assert not (tmp_path / "a/result.json").exists()
+
+
+def test_validation_never_stands_in_for_a_test_that_did_not_run(videos, tmp_path):
+    result = train(videos, tmp_path / "a", "trainer.limit_test_batches=0")
+    assert (result["video_top1"], result["videos_scored"]) == (None, 0)
+
+
+def test_going_on_from_a_checkpoint_scores_none_of_its_training_videos(videos, run, tmp_path):
+    train(videos, tmp_path / "b", f"model.pretrained={run}", "data.holdout_seed=3")
+    old, new = ([r["video"] for r in rows_of(f / "predictions.csv")] for f in (run, tmp_path / "b"))
+    assert new == old
 
 
 def test_starting_from_a_checkpoint_says_what_is_new(run, tmp_path, capsys):
@@ -111,7 +157,8 @@ def test_starting_from_a_checkpoint_says_what_is_new(run, tmp_path, capsys):
 
 def test_mixed_precision_and_lightnings_own_limits(videos, tmp_path):
     options = ("trainer.precision=bf16-mixed", "+trainer.max_steps=2", "model.nl=concatenation")
-    assert train(videos, tmp_path / "a", *options)["training"]["steps"] == 2
+    others = ("trainer.gradient_clip_val=1", "trainer.val_check_interval=1000")
+    assert train(videos, tmp_path / "a", *options, *others)["training"]["steps"] == 2
 
 
 def test_bad_videos_are_listed_and_never_scored(tmp_path):
@@ -138,11 +185,13 @@ def test_too_many_bad_videos_stop_the_run(tmp_path, split):
     error = error_of("train", "data=folder", "data.root=videos", "run_dir=a", *QUICK)
     assert f"of 15 {split} videos could not be read" in error
     assert not (tmp_path / "a/result.json").exists()
+    assert split == "train" or not (tmp_path / "a").exists()  # found before any training
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(videos):
-    options = ("recipe.optimiser=sgd", "recipe.lr=1e30", *QUICK)
+def test_a_loss_that_is_not_finite_stops_the_run_and_frees_its_folder(videos, tmp_path):
+    options = ("recipe.optimiser=sgd", "recipe.lr=1e30", "run_dir=a", *QUICK)
     assert "Lower recipe.lr" in error_of("train", "data=folder", f"data.root={videos}", *options)
+    assert not (tmp_path / "a").exists()
 
 
 def test_a_run_is_never_overwritten(videos, run):

@@ -56,9 +56,9 @@ def test_batch_norm_has_no_decay_and_new_layers_their_own_rate():
     }
     assert len(settings) == len(list(net.model.parameters()))
     expected = {
-        "conv1.weight": (1, 1e-4),
+        "conv1.weight": (1, 0.05),
         "res3.0.downsample.1.weight": (1, 0),
-        "head.fc.bias": (10, 1e-4),
+        "head.fc.bias": (10, 0.05),
         "non_local.res2_0.norm.weight": (10, 0),
     }
     assert {name: settings[net.model.get_parameter(name)] for name in expected} == expected

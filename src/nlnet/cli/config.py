@@ -13,6 +13,11 @@ from nlnet.errors import InputError
 
 CONFIG_MODULE = "nlnet.configs"
 GROUPS = ("model", "recipe", "data", "trainer", "logger")
+PATHS = (
+    "run_dir",
+    "model.pretrained",
+    *(f"data.{key}" for key in ("root", "annotations", "train", "val", "test")),
+)
 
 
 def prepare_override(argument: str) -> str:
@@ -23,17 +28,26 @@ def prepare_override(argument: str) -> str:
     options lists the valid ones.
     """
     match = re.fullmatch(r"(\+{0,2})(\w[\w.-]*)=(.*)", argument, flags=re.DOTALL)
-    if match is None or match[2].startswith("hydra.") or match[2] in GROUPS:
+    if match is None or match[2].startswith("hydra."):
         return argument
     prefix, key, value = match.groups()
+    if key in GROUPS:
+        # Quoted, null is a name like any other wrong one, and Hydra lists the right ones.
+        return f"{key}='null'" if value == "null" else argument
     if prefix == "+" and "." not in key:  # a user's own config group, as in +experiment=mine
         return argument
-    try:
-        OverridesParser.create().parse_overrides([f"key={value}"])
-    except OverrideParseException:
-        # Hydra's grammar has no place for the accents, brackets and tildes of ordinary paths.
+    if _needs_quotes(key, value):
         value = "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + (m[2] and "\\'"), value) + "'"
     return f"++{key}={value}"
+
+
+def _needs_quotes(key: str, value: str) -> bool:
+    """Hydra rejects the accents and brackets of ordinary paths, and reads 2024_01 as a number."""
+    try:
+        (override,) = OverridesParser.create().parse_overrides([f"key={value}"])
+    except OverrideParseException:
+        return True
+    return key in PATHS and isinstance(override.value(), int | float)
 
 
 def to_values(config: DictConfig) -> dict[str, Any]:

@@ -73,6 +73,7 @@ class CheckSweep(Callback):
     def on_multirun_start(self, config: DictConfig, config_name: str, **_: Any) -> None:  # type: ignore[override]
         from nlnet.training.options import Options, parse
         from nlnet.training.run import check
+        from nlnet.training.videos import list_videos
 
         choices = [
             [f"{item.get_key_element()}={value}" for value in item.sweep_string_iterator()]
@@ -82,8 +83,12 @@ class CheckSweep(Callback):
         ]
         # Hydra turns a callback's exceptions into warnings, so this one has to exit.
         try:
-            for overrides in product(*choices):
-                check(parse(Options, to_values(hydra.compose(config_name, list(overrides)))))
+            configs = (hydra.compose(config_name, list(job)) for job in product(*choices))
+            jobs = [parse(Options, to_values(config)) for config in configs]
+            for options in jobs:
+                check(options)
+            for data in {options.data for options in jobs}:
+                list_videos(data, "train")
         except HydraException as error:
             sys.exit(f"Error: {explain(error)}")
         except InputError as error:

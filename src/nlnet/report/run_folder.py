@@ -2,8 +2,10 @@
 
 import csv
 import json
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -42,21 +44,39 @@ def new_folder(label: str) -> Path:
 
 
 def check_unused(folder: Path) -> None:
-    if taken := [name for name in _RUN_FILES if (folder / name).exists()]:
+    if taken := _files_in(folder):
         raise InputError(
             f"{folder} already holds {taken[0]}, and a run never overwrites another. "
             "Choose another run_dir, or delete that folder."
         )
 
 
-def write_config(folder: Path, config: dict[str, Any]) -> None:
-    """Claim the folder: of two runs that reach it together, one fails here."""
+@contextmanager
+def claim(run_dir: str | None, label: str, config: dict[str, Any], owner: bool) -> Iterator[Path]:
+    """The run's folder, with config.yaml in it. Of a run's processes, one is the `owner`.
+
+    A run that fails with nothing to keep gives the folder back, so that it can be started again.
+    """
+    if not owner:
+        yield Path(run_dir or "")
+        return
+    folder = Path(run_dir) if run_dir else new_folder(label)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        # Of two runs that reach the folder together, one fails here.
         with (folder / "config.yaml").open("x", encoding="utf-8") as file:
             yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
     except OSError as error:
         raise _unwritable(folder, error) from None
+    try:
+        yield folder
+    except BaseException:
+        if set(_files_in(folder)) <= {"config.yaml", "metrics.csv"}:
+            for name in _files_in(folder):
+                (folder / name).unlink()
+            with suppress(OSError):  # it may hold the user's own files
+                folder.rmdir()
+        raise
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -72,6 +92,10 @@ def write_result(folder: Path, result: dict[str, Any]) -> None:
     contents = {"format_version": RESULT_FORMAT_VERSION, **result}
     partial.write_text(json.dumps(contents, indent=2) + "\n", encoding="utf-8")
     partial.replace(folder / "result.json")
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [name for name in _RUN_FILES if os.path.exists(folder / name)]
 
 
 def _as_text(cell: object) -> object:

@@ -1,6 +1,5 @@
-"""What happens around the training steps: checkpoints, bad videos and timing."""
+"""What happens around the training steps: checkpoints and timing."""
 
-import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -8,15 +7,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins import TorchCheckpointIO
 
-from nlnet.data.datasets import Batch
-from nlnet.errors import InputError
-from nlnet.training.scoring import merge_processes
 from nlnet.weights.files import write_weights
-
-log = logging.getLogger(__name__)
-
-MOST_UNREADABLE = 0.2  # the share of a split past which a run stops
-FEWEST_TRIED = 100  # videos, before that share is judged in a large training split
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -35,39 +26,6 @@ class SaveLast(Callback):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)
-
-
-class WatchFailures(Callback):
-    """Collects the training videos that could not be read, and stops when they are many."""
-
-    def __init__(self, videos: int, clips_per_pass: int) -> None:
-        self.videos = videos
-        self.clips_per_pass = clips_per_pass
-        self.drawn = 0
-        self.failures: dict[str, str] = {}
-
-    def on_train_batch_start(
-        self, trainer: Trainer, module: LightningModule, batch: Batch, index: int
-    ) -> None:
-        for name, reason in batch.failures.items():
-            if name not in self.failures:
-                log.warning("Leaving out %s: %s", name, reason)
-        self.failures |= batch.failures
-        self.drawn += self.clips_per_pass + len(batch.failures)
-        check_failures(self.failures, min(max(self.drawn, FEWEST_TRIED), self.videos), "train")
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.failures = merge_processes(self.failures)
-        self.drawn = max(self.drawn, self.videos)
-
-
-def check_failures(failures: dict[str, str], videos: int, split: str) -> None:
-    if len(failures) > MOST_UNREADABLE * videos:
-        name, reason = next(iter(failures.items()))
-        raise InputError(
-            f"{len(failures)} of {videos} {split} videos could not be read, which is over a fifth. "
-            f"The first is {name}: {reason}\n`nlnet check-data` with the same options lists them."
-        )
 
 
 class Stopwatch(Callback):

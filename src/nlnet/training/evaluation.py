@@ -7,15 +7,16 @@ from typing import Any, Literal
 from nlnet.data.datasets import EvaluationViews
 from nlnet.errors import InputError
 from nlnet.models.resnet import VideoResNet
-from nlnet.report.run_folder import check_unused, new_folder, write_config
+from nlnet.report.run_folder import check_unused, claim
 from nlnet.training.datamodule import VideoData
 from nlnet.training.launch import launch
 from nlnet.training.module import Scorer
 from nlnet.training.network import measure
 from nlnet.training.options import Count, DataOptions, LocalPath, Positive, Section
 from nlnet.training.outcome import Exam, report
+from nlnet.training.seen_videos import exclude_trained
 from nlnet.training.trainer import build_trainer
-from nlnet.training.videos import list_videos, restore_hold_out
+from nlnet.training.videos import list_videos
 from nlnet.weights.checkpoint import Checkpoint
 
 
@@ -52,15 +53,14 @@ def evaluate(checkpoint: Checkpoint, options: EvaluationOptions) -> None:
             f"One of the checkpoint and data={options.data.name} has several labels a video and "
             "the other has one. Evaluate on the kind of data that the model was trained on."
         )
-    restore_hold_out(catalog, checkpoint.origin.get("held_out", {}))
+    plain_folders = options.data.name == "folder" and "train" not in catalog.splits
+    exclude_trained(catalog, checkpoint.origin.get("hold_out"), plain_folders=plain_folders)
     exam = Exam.of(catalog, options.data, model.class_names)
 
-    folder = Path(options.run_dir or "")
-    if trainer.is_global_zero:
-        folder = folder if options.run_dir else new_folder(f"{options.data.name}-evaluation")
-        write_config(folder, options.model_dump())
     seed = checkpoint.origin.get("options", {}).get("seed")
-    launch(EvaluationJob(options, folder, model, exam, seed), trainer)
+    label = f"{options.data.name}-evaluation"
+    with claim(options.run_dir, label, options.model_dump(), trainer.is_global_zero) as folder:
+        launch(EvaluationJob(options, folder, model, exam, seed), trainer)
 
 
 @dataclass

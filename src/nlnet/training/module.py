@@ -15,7 +15,7 @@ from nlnet.models.resnet import VideoResNet
 from nlnet.training.network import Network
 from nlnet.training.optimiser import build_optimiser, lr_factor
 from nlnet.training.options import Recipe
-from nlnet.training.scoring import Scores, score_views
+from nlnet.training.scoring import Scores
 from nlnet.weights.checkpoint import Checkpoint
 
 
@@ -27,20 +27,8 @@ class Scorer(LightningModule):
         self.model = model.to(memory_format=torch.channels_last_3d)
         self.scores = Scores()
 
-    def on_test_epoch_start(self) -> None:
-        self.scores = Scores()
-
     def test_step(self, item: EvaluationItem) -> None:
-        if item.failure is not None:
-            self.scores.failures[item.position] = item.failure
-        elif item.views is not None:
-            probabilities = score_views(self.model, item.views).cpu()
-            if not probabilities.isfinite().all():
-                raise InputError(
-                    "The network's scores are not finite. Use trainer.precision=32-true, "
-                    "or train again with a lower recipe.lr."
-                )
-            self.scores.probabilities[item.position] = probabilities
+        self.scores.add(self.model, item)
 
     def on_test_epoch_end(self) -> None:
         self.scores = self.scores.gathered()
@@ -54,6 +42,7 @@ class Learner(Scorer):
         self.network = network
         self.recipe = recipe
         self.val = val
+        self.val_scores = Scores()
         self.origin = origin
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -85,15 +74,15 @@ class Learner(Scorer):
         self.log(name, value, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
 
     def on_validation_epoch_start(self) -> None:
-        self.on_test_epoch_start()
+        self.val_scores = Scores()
 
     def validation_step(self, item: EvaluationItem) -> None:
-        self.test_step(item)
+        self.val_scores.add(self.model, item)
 
     def on_validation_epoch_end(self) -> None:
         assert self.val is not None
-        self.on_test_epoch_end()
-        for name, value in self.scores.accuracy(self.val).items():
+        self.val_scores = self.val_scores.gathered()
+        for name, value in self.val_scores.accuracy(self.val).items():
             self.log(f"val_clip_{name}", value, prog_bar=name != "top5", sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import torch
 
@@ -39,23 +40,28 @@ def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
     """The network that the options ask for. Its classes come later, from the data."""
     model, recipe = options.model, options.recipe
     if start is None and model.name == "checkpoint":
+        given = f"{model.pretrained} is not an nlnet checkpoint or run folder. "
         raise InputError(
-            "model=checkpoint takes its network from a file. Set model.pretrained to an nlnet "
-            "checkpoint, or choose a model such as model=i3d_r50."
+            f"{given if model.pretrained else ''}model=checkpoint takes its network from one. "
+            "Set model.pretrained to it, or choose a model such as model=i3d_r50."
         )
-    values = asdict(start.spec if start else ModelSpec(geometry=recipe.geometry))
+    defaults = asdict(ModelSpec()) | {"geometry": recipe.geometry, "nl_at": model.default_nl_at}
+    values: dict[str, Any] = asdict(start.spec) if start else defaults
     values["frozen_bn"] |= recipe.frozen_bn
     values["train_crop"] = recipe.crop
     chosen = model.model_dump(
         include={field.name for field in fields(ModelSpec)}, exclude_none=True
     )
+    # Someone who places blocks wants some, and the paper's default kind is this one.
+    if values["nl"] == "none" and any(key.startswith("nl_") for key in chosen):
+        values["nl"] = "embedded_gaussian"
     try:
         spec = ModelSpec(**values | chosen)
     except ValueError as error:
         raise InputError(f"model.{error}") from None
 
     if start:
-        check_transfer(start.spec, spec)
+        check_transfer(start, spec)
     if spec.frozen_bn and model.pretrained is None:
         raise InputError(
             "Frozen batch norm needs the statistics of a trained network. "
@@ -66,10 +72,13 @@ def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
 
 def describe_preprocessing(options: Options, start: Checkpoint | None) -> Preprocessing:
     """The recipe's clip and views. A checkpoint gives its colours, and a clip left as null."""
-    values = asdict(start.preprocessing) if start else {"frames": 8, "stride": 8}
+    values: dict[str, Any] = asdict(start.preprocessing) if start else {"frames": 8, "stride": 8}
     keys = {field.name for field in fields(Preprocessing)}
     values |= options.recipe.model_dump(include=keys, exclude_none=True)
-    return Preprocessing(**values | {"fps": options.recipe.fps})
+    values["fps"] = options.recipe.fps
+    if start and options.recipe.stride is None:  # a stride means nothing without its rate
+        values["fps"] = start.preprocessing.fps
+    return Preprocessing(**values)
 
 
 def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:

@@ -11,6 +11,7 @@ from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.training.network import Network
 from nlnet.training.options import Recipe
 
+PAPER_DROPS = [0.375, 0.75]  # every 150k of 400k steps
 _LAYER_GROUPS = (("conv1", "bn1"), *((stage,) for stage in STAGES), ("head",))
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm3d, nn.SyncBatchNorm, FrozenBatchNorm)
 
@@ -42,7 +43,7 @@ def build_optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": group, "lr": lr, "weight_decay": wd} for (lr, wd), group in groups.items()
     ]
     if recipe.optimiser == "adamw":
-        return torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999), fused=True)
+        return torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999))
     nesterov = recipe.nesterov and recipe.momentum > 0
     return torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=nesterov)
 
@@ -51,5 +52,6 @@ def lr_factor(step: int, steps: int, recipe: Recipe) -> float:
     """The share of the recipe's learning rate at `step`, from 0, of a run of `steps`."""
     warmup = min((step + 1) / max(recipe.warmup * steps, 1), 1)
     if recipe.schedule == "step":
-        return warmup * 0.1 ** sum(step >= round(drop * steps) for drop in recipe.lr_drops)
+        drops = PAPER_DROPS if recipe.lr_drops is None else recipe.lr_drops
+        return warmup * 0.1 ** sum(step >= round(drop * steps) for drop in drops)
     return warmup * (1 + math.cos(math.pi * step / steps)) / 2

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -34,11 +33,9 @@ Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-# A folder may be named 2024, which reaches us as a number.
-Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 # Absolute paths let a checkpoint find its data from any folder.
-LocalPath = Annotated[Text, AfterValidator(_absolute)]
-PathOrName = Annotated[Text, AfterValidator(_absolute_if_present)]
+LocalPath = Annotated[str, AfterValidator(_absolute)]
+PathOrName = Annotated[str, AfterValidator(_absolute_if_present)]
 
 
 class Section(BaseModel):
@@ -54,7 +51,8 @@ class ModelOptions(Section):
     width: Count | None
     pretrained: PathOrName | None
     geometry: str | None
-    dropout: Share
+    dropout: Share | None
+    default_nl_at: str
     frozen_bn: bool | None
     nl: str | None
     nl_at: Any  # ModelSpec checks it against the network's depth
@@ -107,7 +105,7 @@ class Recipe(Section):
     nesterov: bool
     weight_decay: Annotated[float, Field(ge=0)]
     schedule: Literal["cosine", "step"]
-    lr_drops: list[Share]
+    lr_drops: list[Share] | None
     warmup: Share
     train_from: Literal["conv1", "res2", "res3", "res4", "res5", "head"]
     frozen_bn: bool
@@ -128,7 +126,7 @@ class Recipe(Section):
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("Set one of recipe.epochs and recipe.steps, and the other to null.")
         if self.lr_drops and self.schedule != "step":
-            raise ValueError("recipe.lr_drops needs recipe.schedule=step. Or set it to [].")
+            raise ValueError("recipe.lr_drops needs recipe.schedule=step. Or set it to null.")
         return self
 
 

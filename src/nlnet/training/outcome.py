@@ -14,7 +14,7 @@ from nlnet.data.datasets import Split
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.summary import summarise
 from nlnet.report.run_folder import write_result, write_table
-from nlnet.training.callbacks import check_failures
+from nlnet.training.failures import check_failures
 from nlnet.training.options import DataOptions
 from nlnet.training.scoring import Scores
 from nlnet.training.videos import make_split, scored_split
@@ -62,7 +62,7 @@ def report(
     videos = exam.split.videos
     unreadable = {videos[position].name: reason for position, reason in scores.failures.items()}
     _write_skipped(folder, exam, earlier_failures | {exam.name: unreadable})
-    check_failures(unreadable, len(videos), exam.name)
+    check_failures(unreadable, len(videos), len(videos), exam.name)
 
     write_table(
         folder / "predictions.csv",

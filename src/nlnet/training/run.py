@@ -12,10 +12,11 @@ from nlnet.data.datasets import EvaluationViews, TrainingClips
 from nlnet.errors import InputError
 from nlnet.models.resnet import ModelSpec
 from nlnet.report.curves import plot_curves
-from nlnet.report.run_folder import CHECKPOINT, check_unused, new_folder, write_config
-from nlnet.training.callbacks import AtomicCheckpointIO, SaveLast, Stopwatch, WatchFailures
+from nlnet.report.run_folder import CHECKPOINT, check_unused, claim
+from nlnet.training.callbacks import AtomicCheckpointIO, SaveLast, Stopwatch
 from nlnet.training.datamodule import VideoData
-from nlnet.training.launch import launch, started_by_launcher
+from nlnet.training.failures import WatchFailures, open_a_few
+from nlnet.training.launch import launch, launched_processes
 from nlnet.training.module import Learner
 from nlnet.training.network import (
     Network,
@@ -29,8 +30,9 @@ from nlnet.training.optimiser import freeze_early_layers
 from nlnet.training.options import Options
 from nlnet.training.outcome import Exam, report
 from nlnet.training.precise_bn import PreciseBatchNorm
+from nlnet.training.seen_videos import exclude_trained, record_hold_out
 from nlnet.training.trainer import BatchPlan, build_trainer, plan_batch, run_length
-from nlnet.training.videos import describe_augmentation, held_out_sizes, list_videos, make_split
+from nlnet.training.videos import describe_augmentation, list_videos, make_split
 from nlnet.weights.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -58,23 +60,23 @@ def check(options: Options) -> tuple[ModelSpec, Checkpoint | None, BatchPlan]:
 def train(options: Options) -> None:
     spec, start, plan = check(options)
     trainer = build_trainer(options.trainer)
-    if options.run_dir is None and started_by_launcher(trainer):
+    if options.run_dir is None and launched_processes():
         raise InputError("Under torchrun or srun, set run_dir, so that all processes share it.")
     if options.run_dir is not None and trainer.is_global_zero:
         check_unused(Path(options.run_dir))
 
     catalog = list_videos(options.data, "train")
+    exclude_trained(catalog, start.origin.get("hold_out") if start else None)
     exam = Exam.of(catalog, options.data, catalog.class_names)
+    open_a_few(exam.split, exam.name)
     spec = replace(spec, num_classes=len(catalog.class_names), multi_label=catalog.multi_label)
     network = build_network(options, spec, start, catalog.class_names)
     freeze_early_layers(network, options.recipe.train_from)
 
     label = f"{options.data.name}-{options.model.name}-{spec.nl}"
-    folder = Path(options.run_dir) if options.run_dir else new_folder(label)
-    if trainer.is_global_zero:
-        write_config(folder, options.model_dump())
+    with claim(options.run_dir, label, options.model_dump(), trainer.is_global_zero) as folder:
         _announce(options, spec, catalog, plan, trainer.strategy.root_device.type)
-    launch(Job(options, folder, catalog, exam, network, plan), trainer)
+        launch(Job(options, folder, catalog, exam, network, plan), trainer)
 
 
 @dataclass
@@ -102,7 +104,7 @@ class Job:
             plugins=[AtomicCheckpointIO()],
             logger=CSVLogger(self.folder, name="", version=""),
         )
-        origin = {"options": options.model_dump(), "held_out": held_out_sizes(self.catalog)}
+        origin = {"options": options.model_dump(), "hold_out": record_hold_out(self.catalog)}
         learner = Learner(self.network, recipe, data.val.split if data.val else None, origin)
 
         torch.manual_seed(options.seed + (trainer.global_rank << 16))  # for dropout
@@ -112,7 +114,9 @@ class Job:
         failures = {"train": watch.failures}
         if data.val:
             videos = data.val.split.videos
-            failures["val"] = {videos[i].name: why for i, why in learner.scores.failures.items()}
+            failures["val"] = {
+                videos[i].name: why for i, why in learner.val_scores.failures.items()
+            }
         trainer.test(learner, datamodule=data, verbose=False)
 
         if trainer.is_global_zero:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, distributed
 
 from nlnet.data.clips import Views
-from nlnet.data.datasets import Split
+from nlnet.data.datasets import EvaluationItem, Split
+from nlnet.errors import InputError
 from nlnet.models.resnet import VideoResNet
 from nlnet.training.metrics import accuracy
 
@@ -37,6 +38,18 @@ class Scores:
 
     probabilities: dict[int, Tensor] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
+
+    def add(self, model: VideoResNet, item: EvaluationItem) -> None:
+        if item.failure is not None:
+            self.failures[item.position] = item.failure
+        elif item.views is not None:
+            probabilities = score_views(model, item.views).cpu()
+            if not probabilities.isfinite().all():
+                raise InputError(
+                    "The network's scores are not finite. Use trainer.precision=32-true, "
+                    "or train again with a lower recipe.lr."
+                )
+            self.probabilities[item.position] = probabilities
 
     def gathered(self) -> "Scores":
         """The scores of all processes."""

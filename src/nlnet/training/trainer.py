@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import TQDMProgressBar
+from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from nlnet.errors import InputError
+from nlnet.training.launch import launched_processes
 from nlnet.training.options import Recipe, unknown_option
 
 # Lightning's arguments that would undo a guarantee, and what to use in their place.
@@ -57,11 +59,27 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
         "enable_checkpointing": False,
         "use_distributed_sampler": False,
     }
+    if type(options.get("val_check_interval")) is int:
+        fixed["check_val_every_n_epoch"] = None  # so that the interval may span epochs
+    plugins = ours.pop("plugins", [])
+    launched = launched_processes()
+    if not launched:  # or Lightning would take a lone Slurm task for all the processes
+        plugins = [*plugins, LightningEnvironment()]
     try:
-        return Trainer(**fixed | ours | options, callbacks=callbacks)
+        trainer = Trainer(**fixed | ours | options, callbacks=callbacks, plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         given = " ".join(f"trainer.{key}={value}" for key, value in options.items())
         raise InputError(f"Lightning refuses these options: {error}\nThey are: {given}") from None
+
+    wanted = trainer.num_devices * options.get("num_nodes", 1)
+    if launched and launched != wanted:
+        raise InputError(
+            f"torchrun or srun started {launched} processes, but trainer.devices × "
+            f"trainer.num_nodes is {wanted}. Set trainer.devices to the processes on each node."
+        )
+    if not launched and options.get("num_nodes", 1) > 1:
+        raise InputError("trainer.num_nodes above 1 needs a launcher. Use torchrun or srun.")
+    return trainer
 
 
 def run_length(options: dict[str, Any], recipe: Recipe) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """From the data options to the videos that a run trains on and scores."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,6 @@ from nlnet.data.splits import load_catalog
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
 from nlnet.training.options import DataOptions, Recipe
-
-log = logging.getLogger(__name__)
 
 _PATHS = ("root", "annotations", "train", "val", "test")
 
@@ -67,27 +64,5 @@ def describe_augmentation(recipe: Recipe) -> Augmentation:
     return Augmentation(crop=recipe.crop, short_side=(low, high), flip=recipe.flip)
 
 
-def held_out_sizes(catalog: Catalog) -> dict[str, int]:
-    """Names and file sizes, by which a hold-out is known again if its folder moves or grows."""
-    videos = catalog.splits["val"] if catalog.held_out else []
-    return {video.name: _size(catalog.root / video.name) for video in videos}
-
-
-def restore_hold_out(catalog: Catalog, sizes: dict[str, int]) -> None:
-    """If the catalog contains a run's hold-out, make that its val split and nothing else."""
-    pool = [*catalog.splits.get("train", []), *catalog.splits.get("val", [])]
-    held = [v for v in pool if v.name in sizes and sizes[v.name] == _size(catalog.root / v.name)]
-    if held and set(held) != set(catalog.splits.get("val", [])):
-        log.info(
-            "The model was trained on this data, so val is the %d videos that its run held out.",
-            len(held),
-        )
-        catalog.splits["val"] = held
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _size(path: Path) -> int:
-    return len(os.listdir(path)) if path.is_dir() else path.stat().st_size

@@ -6,8 +6,9 @@ from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.files import load_exactly
 
 
-def check_transfer(old: ModelSpec, new: ModelSpec) -> None:
-    """Refuse a network that would drop weights of the old one or use them as another f."""
+def check_transfer(checkpoint: Checkpoint, new: ModelSpec) -> None:
+    """Refuse a network that would drop weights of the checkpoint or change their meaning."""
+    old = checkpoint.spec
     wanted = {
         key: getattr(old, key)
         for key in ("arch", "depth", "width")
@@ -17,6 +18,10 @@ def check_transfer(old: ModelSpec, new: ModelSpec) -> None:
         wanted["nl"] = old.nl
     if old.places and (old.nl_norm == "none") != (new.nl_norm == "none"):
         wanted["nl_norm"] = old.nl_norm
+    # The authors' long-clip models have their statistics folded into a scale and a shift.
+    has_statistics = checkpoint.state_dict["bn1.running_mean"].any()
+    if old.frozen_bn and not new.frozen_bn and not has_statistics:
+        wanted["frozen_bn"] = "true"
     if not set(old.places) <= set(new.places):
         wanted["nl_at"] = f"[{','.join(old.places)}]"
     if wanted:
@@ -32,7 +37,7 @@ def transfer(checkpoint: Checkpoint, model: VideoResNet, class_names: list[str])
 
     Returns the prefixes of the layers that stay new.
     """
-    check_transfer(checkpoint.spec, model.spec)
+    check_transfer(checkpoint, model.spec)
     added = [place for place in model.spec.places if place not in checkpoint.spec.places]
     new = [f"non_local.{place.replace('.', '_')}." for place in added]
 
