@@ -1,3 +1,4 @@
+# Fine-tunes a ResNet-18 on a few hundred videos in minutes on a CPU.
 name: small
 frames: 4
 stride: 12
