@@ -1,10 +1,14 @@
-"""How long it takes to list and check a data set, on generated lists and empty files.
+"""How long it takes to list and check a large data set, and to start training on it.
 
 python benchmarks/listing.py --videos 240000 2400000
 """
 
 import argparse
+import json
+import os
 import random
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,14 +17,18 @@ from pathlib import Path
 
 from torchvision.datasets.folder import make_dataset
 
+from nlnet.data import builtin
 from nlnet.data.splits import load_catalog
 
+TRAIN_PY = Path(__file__).parents[1] / "train.py"
 CLASSES = 400
 VAL_SHARE = 1 / 12  # about Kinetics-400's
 
 
 def generate(folder: Path, videos: int) -> None:
-    """Empty files in Kinetics' layout, with its CSV files and `path,label` lists of them."""
+    """Hard links to small videos in Kinetics' layout, with its CSV files and lists of them."""
+    builtin.generate(folder / "originals", {"all": CLASSES})
+    originals = sorted(folder.glob("originals/all/*/*.mp4"))
     (folder / "annotations").mkdir()
     ids = random.Random(0).sample(range(10**11), videos)
     val_size = round(videos * VAL_SHARE)
@@ -36,7 +44,7 @@ def generate(folder: Path, videos: int) -> None:
             for number, youtube_id in enumerate(split_ids):
                 label = f"class {number % CLASSES}"
                 name = f"{split}/{label}/{youtube_id:011d}_000010_000020.mp4"
-                open(f"{folder}/videos/{name}", "w").close()
+                os.link(originals[number % CLASSES], f"{folder}/videos/{name}")
                 official.write(f"{label},{youtube_id:011d},10,20,{split},0\n")
                 own.write(f"{name},{label}\n")
 
@@ -53,12 +61,22 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
     def torchvision() -> int:
         return sum(len(make_dataset(root / name, extensions=".mp4")) for name in ("train", "val"))
 
+    def one_step_run() -> int:
+        data = ["data=list", f"data.root={root}", f"data.train={train}", f"data.val={val}"]
+        limits = ["max_steps=1", "limit_val_batches=0", "limit_test_batches=1"]
+        command = [sys.executable, TRAIN_PY, *data, "model=tiny", "recipe=builtin"]
+        command += [f"run_dir={folder}/run", *(f"trainer.{limit}" for limit in limits)]
+        subprocess.run(command, check=True, capture_output=True)
+        result = json.loads((folder / "run/result.json").read_text())
+        return result["training"]["videos"] + result["videos_expected"]
+
     return {
         "`data=kinetics400`": partial(count, "kinetics400"),
         "`data=list`": partial(count, "list", train=train, val=val),
         "`data=list`, with a hold-out": partial(count, "list", train=train, test=val, holdout=0.2),
         "`data=folder`": partial(count, "folder"),
         "torchvision's `make_dataset` (folders, no checks)": torchvision,
+        "`train.py data=list`, a whole run of one step": one_step_run,
     }
 
 

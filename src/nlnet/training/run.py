@@ -100,6 +100,7 @@ class Job:
             options.trainer,
             **run_length(options.trainer, recipe),
             accumulate_grad_batches=self.plan.passes,
+            limit_val_batches=None if data.val else 0,
             callbacks=[watch, stopwatch, precise_bn, SaveLast(self.folder / CHECKPOINT)],
             plugins=[AtomicCheckpointIO()],
             logger=CSVLogger(self.folder, name="", version=""),
