@@ -5,7 +5,7 @@ stride: 12
 crop: 192
 short_side: [192, 256]
 batch_size: 8
-epochs: 6
+epochs: null # from 6 to 30, by the number of videos
 optimiser: adamw
 lr: 0.0001
 new_lr_factor: 10

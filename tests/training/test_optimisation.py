@@ -8,7 +8,7 @@ from nlnet.training.network import Network
 from nlnet.training.optimiser import build_optimiser, freeze_early_layers, lr_factor
 from nlnet.training.options import Options, parse
 from nlnet.training.precise_bn import measure_statistics
-from nlnet.training.trainer import plan_batch
+from nlnet.training.trainer import plan_batch, run_length
 
 
 def recipe(*overrides):
@@ -74,6 +74,12 @@ def test_train_from_fixes_only_pretrained_layers():
 @pytest.mark.parametrize(("devices", "clips", "passes"), [(1, 8, 8), (8, 8, 1), (16, 4, 1)])
 def test_any_devices_meet_the_global_batch(devices, clips, passes):
     assert plan_batch(recipe("recipe=kinetics_32x2"), devices) == (devices, clips, passes)
+
+
+@pytest.mark.parametrize(("videos", "epochs"), [(10, 30), (160, 15), (528, 6), (9537, 6)])
+def test_the_small_recipe_gives_few_videos_more_epochs_unless_told(videos, epochs):
+    assert run_length({}, recipe("recipe=small"), videos) == {"max_epochs": epochs, "max_steps": -1}
+    assert run_length({}, recipe("recipe=small", "recipe.epochs=2"), videos)["max_epochs"] == 2
 
 
 def test_devices_that_cannot_are_refused():

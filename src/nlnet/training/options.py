@@ -123,7 +123,7 @@ class Recipe(Section):
                 f"recipe.short_side=[{low},{high}] must be a rising range that starts at "
                 f"recipe.crop={self.crop} or above."
             )
-        if (self.epochs is None) == (self.steps is None):
+        if self.epochs and self.steps:
             raise ValueError("Set one of recipe.epochs and recipe.steps, and the other to null.")
         if self.lr_drops and self.schedule != "step":
             raise ValueError("recipe.lr_drops needs recipe.schedule=step. Or set it to null.")

@@ -43,7 +43,7 @@ def check(options: Options) -> tuple[ModelSpec, Checkpoint | None, BatchPlan]:
     recipe = options.recipe
     start = starting_checkpoint(options)
     spec = describe_model(options, start)
-    trainer = build_trainer(options.trainer, **run_length(options.trainer, recipe))
+    trainer = build_trainer(options.trainer, **run_length(options.trainer, recipe, videos=1))
     plan = plan_batch(recipe, trainer.world_size)
 
     frames = describe_preprocessing(options, start).frames
@@ -93,12 +93,13 @@ class Job:
     def __call__(self) -> None:
         options, recipe = self.options, self.options.recipe
         data = self._data()
-        watch = WatchFailures(len(self.catalog.splits["train"]), self.plan.clips_per_pass)
+        trained = len(self.catalog.splits["train"])
+        watch = WatchFailures(trained, self.plan.clips_per_pass)
         stopwatch = Stopwatch()
         precise_bn = PreciseBatchNorm(data, recipe.precise_bn_batches)
         trainer = build_trainer(
             options.trainer,
-            **run_length(options.trainer, recipe),
+            **run_length(options.trainer, recipe, trained),
             accumulate_grad_batches=self.plan.passes,
             limit_val_batches=None if data.val else 0,
             callbacks=[watch, stopwatch, precise_bn, SaveLast(self.folder / CHECKPOINT)],
@@ -125,7 +126,7 @@ class Job:
             details = {
                 "seed": options.seed,
                 "training": {
-                    "videos": len(self.catalog.splits["train"]),
+                    "videos": trained,
                     "videos_unreadable": len(watch.failures),
                     "steps": trainer.global_step,
                     "seconds": stopwatch.seconds,

@@ -1,6 +1,7 @@
 """Lightning's Trainer from the `trainer.*` options, and how a batch is spread over its devices."""
 
 import inspect
+import math
 from typing import Any, NamedTuple
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
@@ -82,10 +83,14 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     return trainer
 
 
-def run_length(options: dict[str, Any], recipe: Recipe) -> dict[str, int]:
+def run_length(options: dict[str, Any], recipe: Recipe, videos: int) -> dict[str, int]:
     """The recipe's length, unless `trainer.max_epochs` or `trainer.max_steps` replaces it."""
     if "max_epochs" not in options and "max_steps" not in options:
-        return {"max_epochs": recipe.epochs or -1, "max_steps": recipe.steps or -1}
+        if recipe.steps:
+            return {"max_epochs": -1, "max_steps": recipe.steps}
+        # Left open, it is 6 epochs, or up to 30 where those would give a small set too few steps.
+        for_300_steps = math.ceil(300 / math.ceil(videos / recipe.batch_size))
+        return {"max_epochs": recipe.epochs or min(max(for_300_steps, 6), 30), "max_steps": -1}
     length = {key: options.get(key, -1) for key in ("max_epochs", "max_steps")}
     limits = [value for value in length.values() if value != -1]
     if not limits or any(type(value) is not int or value < 1 for value in limits):
