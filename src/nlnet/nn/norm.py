@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# The layers of our networks that keep running statistics.
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
 
 class FrozenBatchNorm(nn.Module):
     """Normalises [B, C, ...] by stored statistics, in training mode too.

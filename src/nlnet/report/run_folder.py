@@ -16,7 +16,6 @@ import yaml
 from nlnet.errors import InputError
 
 RESULT_FORMAT_VERSION = 1
-CHECKPOINT = Path("checkpoints", "last.ckpt")
 _RUN_FILES = (
     "config.yaml",
     "metrics.csv",

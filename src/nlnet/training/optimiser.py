@@ -7,13 +7,13 @@ import torch
 from torch import nn
 
 from nlnet.models.resnet import STAGES
-from nlnet.nn.norm import FrozenBatchNorm
+from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
 from nlnet.training.network import Network
 from nlnet.training.options import Recipe
 
 PAPER_DROPS = [0.375, 0.75]  # every 150k of 400k steps
 _LAYER_GROUPS = (("conv1", "bn1"), *((stage,) for stage in STAGES), ("head",))
-_NORMS = (nn.BatchNorm1d, nn.BatchNorm3d, nn.SyncBatchNorm, FrozenBatchNorm)
+_NORMS = (*BATCH_NORMS, FrozenBatchNorm)
 
 
 def freeze_early_layers(network: Network, train_from: str) -> None:

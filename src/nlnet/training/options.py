@@ -147,12 +147,12 @@ class Options(Section):
 S = TypeVar("S", bound=Section)
 
 
-def parse(section: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
-    """Check `values`. The error names every bad key, with `prefix`, and what would be valid."""
+def parse(section: type[S], values: Mapping[str, Any]) -> S:
+    """Check `values`. The error names every bad key and what would be valid."""
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        problems = [_describe(section, prefix, problem) for problem in error.errors()]
+        problems = [_describe(section, problem) for problem in error.errors()]
         raise InputError("\n".join(problems)) from None
 
 
@@ -162,10 +162,11 @@ def unknown_option(prefix: str, key: str, valid: list[str]) -> str:
     return f"There is no option {prefix}{key}.{guess} Choose from: {', '.join(valid)}."
 
 
-def _describe(section: Any, prefix: str, problem: Mapping[str, Any]) -> str:
+def _describe(section: Any, problem: Mapping[str, Any]) -> str:
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     *parents, key = [str(part) for part in problem["loc"] if isinstance(part, str)]
+    prefix = ""
     for parent in parents:
         section, prefix = section.model_fields[parent].annotation, f"{prefix}{parent}."
     if problem["type"] == "extra_forbidden":

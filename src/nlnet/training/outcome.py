@@ -91,7 +91,7 @@ def _prediction(model: VideoResNet, video: Video, probabilities: Tensor) -> list
     best = int(probabilities.argmax())
     chosen = (probabilities > 0.5).nonzero()[:, 0].tolist() if model.spec.multi_label else [best]
     predicted = ";".join(model.class_names[number] for number in chosen)
-    label = ";".join(sorted(set(video.labels)))
+    label = ";".join(sorted(video.labels))
     return [video.name, label, predicted, round(probabilities[best].item(), 6)]
 
 

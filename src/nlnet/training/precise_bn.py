@@ -8,14 +8,14 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, distributed, nn
 
+from nlnet.nn.norm import BATCH_NORMS
 from nlnet.training.datamodule import VideoData
 
 
 @torch.no_grad()
 def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
     """Set each batch norm's mean and variance to those of its input over all processes' batches."""
-    kinds = (nn.BatchNorm1d, nn.BatchNorm3d, nn.SyncBatchNorm)
-    layers = [module for module in model.modules() if isinstance(module, kinds)]
+    layers = [module for module in model.modules() if isinstance(module, BATCH_NORMS)]
     sums: dict[nn.Module, Tensor] = {}  # of 1, x and x² over equal batches: [3, channels]
 
     def accumulate(layer: nn.Module, inputs: tuple[Tensor]) -> None:

@@ -12,7 +12,7 @@ from nlnet.data.datasets import EvaluationViews, TrainingClips
 from nlnet.errors import InputError
 from nlnet.models.resnet import ModelSpec
 from nlnet.report.curves import plot_curves
-from nlnet.report.run_folder import CHECKPOINT, check_unused, claim
+from nlnet.report.run_folder import check_unused, claim
 from nlnet.training.callbacks import AtomicCheckpointIO, SaveLast, Stopwatch
 from nlnet.training.datamodule import VideoData
 from nlnet.training.failures import WatchFailures, open_a_few
@@ -33,7 +33,7 @@ from nlnet.training.precise_bn import PreciseBatchNorm
 from nlnet.training.seen_videos import exclude_trained, record_hold_out
 from nlnet.training.trainer import BatchPlan, build_trainer, plan_batch, run_length
 from nlnet.training.videos import describe_augmentation, list_videos, make_split
-from nlnet.weights.checkpoint import Checkpoint
+from nlnet.weights.checkpoint import LAST_CHECKPOINT, Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -102,11 +102,13 @@ class Job:
             **run_length(options.trainer, recipe, trained),
             accumulate_grad_batches=self.plan.passes,
             limit_val_batches=None if data.val else 0,
-            callbacks=[watch, stopwatch, precise_bn, SaveLast(self.folder / CHECKPOINT)],
+            callbacks=[watch, stopwatch, precise_bn, SaveLast(self.folder / LAST_CHECKPOINT)],
             plugins=[AtomicCheckpointIO()],
             logger=CSVLogger(self.folder, name="", version=""),
         )
-        origin = {"options": options.model_dump(), "hold_out": record_hold_out(self.catalog)}
+        # The record looks at every training file, and only the first process writes it.
+        hold_out = record_hold_out(self.catalog) if trainer.is_global_zero else None
+        origin = {"options": options.model_dump(), "hold_out": hold_out}
         learner = Learner(self.network, recipe, data.val.split if data.val else None, origin)
 
         torch.manual_seed(options.seed + (trainer.global_rank << 16))  # for dropout

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nlnet.data.catalog import Catalog, Video
-from nlnet.data.video import VIDEO_SUFFIXES
+from nlnet.data.sources.disk import has_video_suffix
 from nlnet.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def record_hold_out(catalog: Catalog) -> Record | None:
         return None
     return {
         "root": str(catalog.root),
-        "trained": {_key(v): _size(catalog.root / v.name) for v in catalog.splits["train"]},
+        "trained": {_key(v.name): _size(catalog.root / v.name) for v in catalog.splits["train"]},
         "held_out": [video.name for video in catalog.splits["val"]],
     }
 
@@ -41,7 +41,7 @@ def exclude_trained(
     same_root = record["root"] == str(catalog.root)
 
     def was_trained(video: Video) -> bool:
-        size = record["trained"].get(_key(video))
+        size = record["trained"].get(_key(video.name))
         # In the same folder the name is enough, since the file may have been encoded again.
         return size is not None and (same_root or size == _size(catalog.root / video.name))
 
@@ -56,11 +56,11 @@ def exclude_trained(
         return
 
     trained = set(filter(was_trained, catalog.splits["val"]))
-    held_out = {_key(Video(name, None)): name for name in record["held_out"]}
+    held_out = {_key(name): name for name in record["held_out"]}
     if not trained and not any(map(was_trained, catalog.splits.get("train", []))):
         return  # other data altogether
     pool = sorted([*catalog.splits.get("train", []), *catalog.splits["val"]])
-    val = set(catalog.splits["val"]) - trained | {v for v in pool if _key(v) in held_out}
+    val = set(catalog.splits["val"]) - trained | {v for v in pool if _key(v.name) in held_out}
     if not val:
         raise InputError(
             f"The checkpoint was trained on all the val videos in {catalog.root}. "
@@ -70,13 +70,12 @@ def exclude_trained(
         log.info("Val is %d videos that the checkpoint was not trained on.", len(val))
         catalog.splits["val"] = [video for video in pool if video in val]
         catalog.splits["train"] = [video for video in pool if video not in val]
-    if gone := held_out.keys() - map(_key, pool):
+    if gone := held_out.keys() - {_key(video.name) for video in pool}:
         catalog.missing["val"] = [Video(held_out[key], None) for key in sorted(gone)]
 
 
-def _key(video: Video) -> str:
-    stem, suffix = os.path.splitext(video.name)
-    return stem if suffix.lower() in VIDEO_SUFFIXES else video.name
+def _key(name: str) -> str:
+    return os.path.splitext(name)[0] if has_video_suffix(name) else name
 
 
 def _size(path: Path) -> int:

@@ -13,6 +13,7 @@ from nlnet.preprocessing import Preprocessing
 from nlnet.weights.files import load_exactly, read_weights, write_weights
 
 FORMAT_VERSION = 1
+LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")  # in a run's folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +80,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     """Read a checkpoint file, or the last checkpoint of a run folder."""
     path = Path(path).expanduser()
     if path.is_dir():
-        path = path / "checkpoints" / "last.ckpt"
+        path = path / LAST_CHECKPOINT
     return parse_checkpoint(read_weights(path), path)
 
 
