@@ -194,6 +194,13 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_frees_its_folder(videos, tm
     assert not (tmp_path / "a").exists()
 
 
+def test_a_broken_link_in_place_of_runs_is_an_error(videos, tmp_path):
+    (tmp_path / "runs").symlink_to("unmounted")
+    assert "Choose another run_dir" in error_of(
+        "train", "data=folder", f"data.root={videos}", *QUICK
+    )
+
+
 def test_a_run_is_never_overwritten(videos, run):
     before = (run / "result.json").read_bytes()
     error = error_of("train", "data=folder", f"data.root={videos}", f"run_dir={run}", *QUICK)

@@ -34,9 +34,9 @@ def new_folder(label: str) -> Path:
         folder = Path("runs", stem if number == 1 else f"{stem}-{number}").absolute()
         try:
             folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
         except OSError as error:
+            if os.path.lexists(folder):
+                continue
             raise _unwritable(folder, error) from None
         break
     return folder
