@@ -7,7 +7,7 @@ import yaml
 
 from nlnet.report.tables.files import read_tables
 
-RELEASED = Path(__file__).parent / "report" / "released"
+RELEASED = Path(__file__).parent / "released" / "0.1.0"
 
 
 def result(seed=0, top1=50.0, nl="none", **changes):
