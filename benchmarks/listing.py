@@ -18,7 +18,7 @@ from pathlib import Path
 from torchvision.datasets.folder import make_dataset
 
 from nlnet.data import builtin
-from nlnet.data.splits import load_catalog
+from nlnet.data.catalog.load import load_catalog
 
 TRAIN_PY = Path(__file__).parents[1] / "train.py"
 CLASSES = 400

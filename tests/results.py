@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from nlnet.report.tables.files import read_tables
+from nlnet.tables.files import read_tables
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
 

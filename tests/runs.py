@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from nlnet.cli.main import main
-from nlnet.training.processes import enter_child, fork_server
+from nlnet.training.processes.children import enter_child, fork_server
 from videos import write_video
 
 TRAIN_PY = Path(__file__).parents[1] / "train.py"

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from pytorch_lightning import Trainer
 
-from nlnet.cli.config import GROUPS, combinations, compose_values
 from nlnet.cli.main import COMMANDS
-from nlnet.cli.sweep_plan import plan_sweep
-from nlnet.training.network import describe_model
-from nlnet.training.options import Options, parse
+from nlnet.options.compose import GROUPS, combinations, compose_values
+from nlnet.options.resolve import describe_model
+from nlnet.options.schema import Options, parse
+from nlnet.sweep.plan import plan_sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

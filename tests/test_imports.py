@@ -15,7 +15,7 @@ SOURCE = Path(__file__).parents[1] / "src/nlnet"
 @pytest.mark.parametrize("package", ["nn", "models"])
 def test_the_networks_import_only_torch(package):
     imported = set()
-    for path in (SOURCE / package).glob("*.py"):
+    for path in (SOURCE / package).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}

@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     from nlnet.models.resnet import build_model as build_model
     from nlnet.nn.block import NonLocalBlock as NonLocalBlock
     from nlnet.nn.block import use_plain_form as use_plain_form
+    from nlnet.nn.fast.operation import non_local as non_local
     from nlnet.nn.insert import insert_non_local as insert_non_local
-    from nlnet.nn.operation import non_local as non_local
     from nlnet.weights.checkpoint import load_model as load_model
     from nlnet.weights.imagenet import load_imagenet as load_imagenet
 
 # Each name is imported on first use, so that using the block does not load PyAV or Lightning.
 _HOMES = {
-    "non_local": "nlnet.nn.operation",
+    "non_local": "nlnet.nn.fast.operation",
     "NonLocalBlock": "nlnet.nn.block",
     "use_plain_form": "nlnet.nn.block",
     "insert_non_local": "nlnet.nn.insert",

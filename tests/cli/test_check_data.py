@@ -5,7 +5,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from nlnet.data import scan
+from nlnet.data.check import scan
 from nlnet.errors import InputError
 from runs import error_of, nlnet
 

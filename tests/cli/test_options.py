@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from nlnet.cli.config import compose_values
-from nlnet.training.options import Options, parse
-from nlnet.training.run import check
+from nlnet.options.compose import compose_values
+from nlnet.options.schema import Options, parse
+from nlnet.training.train import check
 from runs import error_of, train_py
 
 CONFIGS = Path(__file__).parents[2] / "configs"

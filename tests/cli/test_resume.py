@@ -6,8 +6,8 @@ import time
 import pytest
 import torch
 
-from nlnet.report import run_folder
-from nlnet.training.journal import Journal
+from nlnet.runs import folder as run_folder
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from runs import (
     assert_sigterm_saves,
     error_of,
@@ -59,11 +59,11 @@ def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(
     options = (*STATEFUL, *options.split())
     train(videos, tmp_path / "unbroken", *options)
 
-    def signal_in_mid_step(*arguments, original=Journal.on_train_batch_start):
+    def signal_in_mid_step(*arguments, original=MetricsLogger.on_train_batch_start):
         signal.raise_signal(signal.SIGTERM)
         original(*arguments)
 
-    monkeypatch.setattr(Journal, "on_train_batch_start", signal_in_mid_step)
+    monkeypatch.setattr(MetricsLogger, "on_train_batch_start", signal_in_mid_step)
     for step in range(1, steps + 1):
         assert error_of(*training(videos, "broken", *options)) == "143"
         assert steps_saved(tmp_path / "broken") == step
@@ -101,13 +101,13 @@ def test_a_full_disk_leaves_the_checkpoint_good(videos, tmp_path, monkeypatch):
     train(videos, tmp_path / "unbroken", *STATEFUL)
     folder = tmp_path / "a"
 
-    def fill_the_disk(journal, trainer, *rest, original=Journal.on_train_batch_start):
+    def fill_the_disk(journal, trainer, *rest, original=MetricsLogger.on_train_batch_start):
         if trainer.global_step == 4:
             (folder / "checkpoints/.last.ckpt.partial").symlink_to("/dev/full")
         original(journal, trainer, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "on_train_batch_start", fill_the_disk)
+        patch.setattr(MetricsLogger, "on_train_batch_start", fill_the_disk)
         assert "No space left on device" in error_of(*training(videos, folder, *STATEFUL))
     assert steps_saved(folder) == 3
     train(videos, folder, *STATEFUL)

@@ -6,8 +6,8 @@ from contextlib import redirect_stdout
 
 import pytest
 
-from nlnet.report import run_folder
-from nlnet.training.journal import Journal
+from nlnet.runs import folder as run_folder
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.resuming import CheckNodesAgree
 from runs import (
     assert_sigterm_saves,
@@ -51,7 +51,7 @@ def test_workers_outlive_sigterm_where_python_defaults_to_a_fork_server(videos, 
 ORPHAN = """
 import multiprocessing, os
 from torch.utils.data import DataLoader
-from nlnet.training.stopping import outlive_sigterm
+from nlnet.training.processes.stopping import outlive_sigterm
 
 def start_too_late(worker):
     while os.getppid() == multiprocessing.parent_process().pid:
@@ -73,12 +73,12 @@ def test_a_worker_ends_though_its_parent_died_before_it_began():
 
 @pytest.mark.parametrize(("presses", "saved"), [(1, 2), (2, None)])
 def test_ctrl_c_saves_unless_it_is_repeated(videos, tmp_path, monkeypatch, capsys, presses, saved):
-    def press(journal, trainer, *rest, original=Journal.on_train_batch_start):
+    def press(journal, trainer, *rest, original=MetricsLogger.on_train_batch_start):
         for _ in range(presses * trainer.global_step):
             signal.raise_signal(signal.SIGINT)
         original(journal, trainer, *rest)
 
-    monkeypatch.setattr(Journal, "on_train_batch_start", press)
+    monkeypatch.setattr(MetricsLogger, "on_train_batch_start", press)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # `pytest &` ignores it
     try:
         assert error_of(*training(videos, "a")) == "130"

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from nlnet.cli.config import compose_values
-from nlnet.cli.sweep_plan import plan_sweep
-from nlnet.training.options import Options, parse
-from nlnet.training.sweep.local import share_gpus
+from nlnet.options.compose import compose_values
+from nlnet.options.schema import Options, parse
+from nlnet.sweep.local import share_gpus
+from nlnet.sweep.plan import plan_sweep
 from runs import QUICK, error_of, nlnet, result_of, rows_of, start, training, wait_for, weights_of
 
 

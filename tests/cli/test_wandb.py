@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
-from nlnet.training.journal import Journal
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from runs import (
     assert_stops_saved,
     error_of,
@@ -83,12 +83,12 @@ def test_a_sweep_has_one_run_a_job_with_its_true_status(videos, tmp_path):
 
 
 def test_a_resumed_job_keeps_its_run(videos, tmp_path, monkeypatch):
-    def stop_in_step_four(journal, trainer, *rest, original=Journal.on_train_batch_start):
+    def stop_in_step_four(journal, trainer, *rest, original=MetricsLogger.on_train_batch_start):
         if trainer.global_step == 3:
             signal.raise_signal(signal.SIGTERM)
         original(journal, trainer, *rest)
 
-    monkeypatch.setattr(Journal, "on_train_batch_start", stop_in_step_four)
+    monkeypatch.setattr(MetricsLogger, "on_train_batch_start", stop_in_step_four)
     assert error_of(*training(videos, "a", *WANDB)) == "143"
     stopped = read_run(tmp_path / "a")
     train(videos, tmp_path / "a", *WANDB)

@@ -6,9 +6,9 @@ import torch
 
 from nlnet import build_model, read_frames
 from nlnet.data import builtin
-from nlnet.data.catalog import Interval, Video
 from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches
 from nlnet.data.order import PADDING, Draw, TrainingOrder, evaluation_order
+from nlnet.data.samples import Interval, Sample
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
 from nlnet.preprocessing import Preprocessing
@@ -49,7 +49,7 @@ def test_a_clip_depends_on_seed_epoch_and_place(tmp_path):
     write_video(tmp_path / "v.mp4", 200, width=48)
 
     def start(seed, epoch, place):
-        clips = clips_of(tmp_path, [Video("v.mp4", "a")], seed)
+        clips = clips_of(tmp_path, [Sample("v.mp4", "a")], seed)
         return read_numbers(clips[Draw(epoch, place, 0)].clips[0])[0]
 
     assert start(0, 0, 0) == start(0, 0, 0)
@@ -59,7 +59,7 @@ def test_a_clip_depends_on_seed_epoch_and_place(tmp_path):
 def test_a_multi_label_clip_has_the_actions_that_it_covers(tmp_path):
     write_video(tmp_path / "v.mp4", 60, width=48)
     actions = (Interval("a", 0, 0.51), Interval("b", 1.01, 2), Interval("c", 1, 1))
-    clips = clips_of(tmp_path, [Video("v.mp4", None, actions)])
+    clips = clips_of(tmp_path, [Sample("v.mp4", None, actions)])
     seen = set()
     for place in range(40):
         batch = clips[Draw(0, place, 0)]
@@ -75,7 +75,7 @@ def test_a_network_cannot_tell_that_the_frames_it_skips_are_not_loaded(tmp_path,
     torch.manual_seed(0)
     network = build_model("c2d", 10, width=4, num_classes=3, geometry="paper").eval()
     write_video(tmp_path / "v.mp4", 60)
-    split = Split(tmp_path, [Video("v.mp4", "a")], {"a": 0}, folder_fps=30)
+    split = Split(tmp_path, [Sample("v.mp4", "a")], {"a": 0}, folder_fps=30)
     clip = replace(CLIP, frames=frames, stride=2, test_clips=2, test_crops=2)
     augmentation = Augmentation(crop=32, short_side=(32, 48), flip=True)
 
@@ -93,7 +93,7 @@ def test_a_network_cannot_tell_that_the_frames_it_skips_are_not_loaded(tmp_path,
 def test_a_bad_video_is_replaced_in_training_but_never_in_evaluation(tmp_path):
     write_video(tmp_path / "good.mp4", 10)
     (tmp_path / "bad.mp4").write_bytes(b"")
-    clips = clips_of(tmp_path, [Video("bad.mp4", "a"), Video("good.mp4", "b")])
+    clips = clips_of(tmp_path, [Sample("bad.mp4", "a"), Sample("good.mp4", "b")])
     batch = join_batches([clips[Draw(0, place, place)] for place in (0, 1)])
     assert (batch.targets.tolist(), list(batch.failures)) == ([1, 1], ["bad.mp4"])
 
@@ -101,7 +101,7 @@ def test_a_bad_video_is_replaced_in_training_but_never_in_evaluation(tmp_path):
     assert item.views is None
     assert "empty" in item.failure
 
-    nothing = clips_of(tmp_path, [Video("bad.mp4", "a")])[Draw(0, 0, 0)]
+    nothing = clips_of(tmp_path, [Sample("bad.mp4", "a")])[Draw(0, 0, 0)]
     with pytest.raises(InputError, match=r"in a row.*bad\.mp4"):
         join_batches([nothing, batch]).require_clips()
 

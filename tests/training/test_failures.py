@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nlnet.errors import InputError
-from nlnet.training.failures import check_failures
+from nlnet.training.callbacks.failures import check_failures
 
 
 def first_stop(bad_share, seed):

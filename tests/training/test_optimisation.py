@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from nlnet import build_model
-from nlnet.cli.config import compose_values
 from nlnet.errors import InputError
-from nlnet.training.network import Network
+from nlnet.options.compose import compose_values
+from nlnet.options.resolve import Network
+from nlnet.options.schema import Options, parse
+from nlnet.training.callbacks.precise_bn import measure_statistics
 from nlnet.training.optimiser import build_optimiser, freeze_early_layers, lr_factor
-from nlnet.training.options import Options, parse
-from nlnet.training.precise_bn import measure_statistics
 from nlnet.training.trainer import plan_batch, run_length
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from nlnet.cli import using
 from nlnet.errors import InputError
-from nlnet.inference.output import whole_file
+from nlnet.files import whole_file
 
 if TYPE_CHECKING:
-    from nlnet.report.attention_map import Attention
+    from nlnet.inference.attention.weights import Attention
 
 _SUFFIXES = (".png", ".pdf", ".gif", ".mp4")
 _EXAMPLES = """examples:
@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"--out {given.out} lies among the video's frames. Choose another folder.")
     inputs = [given.checkpoint, given.video]
     with whole_file(given.out, _SUFFIXES, inputs=inputs, overwrite=given.overwrite) as partial:
-        from nlnet.inference.drawing import save_picture
+        from nlnet.inference.attention.drawing import save_picture
 
         predictor = using.load_predictor(given)
         point = tuple(given.point) if given.point else None

@@ -9,8 +9,8 @@ from nlnet.cli.arguments import add_config_arguments
 from nlnet.errors import InputError
 
 if TYPE_CHECKING:
-    from nlnet.data.catalog import Catalog, Video
-    from nlnet.training.options import Options
+    from nlnet.data.samples import Catalog, Sample
+    from nlnet.options.schema import Options
 
 SHEET_CLIPS = 8
 
@@ -33,11 +33,11 @@ def main(arguments: list[str]) -> None:
 
     from tqdm import tqdm
 
-    from nlnet.cli.config import compose_values
-    from nlnet.data.scan import Measurement, scan
-    from nlnet.report.data_report import describe_counts, describe_sizes, list_problems, printable
-    from nlnet.training.options import Options, parse
-    from nlnet.training.processes import usable_cores
+    from nlnet.data.check.report import describe_counts, describe_sizes, list_problems, printable
+    from nlnet.data.check.scan import Measurement, scan
+    from nlnet.options.compose import compose_values
+    from nlnet.options.schema import Options, parse
+    from nlnet.training.processes.children import usable_cores
     from nlnet.training.videos import list_videos
 
     options = parse(Options, compose_values(given.overrides, given.config_dir))
@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _obstacles(catalog: "Catalog", options: "Options") -> list[str]:
-    from nlnet.data.splits import check_trainable
+    from nlnet.data.catalog.load import check_trainable
     from nlnet.training.videos import scored_split
 
     try:
@@ -75,13 +75,13 @@ def _obstacles(catalog: "Catalog", options: "Options") -> list[str]:
     return []
 
 
-def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Video]", path: Path) -> None:
+def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Sample]", path: Path) -> None:
     import numpy as np
 
+    from nlnet.data.check.report import printable
+    from nlnet.data.check.sheet import save_contact_sheet
     from nlnet.data.clips import read_clip
-    from nlnet.report.contact_sheet import save_contact_sheet
-    from nlnet.report.data_report import printable
-    from nlnet.training.network import describe_preprocessing, starting_checkpoint
+    from nlnet.options.resolve import describe_preprocessing, starting_checkpoint
     from nlnet.training.videos import describe_augmentation
 
     preprocessing = describe_preprocessing(options, starting_checkpoint(options))

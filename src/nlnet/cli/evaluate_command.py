@@ -25,9 +25,9 @@ def main(arguments: list[str]) -> None:
     )
     given = parser.parse_intermixed_args(arguments)
 
-    from nlnet.cli.config import compose_values, key_of
+    from nlnet.options.compose import compose_values, key_of
+    from nlnet.options.schema import parse, unknown_option
     from nlnet.training.evaluation import EvaluationOptions, Protocol, evaluate
-    from nlnet.training.options import parse, unknown_option
     from nlnet.weights.checkpoint import read_checkpoint
 
     checkpoint = read_checkpoint(given.checkpoint)

@@ -1,7 +1,7 @@
 """`nlnet export`: write a checkpoint's network as ONNX."""
 
 from nlnet.cli import using
-from nlnet.inference.output import whole_file
+from nlnet.files import whole_file
 
 _EXAMPLES = """example:
   nlnet export runs/mine --out model.onnx"""

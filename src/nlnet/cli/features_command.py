@@ -4,7 +4,7 @@ import sys
 
 from nlnet.cli import using
 from nlnet.errors import InputError, VideoError
-from nlnet.inference.output import whole_file
+from nlnet.files import whole_file
 
 _EXAMPLES = """example:
   nlnet features runs/mine videos/ --out features.npz

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from nlnet.cli.arguments import add_config_arguments
-from nlnet.report.text_table import format_table
+from nlnet.text_table import format_table
 
 if TYPE_CHECKING:
     from nlnet.models.summary import Layer
@@ -34,9 +34,9 @@ def main(arguments: list[str]) -> None:
     add_config_arguments(parser, "as for `nlnet train`")
     given = parser.parse_intermixed_args(arguments)
 
-    from nlnet.cli.config import compose_values
-    from nlnet.training import network
-    from nlnet.training.options import Options, parse
+    from nlnet.options import resolve as network
+    from nlnet.options.compose import compose_values
+    from nlnet.options.schema import Options, parse
     from nlnet.training.videos import list_videos
 
     options = parse(Options, compose_values(given.overrides, given.config_dir))

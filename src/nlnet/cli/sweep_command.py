@@ -37,11 +37,11 @@ def main(arguments: list[str]) -> None:
     if given.jobs is not None and given.jobs < 1:
         parser.error("--jobs must be at least 1")
 
-    from nlnet.cli.sweep_plan import plan_sweep
-    from nlnet.report.tables.files import write_tables
-    from nlnet.training.sweep.local import LocalPool
-    from nlnet.training.sweep.run import run_sweep
-    from nlnet.training.sweep.slurm import Slurm
+    from nlnet.sweep.local import LocalPool
+    from nlnet.sweep.plan import plan_sweep
+    from nlnet.sweep.run import run_sweep
+    from nlnet.sweep.slurm import Slurm
+    from nlnet.tables.files import write_tables
 
     plan = plan_sweep(given.name, given.overrides, given.config_dir, slurm=given.slurm)
     folder: Path = plan.folder

@@ -21,13 +21,13 @@ def main(arguments: list[str]) -> None:
     if given.plot and given.curves and given.plot.resolve() == given.curves.resolve():
         raise InputError(f"--plot and --curves both name {given.plot}. Give each its own file.")
 
-    from nlnet.report.tables.files import read_tables, save
-    from nlnet.report.tables.formats import FORMATS
+    from nlnet.tables.files import read_tables, save
+    from nlnet.tables.formats import FORMATS
 
     tables = read_tables(given.folders, given.baseline)
     contents = {path: FORMATS[_FORMATS[path.suffix.lower()]](tables).encode() for path in given.out}
     if given.plot or given.curves:
-        from nlnet.report.tables.plots import plot_curves, plot_scores
+        from nlnet.tables.plots import plot_curves, plot_scores
 
         for path, plot in ((given.plot, plot_scores), (given.curves, plot_curves)):
             if path:

@@ -13,7 +13,9 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from nlnet.cli.config import (
+from nlnet.console import configure_console
+from nlnet.errors import InputError
+from nlnet.options.compose import (
     CONFIG_ERRORS,
     CONFIG_MODULE,
     check_config_dir,
@@ -22,9 +24,7 @@ from nlnet.cli.config import (
     prepare_override,
     to_values,
 )
-from nlnet.console import configure_console
-from nlnet.errors import InputError
-from nlnet.report.run_folder import locked, new_folder, record_error
+from nlnet.runs.folder import locked, new_folder, record_error
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +58,11 @@ def _run(config: DictConfig) -> None:
     if HydraConfig.get().mode == RunMode.MULTIRUN:
         return _run_job_of_sweep(config, HydraConfig.get())
     try:
-        from nlnet.training.options import Options, parse
+        from nlnet.options.schema import Options, parse
 
         options = parse(Options, to_values(config))  # before Lightning's seconds of importing
 
-        from nlnet.training.run import train
+        from nlnet.training.train import train
 
         train(options)
     except InputError as error:
@@ -70,11 +70,11 @@ def _run(config: DictConfig) -> None:
 
 
 def _run_job_of_sweep(config: DictConfig, hydra_config: Any) -> None:
-    from nlnet.training.launch import launched_processes
-    from nlnet.training.options import Options, parse
-    from nlnet.training.processes import forget_start_method
-    from nlnet.training.run import train
-    from nlnet.training.sweep.jobs import in_sweep
+    from nlnet.options.schema import Options, parse
+    from nlnet.sweep.jobs import in_sweep
+    from nlnet.training.processes.children import forget_start_method
+    from nlnet.training.processes.launch import launched_processes
+    from nlnet.training.train import train
 
     # A launcher may have moved this job to a new process.
     configure_console()
@@ -97,15 +97,15 @@ class CheckSweep(Callback):
     """Checks every job of a sweep before the first one starts, and lists them for the table."""
 
     def on_multirun_start(self, config: DictConfig, config_name: str, **_: Any) -> None:  # type: ignore[override]
-        from nlnet.training.options import Options, parse
-        from nlnet.training.run import check_shared_folder
-        from nlnet.training.sweep.jobs import (
+        from nlnet.options.schema import Options, parse
+        from nlnet.sweep.jobs import (
             check_data,
             check_folders,
             check_one_folder,
             plan_job,
             write_sweep_file,
         )
+        from nlnet.training.train import check_shared_folder
 
         elsewhere = "slurm" in config.hydra.runtime.choices["hydra/launcher"]
         # Hydra turns a callback's exceptions into warnings, so this one has to exit.

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
-from nlnet.data.catalog import Video
 from nlnet.data.clips import Clip, Views, read_clip, read_views
 from nlnet.data.order import PADDING, Draw
+from nlnet.data.samples import Sample
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError, VideoError
 from nlnet.preprocessing import Preprocessing
@@ -45,11 +45,11 @@ class Split:
     """Videos to read, with their labels as the network's class numbers."""
 
     root: Path
-    videos: list[Video]
+    videos: list[Sample]
     class_numbers: dict[str, int]
     folder_fps: float
 
-    def target(self, video: Video, clip: Clip | None = None) -> Tensor:
+    def target(self, video: Sample, clip: Clip | None = None) -> Tensor:
         """The class number, or a 1 for each action in the clip (or in the whole video)."""
         if video.label is not None:
             return torch.tensor(self.class_numbers[video.label])

@@ -9,7 +9,7 @@ from torch import Tensor
 from nlnet.data.clips import Views, read_views
 from nlnet.data.sources.disk import has_video_suffix
 from nlnet.errors import InputError
-from nlnet.inference.attention import Attention, attend
+from nlnet.inference.attention.query import Attention, attend
 from nlnet.inference.views import finite, pool_views, score_views
 from nlnet.weights.checkpoint import read_checkpoint
 

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nlnet.nn.folding import is_unaltered
+from nlnet.nn.fast.folding import is_unaltered
+from nlnet.nn.fast.precision import without_autocast
 from nlnet.nn.norm import FrozenBatchNorm, is_fixed, scale_and_shift
-from nlnet.nn.precision import without_autocast
 
 Norm = Callable[[int], nn.Module]
 

@@ -26,7 +26,7 @@ from nlnet.models.residual import (
 )
 from nlnet.nn.block import EXTENTS, NORMS, SUBSAMPLES, NonLocalBlock
 from nlnet.nn.equations import KINDS
-from nlnet.nn.folding import is_unaltered
+from nlnet.nn.fast.folding import is_unaltered
 from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.nn.options import check_choice
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from nlnet.nn import folding, positions
+from nlnet.nn import positions
 from nlnet.nn.equations import KINDS, pair_weights, plain_non_local, w_f_size
+from nlnet.nn.fast import folding
+from nlnet.nn.fast.operation import non_local
+from nlnet.nn.fast.precision import at_least_float32, without_autocast, working_dtype
 from nlnet.nn.norm import FrozenBatchNorm
-from nlnet.nn.operation import non_local
 from nlnet.nn.options import check_choice
-from nlnet.nn.precision import at_least_float32, without_autocast, working_dtype
 
 EXTENTS = ("spacetime", "space", "time")
 SUBSAMPLES = ("none", "before", "after")

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader
 
 from nlnet.data.datasets import EvaluationViews, TrainingClips, join_batches
 from nlnet.data.order import Position, TrainingOrder, evaluation_order
-from nlnet.training.processes import usable_cores
-from nlnet.training.stopping import outlive_sigterm
+from nlnet.training.processes.children import usable_cores
+from nlnet.training.processes.stopping import outlive_sigterm
 
 MOST_WORKERS = 16  # for each device; one reads about 8 Kinetics clips a second
 

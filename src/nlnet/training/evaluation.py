@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from nlnet.data.catalog.trained import exclude_trained
 from nlnet.data.datasets import EvaluationViews
 from nlnet.errors import InputError
 from nlnet.models.resnet import VideoResNet
-from nlnet.report.run_folder import check_unused, claim
+from nlnet.options.resolve import measure
+from nlnet.options.schema import Count, DataOptions, LocalPath, Positive, Section
+from nlnet.runs.folder import check_unused, claim
 from nlnet.training.datamodule import VideoData
-from nlnet.training.launch import launch
 from nlnet.training.module import Scorer
-from nlnet.training.network import measure
-from nlnet.training.options import Count, DataOptions, LocalPath, Positive, Section
-from nlnet.training.outcome import Exam, conclude, device_name, write_outcome
-from nlnet.training.seen_videos import exclude_trained
+from nlnet.training.processes.launch import launch
+from nlnet.training.results import Exam, conclude, device_name, write_outcome
 from nlnet.training.trainer import build_trainer
 from nlnet.training.videos import list_videos
 from nlnet.weights.checkpoint import Checkpoint

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from nlnet.console import LastingOutput
-from nlnet.data.catalog import Catalog
+from nlnet.data.catalog.trained import record_hold_out
 from nlnet.data.datasets import EvaluationViews, TrainingClips
+from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
-from nlnet.report.curves import plot_curves
-from nlnet.report.metrics_file import MetricsFile
-from nlnet.training.checkpointing import AtomicCheckpointIO, SaveLast
+from nlnet.options.resolve import Network
+from nlnet.options.schema import Options
+from nlnet.runs.curves import plot_curves
+from nlnet.runs.metrics import MetricsFile
+from nlnet.training.callbacks.checkpoint import AtomicCheckpointIO, SaveLast
+from nlnet.training.callbacks.failures import WatchFailures
+from nlnet.training.callbacks.metrics_logger import MetricsLogger, Writer, metrics_columns
+from nlnet.training.callbacks.precise_bn import precise_batch_norm
 from nlnet.training.datamodule import VideoData
-from nlnet.training.failures import WatchFailures
-from nlnet.training.journal import Journal, Writer, journal_columns
 from nlnet.training.module import Learner
-from nlnet.training.network import Network
-from nlnet.training.options import Options
-from nlnet.training.outcome import Exam, conclude, device_name, write_outcome
-from nlnet.training.precise_bn import precise_batch_norm
+from nlnet.training.results import Exam, conclude, device_name, write_outcome
 from nlnet.training.resuming import CheckNodesAgree, Progress
-from nlnet.training.seen_videos import record_hold_out
 from nlnet.training.trainer import BatchPlan, build_trainer, run_length
 from nlnet.training.videos import describe_augmentation, make_split
 from nlnet.weights.checkpoint import LAST_CHECKPOINT
@@ -43,7 +43,7 @@ class Fitting:
         if not build_trainer(self.options.trainer).is_global_zero:
             self._fit_and_test([])
             return
-        columns = journal_columns(self.network.model)
+        columns = metrics_columns(self.network.model)
         metrics = MetricsFile(self.folder / "metrics.csv", columns, self.progress.steps)
         if self.options.logger.name == "wandb":
             # Importing wandb takes a second.
@@ -62,7 +62,7 @@ class Fitting:
         data = self._data()
         trained = len(self.catalog.splits["train"])
         watch = WatchFailures(trained, self.plan.clips_per_pass)
-        journal = Journal(model, writers)
+        journal = MetricsLogger(model, writers)
         checkpoint = self.folder / LAST_CHECKPOINT
         precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)
         trainer = build_trainer(

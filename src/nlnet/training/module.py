@@ -12,9 +12,9 @@ from torch.optim.lr_scheduler import LambdaLR
 from nlnet.data.datasets import Batch, EvaluationItem, Split
 from nlnet.errors import InputError
 from nlnet.models.resnet import VideoResNet
-from nlnet.training.network import Network
+from nlnet.options.resolve import Network
+from nlnet.options.schema import Options
 from nlnet.training.optimiser import build_optimiser, lr_factor
-from nlnet.training.options import Options
 from nlnet.training.scoring import Scores
 from nlnet.weights.checkpoint import Checkpoint
 

@@ -8,9 +8,9 @@ from torch import nn
 
 from nlnet.models.depths import STAGES
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
-from nlnet.report.experiment import PAPER_DROPS
-from nlnet.training.network import Network
-from nlnet.training.options import Recipe
+from nlnet.options.resolve import Network
+from nlnet.options.schema import Recipe
+from nlnet.runs.identity import PAPER_DROPS
 
 _LAYER_GROUPS = (("conv1", "bn1"), *((stage,) for stage in STAGES), ("head",))
 _NORMS = (*BATCH_NORMS, FrozenBatchNorm)

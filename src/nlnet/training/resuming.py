@@ -8,7 +8,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from nlnet.data.order import Position
 from nlnet.errors import InputError
-from nlnet.report.run_folder import read_result
+from nlnet.runs.folder import read_result
 from nlnet.training.scoring import merge_processes
 from nlnet.weights.checkpoint import LAST_CHECKPOINT, parse_checkpoint
 from nlnet.weights.files import read_weights

@@ -10,9 +10,9 @@ from pytorch_lightning.callbacks import TQDMProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from nlnet.errors import InputError
-from nlnet.training.launch import launched_processes
-from nlnet.training.options import Recipe, unknown_option
-from nlnet.training.sync_bn import SyncBatchNormAnywhere
+from nlnet.options.schema import Recipe, unknown_option
+from nlnet.training.processes.launch import launched_processes
+from nlnet.training.processes.sync_bn import SyncBatchNormAnywhere
 
 # Lightning's arguments that would undo a guarantee, and what to use in their place.
 _RESERVED = {

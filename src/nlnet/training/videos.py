@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from nlnet.data.builtin import builtin_root
-from nlnet.data.catalog import Catalog, Purpose, labels_of
+from nlnet.data.catalog.load import load_catalog
 from nlnet.data.datasets import Split
-from nlnet.data.splits import load_catalog
+from nlnet.data.samples import Catalog, Purpose, labels_of
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
-from nlnet.report.experiment import digest
-from nlnet.training.options import DataOptions, Recipe
+from nlnet.options.schema import DataOptions, Recipe
+from nlnet.runs.identity import digest
 
 _PATHS = ("root", "annotations", "train", "val", "test")
 

@@ -10,10 +10,10 @@ from typing import Any
 import wandb
 
 from nlnet.errors import InputError
-from nlnet.report.experiment import digest, experiment
-from nlnet.report.text_files import write_atomically
-from nlnet.training.options import Options
-from nlnet.training.stopping import Stopped, stop_request
+from nlnet.options.schema import Options
+from nlnet.runs.identity import digest, experiment
+from nlnet.runs.text_files import write_atomically
+from nlnet.training.processes.stopping import Stopped, stop_request
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 import pytest
 
-from nlnet.data.catalog import Video
-from nlnet.data.splits import load_catalog
+from nlnet.data.catalog.load import load_catalog
+from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
 
@@ -17,9 +17,9 @@ def test_videos_are_files_with_a_video_suffix_and_folders_of_numbered_images(mak
     assert catalog.class_names == ["cat", "dog"]
     assert catalog.splits == {
         "train": [
-            Video("cat/a.MP4", "cat"),
-            Video("cat/day 1/b.avi", "cat"),
-            Video("dog/take.2", "dog"),
+            Sample("cat/a.MP4", "cat"),
+            Sample("cat/day 1/b.avi", "cat"),
+            Sample("dog/take.2", "dog"),
         ]
     }
 
@@ -33,7 +33,7 @@ def test_split_folders(make, folders):
     catalog = load_catalog("folder", root, holdout=0.2)
     assert not catalog.held_out
     for split, folder in zip(["train", "val", "test"], folders, strict=True):
-        assert catalog.splits[split] == [Video(f"{folder}/{c}/1.mp4", c) for c in "ab"]
+        assert catalog.splits[split] == [Sample(f"{folder}/{c}/1.mp4", c) for c in "ab"]
 
 
 def test_numbered_classes_sort_as_numbers(make):
@@ -66,7 +66,7 @@ def test_previews_are_not_videos(make, caplog):
 def test_flat_folder_is_all_val_in_evaluation(make):
     root = make("cat/a.mp4", "cat/b.mp4")
     catalog = load_catalog("folder", root, holdout=0.5, purpose="evaluate")
-    assert catalog.splits == {"val": [Video("cat/a.mp4", "cat"), Video("cat/b.mp4", "cat")]}
+    assert catalog.splits == {"val": [Sample("cat/a.mp4", "cat"), Sample("cat/b.mp4", "cat")]}
     assert not catalog.held_out
 
 
@@ -84,7 +84,7 @@ def test_links_are_followed_but_not_in_circles(make, tmp_path):
     (root / "cat/gone.mp4").symlink_to(tmp_path / "nothing")
     (root / "cat/self.mp4").symlink_to("self.mp4")
     catalog = check(root)
-    assert catalog.splits == {"train": [Video("cat/a.mp4", "cat"), Video("dog/b.mp4", "dog")]}
+    assert catalog.splits == {"train": [Sample("cat/a.mp4", "cat"), Sample("dog/b.mp4", "dog")]}
     assert [video.name for video in catalog.missing["train"]] == ["cat/gone.mp4", "cat/self.mp4"]
 
 

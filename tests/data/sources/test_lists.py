@@ -1,10 +1,10 @@
 import pytest
 
-from nlnet.data.catalog import Video
-from nlnet.data.splits import load_catalog
+from nlnet.data.catalog.load import load_catalog
+from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
-EXPECTED = [Video("cat/a 1.mp4", "cat"), Video("dog/b.avi", "big dog")]
+EXPECTED = [Sample("cat/a 1.mp4", "cat"), Sample("dog/b.avi", "big dog")]
 
 
 @pytest.fixture
@@ -58,17 +58,17 @@ def test_spaced_list_with_commas_and_numbers_in_paths(load, make):
     make("one, two 3.mp4", "#4.mp4")
     catalog = load("one, two 3.mp4 7\n#4.mp4 0\ncat/a 1.mp4 0")
     assert catalog.splits["train"] == [
-        Video("one, two 3.mp4", "7"),
-        Video("#4.mp4", "0"),
-        Video("cat/a 1.mp4", "0"),
+        Sample("one, two 3.mp4", "7"),
+        Sample("#4.mp4", "0"),
+        Sample("cat/a 1.mp4", "0"),
     ]
 
 
 def test_frame_folders_with_and_without_a_frame_count(load, make):
     make("f/x/img_00001.jpg", "f/take 2/img_00001.jpg", "f/empty/notes.txt")
     catalog = load("f/x 120 0\nf/take 2 1\nf/empty 30 1")
-    assert catalog.splits["train"] == [Video("f/x", "0"), Video("f/take 2", "1")]
-    assert catalog.missing["train"] == [Video("f/empty", "1")]
+    assert catalog.splits["train"] == [Sample("f/x", "0"), Sample("f/take 2", "1")]
+    assert catalog.missing["train"] == [Sample("f/empty", "1")]
 
     make("f/take/img_00001.jpg")
     with pytest.raises(InputError, match="line 1: the video could be 'f/take 2' or 'f/take'"):
@@ -100,8 +100,8 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
     write("videos/val.csv", "c.mp4,x")
     catalog = load_catalog("list", root, train="train.csv", val="val.csv")
     assert catalog.splits == {
-        "train": [Video("a.mp4", "x"), Video("b.mp4", "y")],
-        "val": [Video("c.mp4", "x")],
+        "train": [Sample("a.mp4", "x"), Sample("b.mp4", "y")],
+        "val": [Sample("c.mp4", "x")],
     }
     with pytest.raises(InputError, match=r"data\.val=vall\.csv is not a file"):
         load_catalog("list", root, train="train.csv", val="vall.csv")

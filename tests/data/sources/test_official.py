@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from nlnet.data.catalog import Interval, Video
-from nlnet.data.splits import load_catalog
+from nlnet.data.catalog.load import load_catalog
+from nlnet.data.samples import Interval, Sample
 from nlnet.errors import InputError
 
 KINETICS_HEADER = "label,youtube_id,time_start,time_end,split,is_cc\n"
@@ -37,10 +37,10 @@ def test_ucf101_finds_a_video_in_any_form(make, ucf101_lists, file):
     assert catalog.class_names == ["Swing", "HandstandPushups"]
     assert catalog.splits == {
         "train": [
-            Video("Swing/v_Swing_g08_c01.avi", "Swing"),
-            Video(file.removesuffix("/img_00001.jpg"), "HandstandPushups"),
+            Sample("Swing/v_Swing_g08_c01.avi", "Swing"),
+            Sample(file.removesuffix("/img_00001.jpg"), "HandstandPushups"),
         ],
-        "test": [Video("v_Swing_g01_c01.mp4", "Swing")],
+        "test": [Sample("v_Swing_g01_c01.mp4", "Swing")],
     }
 
 
@@ -67,8 +67,8 @@ def test_hmdb51(make, write):
     catalog = load_catalog("hmdb51", root)
     assert catalog.class_names == ["kick_ball", "run"]
     assert catalog.splits == {
-        "train": [Video("c.mp4", "kick_ball"), Video("run/a (1).avi", "run")],
-        "test": [Video("run/b.avi", "run")],
+        "train": [Sample("c.mp4", "kick_ball"), Sample("run/a (1).avi", "run")],
+        "test": [Sample("run/b.avi", "run")],
     }
     with pytest.raises(InputError, match=r"run_test_split2\.txt, line 1"):
         load_catalog("hmdb51", root, split=2)
@@ -88,8 +88,8 @@ def test_kinetics(make, write, source, prefix):
     catalog = load_catalog(source, root)
     assert catalog.class_names == ["air drumming", "zumba"]
     assert catalog.splits == {
-        "train": [Video(repaired, "zumba"), Video("train/air drumming/_B.mkv", "air drumming")],
-        "val": [Video("val/_b_000417_000427.mp4", "zumba")],
+        "train": [Sample(repaired, "zumba"), Sample("train/air drumming/_B.mkv", "air drumming")],
+        "val": [Sample("val/_b_000417_000427.mp4", "zumba")],
     }
     assert not catalog.missing
 
@@ -127,10 +127,10 @@ def test_charades(make, write):
     assert catalog.class_names == ["Sitting", "Eating a pie"]
     assert catalog.splits == {
         "train": [
-            Video("A.mp4", None, (Interval("Eating a pie", 1.5, 4), Interval("Sitting", 8, 8))),
-            Video("007.mp4", None, ()),
+            Sample("A.mp4", None, (Interval("Eating a pie", 1.5, 4), Interval("Sitting", 8, 8))),
+            Sample("007.mp4", None, ()),
         ],
-        "val": [Video("1E100", None, (Interval("Sitting", 0, 2),))],
+        "val": [Sample("1E100", None, (Interval("Sitting", 0, 2),))],
     }
     for action in ["c009 0 2", "c000 0", "c000 0 nan"]:
         test_file.write_text(f"{header}1E100,c,{action},5\n")
@@ -151,8 +151,8 @@ def test_ssv2(make, write, prefix):
     catalog = load_catalog("ssv2", root)
     assert catalog.class_names == ["Stacking number of it", "Lifting something"]
     assert catalog.splits == {
-        "train": [Video("1.webm", "Lifting something"), Video("2.webm", "Stacking number of it")],
-        "val": [Video("3.mp4", "Lifting something")],
+        "train": [Sample("1.webm", "Lifting something"), Sample("2.webm", "Stacking number of it")],
+        "val": [Sample("3.mp4", "Lifting something")],
     }
     for text, message in [
         ('[\n{"id": "3"', "line 2: this is not JSON"),
@@ -199,7 +199,7 @@ def test_real_hmdb51(shared):
 
 def test_real_kinetics(shared, make):
     catalog = sample(shared, "kinetics400", make("0wR5jVB-WPk_000417_000427.mp4"))
-    assert catalog.splits == {"val": [Video("0wR5jVB-WPk_000417_000427.mp4", "abseiling")]}
+    assert catalog.splits == {"val": [Sample("0wR5jVB-WPk_000417_000427.mp4", "abseiling")]}
     assert sizes(catalog.missing) == {"val": 204}
     assert catalog.class_names == [
         "abseiling",
@@ -225,7 +225,7 @@ def test_ssv2_sample(shared, make):
     assert catalog.class_names[2] == "Sliding something from right to left"
     assert catalog.splits == {
         "val": [
-            Video("101.webm", "Lifting something"),
-            Video("102.webm", "Sliding something from left to right"),
+            Sample("101.webm", "Lifting something"),
+            Sample("102.webm", "Sliding something from left to right"),
         ]
     }

@@ -4,7 +4,7 @@ import logging
 import math
 from pathlib import Path
 
-from nlnet.data.catalog import Catalog, Interval, Video
+from nlnet.data.samples import Catalog, Interval, Sample
 from nlnet.data.sources.annotations import (
     Request,
     csv_columns,
@@ -40,7 +40,7 @@ def read_charades(request: Request) -> Catalog:
             )
             instants += sum(interval.end == interval.start for interval in intervals)
             name = index.get(video_id)
-            video = Video(name or f"{video_id}.mp4", None, intervals)
+            video = Sample(name or f"{video_id}.mp4", None, intervals)
             catalog.add(split, video, on_disk=name is not None)
         if instants:
             log.info(

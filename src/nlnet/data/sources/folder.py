@@ -5,7 +5,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from nlnet.data.catalog import Catalog, Video, labels_of, sorted_labels
+from nlnet.data.samples import Catalog, Sample, labels_of, sorted_labels
 from nlnet.data.sources.annotations import Request
 from nlnet.data.sources.disk import walk_videos
 from nlnet.errors import InputError
@@ -44,7 +44,7 @@ def read_folder(request: Request) -> Catalog:
                 label, slash, _ = name[len(prefix) :].partition("/")
                 if slash:
                     # macOS and Linux spell accented names differently.
-                    video = Video(name, unicodedata.normalize("NFC", label))
+                    video = Sample(name, unicodedata.normalize("NFC", label))
                     catalog.add(split, video, on_disk=on_disk[name])
                 else:
                     unlabelled.append(name)

@@ -1,6 +1,6 @@
 """HMDB51: a file <class>_test_splitN.txt for each class."""
 
-from nlnet.data.catalog import Catalog, Video
+from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.annotations import (
     Request,
     find_annotations,
@@ -34,6 +34,6 @@ def read_hmdb51(request: Request) -> Catalog:
             listed, code = fields
             if split := SPLIT_OF_CODE[code]:
                 name = index.get(stem_of(listed))
-                video = Video(name or f"{label}/{listed}", label)
+                video = Sample(name or f"{label}/{listed}", label)
                 catalog.add(split, video, on_disk=name is not None)
     return catalog

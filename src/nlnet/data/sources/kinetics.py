@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from nlnet.data.catalog import Catalog, Video
+from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.annotations import (
     Request,
     csv_columns,
@@ -49,7 +49,7 @@ def read_kinetics(request: Request, classes: int) -> Catalog:
             name = index.get(stem)
             if name is None and clips_of_id[youtube_id] == 1:  # else it could be the other clip
                 name = index.get(youtube_id)
-            catalog.add(split, Video(name or f"{stem}.mp4", label), on_disk=name is not None)
+            catalog.add(split, Sample(name or f"{stem}.mp4", label), on_disk=name is not None)
     return catalog
 
 

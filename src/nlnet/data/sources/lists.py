@@ -6,7 +6,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from nlnet.data.catalog import Catalog, Video, sorted_labels
+from nlnet.data.samples import Catalog, Sample, sorted_labels
 from nlnet.data.sources.annotations import Request, line_error
 from nlnet.data.sources.disk import SYSTEM_FOLDERS, has_video_suffix, is_hidden
 from nlnet.data.sources.locator import Locator
@@ -61,7 +61,7 @@ def _read_list(catalog: Catalog, split: str, file: Path, labels: "Labels") -> No
             raise line_error(file, row.line, problem)
         if split not in catalog.splits and split not in catalog.missing:
             lists_files = has_video_suffix(path)
-        catalog.add(split, Video(name or path, labels.read(file, row)), on_disk=name is not None)
+        catalog.add(split, Sample(name or path, labels.read(file, row)), on_disk=name is not None)
     if split not in catalog.splits and split not in catalog.missing:
         raise InputError(f"data.{split}={file} lists no videos. Write one 'path,label' a line.")
 

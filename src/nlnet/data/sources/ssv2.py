@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from nlnet.data.catalog import Catalog, Video
+from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.annotations import (
     Request,
     existing_files,
@@ -44,7 +44,7 @@ def read_ssv2(request: Request) -> Catalog:
                     "labels.json. Take both files from one release."
                 )
             name = index.get(str(entry["id"]))
-            video = Video(name or f"{entry['id']}.webm", label)
+            video = Sample(name or f"{entry['id']}.webm", label)
             catalog.add(split, video, on_disk=name is not None)
     return catalog
 

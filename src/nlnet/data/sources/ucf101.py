@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nlnet.data.catalog import Catalog, Video
+from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.annotations import (
     Request,
     existing_files,
@@ -33,7 +33,7 @@ def read_ucf101(request: Request) -> Catalog:
                 problem = f"expected <class in classInd.txt>/<video>, but found {line!r}."
                 raise line_error(path, number, f"{problem} For your own lists, use data=list.")
             name = index.get(stem_of(listed).lower())
-            catalog.add(split, Video(name or listed, label), on_disk=name is not None)
+            catalog.add(split, Sample(name or listed, label), on_disk=name is not None)
     return catalog
 
 

@@ -18,7 +18,7 @@ from nlnet.data.video.folder import FrameFolder
 
 __all__ = [
     "VIDEO_SUFFIXES",
-    "Video",
+    "VideoReader",
     "count_frames",
     "open_video",
     "read_frames",
@@ -31,7 +31,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 
-class Video:
+class VideoReader:
     """An open video.
 
     Attributes:
@@ -77,9 +77,9 @@ class Video:
 
 
 @contextmanager
-def open_video(path: str | os.PathLike[str]) -> Iterator[Video]:
+def open_video(path: str | os.PathLike[str]) -> Iterator[VideoReader]:
     """Open a local video file or a folder of numbered images. A bad one raises `VideoError`."""
-    with closing(Video(os.fspath(path))) as video:
+    with closing(VideoReader(os.fspath(path))) as video:
         yield video
 
 

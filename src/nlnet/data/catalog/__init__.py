@@ -1,0 +1,1 @@
+"""Every decision about which videos are trained on and which are scored."""

@@ -1,0 +1,1 @@
+"""`nlnet check-data`: opening every video, and reporting on them."""

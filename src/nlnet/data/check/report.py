@@ -1,0 +1,90 @@
+"""What a scan of a data set found, as text."""
+
+from collections import Counter
+from statistics import median
+
+from nlnet.data.catalog.load import find_leaks
+from nlnet.data.check.scan import Measurement, find_copies
+from nlnet.data.samples import Catalog
+from nlnet.errors import VideoError
+from nlnet.text_table import format_table
+
+Outcomes = dict[str, Measurement | VideoError]  # by video name
+
+
+def printable(text: str) -> str:
+    """Escape the bytes of file names that are not UTF-8, which cannot be printed or drawn."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def describe_counts(catalog: Catalog, outcomes: Outcomes) -> str:
+    """Readable videos by class and split, then the totals."""
+    splits = [split for split in ("train", "val", "test") if catalog.listed(split)]
+    present = [catalog.splits.get(split, []) for split in splits]
+    readable = [[v for v in part if isinstance(outcomes[v.name], Measurement)] for part in present]
+    counts = [Counter(label for video in part for label in video.labels) for part in readable]
+    return format_table(
+        [
+            ["class", *splits],
+            *([name, *(count[name] for count in counts)] for name in catalog.class_names),
+            ["(readable)", *map(len, readable)],
+            ["(broken)", *(len(a) - len(b) for a, b in zip(present, readable, strict=True))],
+            ["(missing)", *(len(catalog.missing.get(split, [])) for split in splits)],
+        ]
+    )
+
+
+def describe_sizes(outcomes: Outcomes, folder_fps: float) -> str:
+    videos = [outcome for outcome in outcomes.values() if isinstance(outcome, Measurement)]
+    if not videos:
+        return "No video could be read."
+    measures: dict[str, list[float]] = {
+        "frames": [video.frames for video in videos],
+        "seconds": [video.frames / (video.fps or folder_fps) for video in videos],
+        "frames a second": [video.fps or folder_fps for video in videos],
+        "width": [video.width for video in videos],
+        "height": [video.height for video in videos],
+    }
+    rows = [
+        [name, *(f"{round(statistic(values), 2):g}" for statistic in (min, median, max))]
+        for name, values in measures.items()
+    ]
+    return format_table([["", "least", "median", "most"], *rows])
+
+
+def list_problems(catalog: Catalog, outcomes: Outcomes, *, allow_missing: bool) -> list[str]:
+    """One line a fault."""
+    splits_of: dict[str, list[str]] = {}
+    for split, videos in catalog.splits.items():
+        for video in videos:
+            splits_of.setdefault(video.name, []).append(split)
+
+    def located(name: str) -> str:
+        return f"{name} ({', '.join(splits_of[name])})"
+
+    missing = {} if allow_missing else catalog.missing
+    leaks = find_leaks(catalog)
+    linked = {leak.scored.name for leak in leaks}  # already reported, so not again as copies
+    readable = {n: o for n, o in outcomes.items() if isinstance(o, Measurement) and n not in linked}
+    return [
+        *(f"missing: {v.name} ({split}): not on disk" for split in missing for v in missing[split]),
+        *(
+            f"broken: {located(name)}: {outcome.reason}"
+            for name, outcome in outcomes.items()
+            if isinstance(outcome, VideoError)
+        ),
+        *(
+            f"duplicated: {video.name} ({split}): listed more than once"
+            for split, videos in catalog.repeated.items()
+            for video in videos
+        ),
+        *(
+            f"duplicated: {leak.trained.name} (train): also in {leak.split} as {leak.scored.name}"
+            for leak in leaks
+        ),
+        *(
+            f"duplicated: {located(copy)}: the same contents as {located(first)}"
+            for first, *copies in find_copies(readable)
+            for copy in copies
+        ),
+    ]

@@ -1,0 +1,68 @@
+"""What a data set holds: its videos, their labels and its splits. No video is opened here."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Purpose = Literal["train", "evaluate", "check"]
+
+
+class Interval(NamedTuple):
+    """An action that lasts from `start` to `end`, in seconds."""
+
+    label: str
+    start: float
+    end: float
+
+
+class Sample(NamedTuple):
+    """A video file or a folder of frames. Multi-label videos have intervals and no label."""
+
+    name: str  # relative to the catalog's root with forward slashes, or absolute
+    label: str | None
+    intervals: tuple[Interval, ...] = ()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Every class that the video shows, each once."""
+        if self.label is not None:
+            return (self.label,)
+        return tuple(dict.fromkeys(interval.label for interval in self.intervals))
+
+    def labels_between(self, start: float, end: float) -> tuple[str, ...]:
+        """The classes that the video shows for some of the time between these seconds."""
+        shown = tuple(i for i in self.intervals if max(i.start, start) < min(i.end, end))
+        return self._replace(intervals=shown).labels
+
+
+@dataclass
+class Catalog:
+    root: Path
+    class_names: list[str]
+    splits: dict[str, list[Sample]]  # "train", "val", "test": those that exist, with videos on disk
+    missing: dict[str, list[Sample]] = field(default_factory=dict)  # listed but not on disk
+    multi_label: bool = False
+    held_out: bool = False  # "val" was drawn from the training videos
+    repeated: dict[str, list[Sample]] = field(default_factory=dict)  # second mentions, left out
+
+    def add(self, split: str, video: Sample, *, on_disk: bool) -> None:
+        (self.splits if on_disk else self.missing).setdefault(split, []).append(video)
+
+    def listed(self, split: str) -> list[Sample]:
+        """The split's videos, whether on disk or not."""
+        return self.splits.get(split, []) + self.missing.get(split, [])
+
+
+def labels_of(videos: Iterable[Sample]) -> set[str]:
+    return {label for video in videos for label in video.labels}
+
+
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Whole numbers by value, then names by code point, so that no locale changes the order."""
+
+    def key(label: str) -> tuple[float, str]:
+        return (float(label) if label.removeprefix("-").isdecimal() else math.inf, label)
+
+    return sorted(set(labels), key=key)

@@ -1,0 +1,1 @@
+"""Exact fast forms of `nn/equations.py`. A first reading can skip this folder."""

@@ -1,0 +1,1 @@
+"""From `key=value` overrides to the frozen plan of a run."""

@@ -1,0 +1,1 @@
+"""A run's folder, records and identity. Never imports torch."""

@@ -1,0 +1,106 @@
+"""Jobs on a Slurm cluster, as job arrays made by submitit."""
+
+import logging
+import shutil
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from nlnet.errors import InputError
+from nlnet.runs.folder import ERROR_FILE, record_error
+from nlnet.runs.identity import digest
+from nlnet.sweep.jobs import Job
+from nlnet.sweep.worker import run_job
+from nlnet.training.processes.stopping import Stopped, stop_request
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 10
+MOST_REQUEUES = 100
+DEFAULTS = {"time": 240, "cpus_per_task": 8}  # minutes; a job that needs more is queued again
+
+
+class Slurm:
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        if shutil.which("sbatch") is None:
+            raise InputError("sbatch is not here. Run this on a login node, or leave out --slurm.")
+        if type(settings.get("time", 0)) is not int:
+            raise InputError(f"slurm.time={settings['time']} is not valid. Give whole minutes.")
+        self.logs = folder / "slurm"
+        self.name = f"nlnet-{digest(str(folder))}"
+        self.settings = DEFAULTS | settings
+        self._executor({})  # so that a misspelt setting shows before anything is written
+
+    def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
+        log.info("Slurm's jobs go on without this command. To end them: scancel -n %s", self.name)
+        self._wait()  # for the jobs of an earlier command, which must not be submitted twice
+        arrays: dict[tuple, list[Job]] = defaultdict(list)
+        for job in jobs:
+            if not job.is_finished:
+                arrays[tuple(_resources(job).items())].append(job)
+        for resources, array in arrays.items():
+            try:
+                self._executor(dict(resources)).map_array(_Task(), array)
+            except FailedJobError as error:
+                raise InputError(
+                    f"Slurm refuses the jobs. Set slurm.* to suit it.\n{error}"
+                ) from None
+        self._wait()
+        for job in jobs:
+            if not job.is_finished and not (job.folder / ERROR_FILE).exists():
+                record_error(job.folder, f"Slurm ended the job. Its logs are in {self.logs}.")
+            on_end(job)
+
+    def _executor(self, resources: dict[str, int]) -> submitit.SlurmExecutor:
+        executor = submitit.SlurmExecutor(self.logs, max_num_timeout=MOST_REQUEUES)
+        if "gres" in self.settings:  # the older way to ask for GPUs, in place of ours
+            resources.pop("gpus_per_node", None)
+        try:
+            executor.update_parameters(**resources | self.settings | {"job_name": self.name})
+        except ValueError as error:
+            raise InputError(f"A slurm.* option is not valid. {error}") from None
+        return executor
+
+    def _wait(self) -> None:
+        # submitit's own wait asks sacct, and never ends on a cluster without accounting.
+        command = ["squeue", "--noheader", f"--name={self.name}"]
+        while (queue := subprocess.run(command, capture_output=True)).stdout or queue.returncode:
+            if queue.returncode:
+                log.warning("squeue failed, and will be asked again: %s", queue.stderr.decode())
+            time.sleep(POLL_SECONDS)
+
+
+def _resources(job: Job) -> dict[str, int]:
+    """One task for each device."""
+    trainer = job.options.trainer
+    tasks = {"nodes": trainer.get("num_nodes", 1), "ntasks_per_node": trainer["devices"]}
+    return tasks | (
+        {} if trainer["accelerator"] == "cpu" else {"gpus_per_node": trainer["devices"]}
+    )
+
+
+class _Task(submitit.helpers.Checkpointable):
+    """Slurm warns of the time limit with SIGUSR2. Save as on SIGTERM, then let submitit requeue."""
+
+    def __call__(self, job: Job) -> None:
+        warnings = []
+
+        def warn(*signal_and_frame: Any) -> None:
+            warnings.append(signal_and_frame)
+            signal.raise_signal(signal.SIGTERM)
+
+        requeue: Any = signal.signal(signal.SIGUSR2, warn)
+        try:
+            with stop_request.handled():
+                run_job(job, is_first_process=submitit.JobEnvironment().global_rank == 0)
+        except Stopped:
+            if not warnings:
+                raise
+            requeue(*warnings[0])

@@ -1,0 +1,174 @@
+"""The paper's figures, for the runs that repeat its experiments. Names of configs play no part."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nlnet.runs.identity import PAPER_DROPS
+from nlnet.tables.conditions import network, setting, variant
+from nlnet.tables.grouping import Row
+from nlnet.tables.runs import Run
+
+# Wang et al., CVPR 2018. A key is the architecture, the depth, and the blocks if there are any.
+_E = "embedded_gaussian"
+_TOP1_TOP5_AT_32_FRAMES = {  # Tables 2a to 2f
+    "c2d 50": (71.8, 89.7),
+    "c2d 50 gaussian res4 spacetime": (72.5, 90.2),
+    "c2d 50 dot_product res4 spacetime": (72.9, 90.3),
+    "c2d 50 concatenation res4 spacetime": (72.8, 90.5),
+    f"c2d 50 {_E} res2 spacetime": (72.7, 90.3),
+    f"c2d 50 {_E} res3 spacetime": (72.9, 90.4),
+    f"c2d 50 {_E} res4 spacetime": (72.7, 90.5),
+    f"c2d 50 {_E} res5 spacetime": (72.3, 90.1),
+    f"c2d 50 {_E} 5 space": (72.9, 90.8),
+    f"c2d 50 {_E} 5 time": (73.1, 90.5),
+    f"c2d 50 {_E} 5 spacetime": (73.8, 91.0),
+    f"c2d 50 {_E} 10 spacetime": (74.3, 91.2),
+    "c2d 101": (73.1, 91.0),
+    f"c2d 101 {_E} res4 spacetime": (74.3, 91.3),
+    f"c2d 101 {_E} 5 space": (74.4, 91.3),
+    f"c2d 101 {_E} 5 time": (74.4, 90.5),
+    f"c2d 101 {_E} 5 spacetime": (75.1, 91.7),
+    f"c2d 101 {_E} 10 spacetime": (75.1, 91.6),
+    "i3d 50": (73.3, 90.7),
+    f"i3d 50 {_E} 5 spacetime": (74.9, 91.6),
+    "i3d 101": (74.4, 91.1),
+    f"i3d 101 {_E} 5 spacetime": (76.0, 92.1),
+    "i3d_3x3x3 101": (74.1, 91.2),
+}
+_TOP1_TOP5_AT_128_FRAMES = {  # Table 2g
+    "c2d 50": (73.8, 91.2),
+    "i3d 50": (74.9, 91.7),
+    f"i3d 50 {_E} 5 spacetime": (76.5, 92.6),
+    "c2d 101": (75.3, 91.8),
+    "i3d 101": (76.4, 92.7),
+    f"i3d 101 {_E} 5 spacetime": (77.7, 93.3),
+}
+_MAP_ON_CHARADES = {"i3d 101": (35.5,), f"i3d 101 {_E} 5 spacetime": (37.5,)}  # trained on train
+
+_SHORT: dict[str, Any] = {
+    "data.name": "kinetics400",
+    "classes": 400,
+    "split": "val",
+    "frames": 32,
+    "stride": 2,
+    "fps": 30,
+    "test_size": 256,
+    "test_clips": 10,
+    "test_crops": 3,
+    "model.width": 64,
+    "model.geometry": "paper",
+    "model.dropout": 0.5,
+    "model.frozen_bn": False,
+    "recipe.crop": 224,
+    "recipe.short_side": [256, 320],
+    "recipe.flip": True,
+    "recipe.batch_size": 64,
+    "recipe.epochs": None,
+    "recipe.steps": 400_000,
+    "recipe.optimiser": "sgd",
+    "recipe.lr": 0.01,
+    "recipe.new_lr_factor": 1,
+    "recipe.momentum": 0.9,
+    "recipe.nesterov": True,
+    "recipe.weight_decay": 1e-4,
+    "recipe.schedule": "step",
+    "recipe.lr_drops": PAPER_DROPS,
+    "recipe.warmup": 0,
+    "recipe.train_from": "conv1",
+    "recipe.precise_bn_batches": 200,
+    "training.steps": 400_000,
+}
+_LONG = _SHORT | {
+    "frames": 128,
+    "stride": 1,
+    "model.frozen_bn": True,
+    "recipe.batch_size": 16,
+    "recipe.lr": 0.0025,
+    "recipe.precise_bn_batches": 0,
+}
+_CHARADES = _LONG | {
+    "data.name": "charades",
+    "classes": 157,
+    "test_size": 320,
+    "recipe.crop": 288,
+    "recipe.short_side": [320, 400],
+    "recipe.batch_size": 8,
+    "recipe.steps": 200_000,
+    "recipe.lr": 0.00125,
+    "training.steps": 200_000,
+}
+# Each stage starts from the one before it, and the first from ImageNet.
+_STAGES: tuple[tuple[dict[str, Any], Mapping[str, tuple[float, ...]]], ...] = (
+    (_SHORT, _TOP1_TOP5_AT_32_FRAMES),
+    (_LONG, _TOP1_TOP5_AT_128_FRAMES),
+    (_CHARADES, _MAP_ON_CHARADES),
+)
+# The fewest training and scored videos that count as the data set. No copy of Kinetics is whole
+# any more, so its limits are about 85% of the paper's 246k and 20k.
+_FEWEST_VIDEOS = {"kinetics400": (210_000, 17_000), "charades": (7_900, 1_800)}
+_BLOCKS = {"model.nl_subsample": "before", "model.nl_scale": True, "model.nl_norm": "batch"}
+_TEST_ONLY = ("split", "test_size", "test_clips", "test_crops")
+# These spread the same batch over hardware in another way.
+_FREE = ("recipe.clips_per_device", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
+
+
+def published(row: Row) -> tuple[float, ...] | None:
+    """Top-1 and top-5, or mAP, if every finished run of the row is an experiment of the paper."""
+    figures = {_figures(run) for run in row.runs if run.result}
+    return figures.pop() if len(figures) == 1 else None
+
+
+def _figures(run: Run) -> tuple[float, ...] | None:
+    tested = setting(run).values
+    trained = run.source if run.is_evaluation else run
+    for stage, (recipe, figures) in enumerate(_STAGES):
+        protocol = {key: value for key, value in recipe.items() if "." not in key}
+        if (
+            _holds(tested, protocol | {"data.name": recipe["data.name"]})
+            and tested["videos_scored"] >= _FEWEST_VIDEOS[recipe["data.name"]][1]
+            and _trained_as_published(trained, stage)
+        ):
+            return figures.get(_network_key(run))
+    return None
+
+
+def _trained_as_published(run: Run | None, stage: int) -> bool:
+    if run is None or run.result is None or run.result.training is None:
+        return False
+    training = run.result.training
+    recipe = {key: value for key, value in _STAGES[stage][0].items() if key not in _TEST_ONLY}
+    values = setting(run).values | variant(run).values
+    others = {
+        key
+        for key, value in values.items()
+        if key.startswith(("recipe.", "trainer.")) and key not in recipe and value
+    }
+    readable = training.videos - training.videos_unreadable
+    if (
+        not _holds(values, recipe)
+        or others - {*_FREE, "trainer.precision"}
+        or readable < _FEWEST_VIDEOS[recipe["data.name"]][0]
+    ):
+        return False
+    if stage == 0:  # only here does batch norm see the batch, eight clips at a time
+        return values["model.pretrained"] == "ImageNet" and training.clips_per_pass == 8
+    start = run.source
+    same_network = start is not None and _network_key(start) == _network_key(run)
+    return same_network and _trained_as_published(start, stage - 1)
+
+
+def _network_key(run: Run) -> str:
+    built = run.network
+    backbone = f"{built.arch} {built.depth}"
+    if built.nl == "none":
+        return backbone
+    values = network(run)
+    if built.depth in (50, 101) and _holds(_BLOCKS | values, _BLOCKS):
+        for name in ("res2", "res3", "res4", "res5", "5", "10"):
+            if built.model_copy(update={"nl_at": name}).places() == built.places():
+                return f"{backbone} {built.nl} {name} {values['model.nl_extent']}"
+    return "not in the paper"
+
+
+def _holds(values: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    return all(key in values and values[key] == value for key, value in wanted.items())

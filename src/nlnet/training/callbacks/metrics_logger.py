@@ -1,0 +1,124 @@
+"""What a run records as it goes: losses, accuracy, speed, and how much each block contributes."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from nlnet.models.resnet import VideoResNet
+from nlnet.training.callbacks.checkpoint import between_steps
+
+Row = dict[str, float]
+Writer = Callable[[Row], None]
+
+
+def metrics_columns(model: VideoResNet) -> list[str]:
+    scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5"]
+    return [
+        *("step", "epoch", "batch_loss", "lr", "data_wait_share", "train_loss"),
+        *(["val_clip_map"] if model.spec.multi_label else scores),
+        *(f"contribution_{place}" for place in model.non_local),
+    ]
+
+
+class MetricsLogger(Callback):
+    """Hands rows to `writers`. It must come before the checkpoint callback, which saves its sums.
+
+    Attributes:
+        seconds: of the training steps with their loading, but without validation and checkpoints.
+        waited: the part of those spent waiting for a batch.
+    """
+
+    def __init__(self, model: VideoResNet, writers: Sequence[Writer]) -> None:
+        self.writers = writers
+        self.seconds = self.waited = 0.0
+        self._at_last_row = (0.0, 0.0)
+        self._since = self._lr = 0.0
+        self._sums: Counter[str] = Counter()  # over this epoch's passes
+        self._contributions: dict[str, Tensor] = {}
+        for place, block in model.non_local.items():
+            block.register_forward_hook(partial(self._measure, f"contribution_{place}"))
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._trainer = trainer
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self._since = time.perf_counter()
+
+    def on_save_checkpoint(self, *_: Any) -> None:
+        self._since = 0.0  # the next wait would include the saving
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.waited += self._lap()
+        self._lr = trainer.optimizers[0].param_groups[0]["lr"]
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        # Reading a value waits for the GPU, so the clock is read after it.
+        values = {name: value.item() for name, value in outputs["metrics"].items()}
+        self._sums.update(values | {"passes": 1})
+        self._lap()
+        if not between_steps(trainer):
+            return
+        interval = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if interval and trainer.global_step % interval == 0:
+            self._write_step(trainer, values["train_loss"])
+        if trainer.is_last_batch or trainer.global_step == trainer.estimated_stepping_batches:
+            self.on_train_epoch_end(trainer, module)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._sums:
+            sums = self._shared_sums(trainer)
+            passes = sums.pop("passes")
+            self._write(trainer, {name: total / passes for name, total in sums.items()})
+            self._sums.clear()
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.sanity_checking:
+            self._write(trainer, module.val_metrics)
+        self._since = time.perf_counter()
+
+    def state_dict(self) -> dict[str, Any]:
+        sums = self._shared_sums(self._trainer)
+        return {"seconds": self.seconds, "waited": self.waited, "sums": sums}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._at_last_row = self.seconds, self.waited = state["seconds"], state["waited"]
+        self._sums = Counter(state["sums"])
+
+    def _measure(self, name: str, block: nn.Module, inputs: tuple[Tensor], z: Tensor) -> None:
+        """‖z − x‖ / ‖z‖: 0 while a block is the identity. One clip keeps it cheap."""
+        if block.training:
+            x, z = inputs[0][0].detach(), z[0].detach()
+            norm = partial(torch.linalg.vector_norm, dtype=torch.float32)
+            self._contributions[name] = norm(z - x) / norm(z)
+
+    def _lap(self) -> float:
+        lap = time.perf_counter() - self._since if self._since else 0.0
+        self.seconds += lap
+        self._since = time.perf_counter()
+        return lap
+
+    def _shared_sums(self, trainer: Trainer) -> Row:
+        """The mean over processes of each sum."""
+        if not self._sums:
+            return {}
+        sums = torch.tensor(list(self._sums.values()), device=trainer.strategy.root_device)
+        return dict(zip(self._sums, trainer.strategy.reduce(sums).tolist(), strict=True))
+
+    def _write_step(self, trainer: Trainer, loss: float) -> None:
+        seconds, waited = self._at_last_row
+        self._at_last_row = self.seconds, self.waited
+        share = (self.waited - waited) / (self.seconds - seconds)
+        row = {"batch_loss": loss, "lr": self._lr, "data_wait_share": share}
+        self._write(trainer, row | {name: c.item() for name, c in self._contributions.items()})
+
+    def _write(self, trainer: Trainer, values: Row) -> None:
+        for write in self.writers:
+            write({"step": trainer.global_step - 1, "epoch": trainer.current_epoch, **values})

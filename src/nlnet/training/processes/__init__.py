@@ -1,0 +1,1 @@
+"""A run's processes: starting them, and stopping them in order."""

@@ -1,0 +1,69 @@
+"""Child processes, for the devices of a run and for the jobs of a sweep."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from multiprocessing import forkserver, resource_tracker
+from multiprocessing.context import ForkServerContext
+
+import torch
+
+CORES_VARIABLE = "NLNET_JOB_CORES"  # by which a sweep tells a job its share of the machine
+
+
+def fork_server() -> ForkServerContext:
+    """Its children share one import of torch and Lightning, which takes seconds, and no state.
+
+    A terminal sends Ctrl-C to every process. These ignore it, and their parent stops them in order.
+
+    Schedulers and `timeout` send SIGTERM to every process. The server blocks it: were it to die,
+    the parent would take the children for dead, and exit before they had saved.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["nlnet.training.train"])
+    resource_tracker.ensure_running()  # starting it below would unblock SIGTERM
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return context
+
+
+def enter_child(environment: dict[str, str], threads: int) -> None:
+    """The first call of a new process. It computes on `threads`, unless the user chose a number."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})  # blocked in the server
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", threads)))
+    forget_start_method()
+    die_with_parent()
+
+
+def forget_start_method() -> None:
+    """A child inherits the way it was started, and would start its loader's workers that way.
+
+    Our server's children would each start a server. Under joblib's way, the workers fail.
+    """
+    multiprocessing.set_start_method(None, force=True)
+
+
+def usable_cores() -> int:
+    if CORES_VARIABLE in os.environ:
+        return int(os.environ[CORES_VARIABLE])
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def die_with_parent() -> None:
+    """An orphan would keep its memory, or write to a folder that the restarted run has taken."""
+    threading.Thread(target=_exit_after_the_parent, daemon=True).start()
+
+
+def _exit_after_the_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,109 @@
+import csv
+import io
+import shutil
+import subprocess
+
+import pytest
+from PIL import Image
+
+from nlnet.errors import InputError
+from nlnet.tables import escaping
+from nlnet.tables.files import read_tables, write_tables
+from nlnet.tables.formats import as_csv, as_latex, as_markdown, as_text
+from nlnet.tables.plots import mean_curve, plot_scores
+from results import result, write_runs, write_sweep
+
+AWKWARD = [
+    "[res3.1,res4.3]",
+    "*a_b|c* <i>",
+    "=cmd()",
+    r"_50% & #1 $\frac$ {x} ~^",
+    'été ą 中 -- "q" !`',
+    "two\nlines\x1b[2J",
+]
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    jobs = [
+        (name, result(seed, 60.0 - n + seed * n / 3, "gaussian", model__nl_norm=str(n)), "finished")
+        for n, name in enumerate(AWKWARD)
+        for seed in (0, 1)
+    ]
+    jobs += [("(plain)", result(0, 59.0), "finished"), ("(plain)", result(1, 60.0), "finished")]
+    jobs.append(("(plain)", result(2), r"Cannot read C:\a_b\$x%.mp4 {"))
+    return read_tables([write_sweep(tmp_path / "sweep", jobs, title="Table 2a: 100% of a_b")])
+
+
+def test_csv_holds_numbers_and_inert_names(awkward):
+    rows = list(csv.DictReader(io.StringIO(as_csv(awkward))))
+    assert [row["model"] for row in rows[:4]] == [*AWKWARD[:2], "'=cmd()", AWKWARD[3]]
+    assert float(rows[2]["difference"]) == pytest.approx(-1 - 1 / 6)
+    assert (rows[-1]["status"], rows[-1]["difference"]) == ("1 failed", "")
+
+
+def test_markdown_keeps_its_columns_and_sets_no_emphasis(awkward):
+    lines = [line for line in as_markdown(awkward).splitlines() if line.startswith("|")]
+    assert {line.count("|") - line.count("\\|") for line in lines} == {9}
+    assert escaping.markdown("[a](b) [1, 2]") == r"[a\](b) [1, 2]"
+    assert lines[3].startswith(r"| \*a\_b\|c\* \<i\> |")
+    assert [escaping.markdown(text) for text in ("1. a", "- a", "+1.5", "-2")] == [
+        r"1\. a",
+        r"\- a",
+        "+1.5",
+        "-2",
+    ]
+
+
+def test_the_terminal_gets_no_control_codes(awkward):
+    assert r"two\nlines\x1b[2J" in as_text(awkward)
+
+
+def test_latex_is_escaped(awkward):
+    text = as_latex(awkward)
+    assert "    {[}res3.1,res4.3{]} & 2 & 60.0 $\\pm$ 0.0 & " in text
+    assert r"\_50\% \& \#1 \$\textbackslash{}frac\$ \{x\} \textasciitilde{}" in text
+    assert "$-$1.2 " in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_with_any_character(awkward, tmp_path):
+    characters = " ".join(escaping.latex(chr(code)) for code in range(0x400))
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        + f"\n{as_latex(awkward)}\n{characters.replace(' ', chr(10))}\n"
+        + r"\end{document}",
+        "utf-8",
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, (tmp_path / "paper.log").read_text("latin-1")[-1000:]
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_a_plot_draws_dollars_as_text(awkward):
+    assert rb"$\frac$" in plot_scores(awkward, "svg")
+
+
+def test_curves_are_means_over_seeds_at_the_steps_that_all_have(tmp_path):
+    write_runs(tmp_path, result(0), result(1), result(1), result(2))
+    logs = ["9,10\n19,30\n29,99", "9,20\n9,\n19,40", "9,40\n19,60"]  # seed 1 twice, seed 2 none
+    for number, log in enumerate(logs):
+        (tmp_path / f"{number}/metrics.csv").write_text(f"step,val_clip_top1\n{log}\n")
+    (row,) = read_tables([tmp_path])[0].rows
+    assert mean_curve(row, "val_clip_top1") == {10: 20, 20: 40}
+
+    (tmp_path / "0/metrics.csv").write_text("step,val_clip_top1\nx,1\n")
+    with pytest.raises(InputError, match=r"metrics\.csv is damaged"):
+        mean_curve(row, "val_clip_top1")
+
+
+def test_a_sweep_in_which_every_job_failed_still_gets_its_files(tmp_path):
+    jobs = [(nl, result(0, nl=nl), "Out of memory.") for nl in ("none", "gaussian")]
+    text = write_tables(write_sweep(tmp_path, jobs))
+    assert "gaussian      0  1 failed" in text
+    assert "gaussian: seed 0 failed. Out of memory." in text
+    written = {path.name for path in tmp_path.iterdir() if path.is_file()} - {"sweep.json"}
+    assert written == {"table.md", "table.csv", "table.tex", "table.png", "curves.png"}
+    with Image.open(tmp_path / "curves.png") as picture:
+        assert picture.format == "PNG"

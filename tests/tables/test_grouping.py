@@ -1,0 +1,283 @@
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+from nlnet.errors import InputError
+from nlnet.tables.captions import caption, notes
+from nlnet.tables.cells import columns, record, status
+from nlnet.tables.files import read_tables
+from results import evaluation, result, tables_of, write, write_sweep
+
+E = "embedded_gaussian"
+
+
+def names(table):
+    return [row.name for row in table.rows]
+
+
+def baselines(table):
+    return {row.name: row.baseline and row.baseline.name for row in table.rows}
+
+
+def cells(table):
+    return {column.header: column.cells for column in columns(table)}
+
+
+def network(arch, depth, nl="none", nl_at="res4", **more):
+    pretrained = f"timm/resnet{depth}.tv_in1k"
+    built = {"model__arch": arch, "model__depth": depth, "model__nl_at": nl_at}
+    return result(nl=nl, options__model__pretrained=pretrained, **built, **more)
+
+
+def test_the_statistics_agree_with_numpy_and_scipy(tmp_path):
+    plain, blocks = np.random.default_rng(0).uniform(60, 80, (2, 5))
+    results = [result(seed, plain[seed]) for seed in range(5)]
+    results += [result(seed, blocks[seed], E) for seed in (4, 2, 0, 1)]  # in another order
+    (table,) = tables_of(tmp_path, *results)
+    seeds = [0, 1, 2, 4]
+    expected = ttest_rel(blocks[seeds], plain[seeds]).confidence_interval(0.95)
+    found = record(table.rows[1], table)
+    assert found["top1"] == pytest.approx(blocks[seeds].mean())
+    assert found["top1_sd"] == pytest.approx(blocks[seeds].std(ddof=1))
+    assert (found["difference_low"], found["difference_high"]) == pytest.approx(expected)
+    assert cells(table)["Δ [95% CI]"][1].endswith("] (4 pairs)")
+
+
+def test_one_seed_has_no_spread_and_unshared_seeds_no_difference(tmp_path):
+    results = result(0, 50), result(0, 52, "gaussian"), result(1, 99, E)
+    (table,) = tables_of(tmp_path, *results)
+    assert (cells(table)["top-1"], cells(table)["Δ"]) == (
+        ["50.0", "52.0", "99.0"],
+        ["", "+2.0", ""],
+    )
+    assert "embedded Gaussian: no Δ" in notes(table, [table])[0]
+
+
+def test_a_repeated_seed_counts_once(tmp_path):
+    (table,) = tables_of(tmp_path, result(0, 40), result(0, 42), result(1, 51))
+    assert table.rows[0].summary("top1")[:2] == (2, 46)
+    assert notes(table, [table]) == [
+        "baseline: seed 0 has 2 runs (40.0, 42.0), which count as one."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("nl", "change"),
+    [
+        ("none", {"options__model__nl": None}),
+        ("none", {"model__nl_at": "res5", "model__nl_extent": "time"}),
+        ("gaussian", {"model__nl_at": ["res3.0"], "model__nl_scale": False}),
+        (E, {"options__recipe__name": "renamed", "options__model__name": "renamed"}),
+        (E, {"options__data__workers": 7, "options__run_dir": "/elsewhere"}),
+        (E, {"options__data__score_on": "test"}),
+        (E, {"data_digests": {"test": "a"}, "device": "cpu"}),
+    ],
+)
+def test_the_same_experiment_is_one_row(tmp_path, nl, change):
+    (table,) = tables_of(tmp_path, result(0, nl=nl), result(1, nl=nl, **change))
+    assert [len(row.finished) for row in table.rows] == [2]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"options__recipe__lr": 0.1},
+        {"options__recipe__not_invented_yet": 1},
+        {"options__trainer__precision": "bf16-mixed"},
+        {"options__trainer__limit_train_batches": 2},
+        {"options__trainer__sync_batchnorm": True},
+        {"options__model__pretrained": "/weights.pt"},
+        {"model__nl_scale": False},
+        {"model__dropout": 0.5},
+        {"training__steps": 20},
+        {"training__clips_per_pass": 4},
+        {"protocol__mean": [0.45, 0.45, 0.45]},
+    ],
+    ids=str,
+)
+def test_another_recipe_or_network_is_another_row_without_a_baseline(tmp_path, change):
+    (table,) = tables_of(tmp_path, result(0, nl=E), result(1, nl=E, **change))
+    assert len(set(names(table))) == 2
+    if "model__nl_scale" not in change:
+        (table,) = tables_of(tmp_path, result(0), result(0, nl=E, **change))
+        assert not table.baselines
+        assert "No row without blocks is otherwise the same" in notes(table, [table])[0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"options__data__root": "/other"},
+        {"options__data__holdout_seed": 1},
+        {"protocol__split": "val"},
+        {"protocol__test_clips": 10},
+        {"protocol__fps": None},
+        {"data_digests": {"train": "a", "test": "other"}},
+        {"data_digests": {"train": "other", "test": "b"}},
+        {"class_names": ["cat", "dog"]},
+        {"training__videos": 100},
+        {"videos_scored": 500},
+    ],
+    ids=str,
+)
+def test_other_data_or_another_protocol_is_another_table_that_says_why(tmp_path, change):
+    digests = {"data_digests": {"train": "a", "test": "b"}}
+    tables = tables_of(tmp_path, result(0, **digests), result(1, **digests | change))
+    assert len({(caption(table), *notes(table, tables)) for table in tables}) == 2
+
+
+def test_a_run_without_digests_does_not_choose_between_two_sets_of_videos(tmp_path):
+    results = [result(0), *(result(n, data_digests={"test": str(n)}) for n in (1, 2))]
+    assert len(tables_of(tmp_path, *results)) == 3
+
+
+def test_partial_runs_are_marked_and_meet_only_if_they_scored_the_same_videos(tmp_path):
+    for seed, video in enumerate("aab"):
+        folder = write(tmp_path / str(seed), result(seed, videos_scored=1))
+        (folder / "predictions.csv").write_text(f"video,probability\n{video},0.{seed}\n")
+    first, second = read_tables([tmp_path])
+    assert (list(first.rows[0].finished), status(first.rows[0], first)) == ([0, 1], "partial")
+    assert "only 1 of 512 test videos" in caption(second)
+
+
+def test_speeds_stay_with_their_hardware(tmp_path):
+    runs = [(0, "cpu", 10.0), (1, "cpu", 20.0), (2, "H100", 900.0)]
+    results = [result(s, device=name, training__clips_per_second=speed) for s, name, speed in runs]
+    (table,) = tables_of(tmp_path, *results)
+    assert cells(table)["clips/s"] == ["15.0 on 1 × cpu; 900 on 1 × H100"]
+    assert record(table.rows[0], table)["clips_per_second"] is None
+
+
+def test_the_metrics_suit_the_data(tmp_path):
+    six = result(class_names=list("abcdef"))
+    several_labels = result(top1=None, video_top5=None, video_map=30.0, class_names=["a"])
+    unlabelled = result(top1=None, video_top5=None, class_names=["b"])
+    tables = tables_of(tmp_path, result(), six, several_labels, unlabelled)
+    shown = [{"top-1", "top-5", "mAP"} & set(cells(table)) for table in tables]
+    assert shown == [{"top-1"}, {"top-1", "top-5"}, {"mAP"}, set()]
+    assert cells(tables[3])["status"] == ["no labels"]
+
+
+def test_each_backbone_and_recipe_has_its_own_baseline(tmp_path):
+    (table,) = tables_of(
+        tmp_path,
+        network("c2d", 50, E, 5),
+        network("c2d", 50),
+        network("c2d", 101),
+        network("c2d", 101, E, 10),
+        network("i3d_3x3x3", 101),
+        network("i3d", 101),
+        network("i3d", 101, E, 5),
+        network("c2d", 50, options__recipe__lr=0.1),
+        network("c2d", 50, E, 5, options__recipe__lr=0.1),
+    )
+    assert list(baselines(table).items()) == [
+        ("C2D R50", None),
+        ("C2D R50, 5 blocks", "C2D R50"),
+        ("C2D R101", None),
+        ("C2D R101, 10 blocks", "C2D R101"),
+        ("I3D 3×3×3 R101", "C2D R101"),
+        ("I3D R101", "C2D R101"),
+        ("I3D R101, 5 blocks", "I3D R101"),
+        ("C2D R50, lr=0.1", None),
+        ("C2D R50, 5 blocks, lr=0.1", "C2D R50, lr=0.1"),
+    ]
+    assert "Unless a row says otherwise, lr=0.003." in caption(table)
+    assert cells(table)["against"][1] == "C2D R50"
+
+
+@pytest.mark.parametrize(
+    ("placements", "expected"),
+    [
+        (["res2", "res4"], ["res2", "res4"]),
+        (["res4", 5], ["1 block", "5 blocks"]),
+        (["res4.0", "res4.1", ["res2.0", "res3.0"]], ["res4.0", "res4.1", "res2.0+res3.0"]),
+    ],
+)
+def test_placements_get_the_shortest_names_that_tell_them_apart(tmp_path, placements, expected):
+    (table,) = tables_of(tmp_path, *(network("c2d", 50, E, at) for at in placements))
+    assert names(table) == expected
+
+
+def test_the_baseline_can_be_chosen_by_name_or_folder(tmp_path):
+    results = result(), result(nl="gaussian")
+    for given in ("Gaussian", str(tmp_path / "1")):
+        (table,) = tables_of(tmp_path, *results, baseline=given)
+        assert baselines(table) == {"baseline": "Gaussian", "Gaussian": None}
+    for given in ("gauss", str(tmp_path)):
+        with pytest.raises(InputError, match="one of: baseline; Gaussian"):
+            read_tables([tmp_path], given)
+
+
+def test_a_sweeps_names_are_extended_or_dropped_where_they_would_hide_a_difference(tmp_path):
+    fast = result(nl=E, options__recipe__lr=0.1)
+    write_sweep(tmp_path / "a", [("NL", result(nl=E), "finished"), ("NL", fast, "missing")])
+    assert names(read_tables([tmp_path])[0]) == ["NL, lr=0.003", "NL, lr=0.1"]
+    grown = [("plain", result(), "finished"), ("NL", fast, "finished")]
+    assert names(read_tables([write_sweep(tmp_path / "c", grown)])[0]) == [
+        "plain, lr=0.003",
+        "NL, lr=0.1",
+    ]
+    write_sweep(tmp_path / "b/1", [("plain", result(), "finished")])
+    write_sweep(tmp_path / "b/2", [("NL", fast, "finished")])
+    assert names(read_tables([tmp_path / "b"])[0]) == [
+        "baseline, lr=0.003",
+        "embedded Gaussian, lr=0.1",
+    ]
+
+
+def test_a_sweep_over_depths_and_numbers_of_blocks_shows_both(tmp_path):
+    jobs = [
+        (row, network("c2d", depth, E, at), "finished")
+        for depth in (50, 101)
+        for row, at in (("one", "res4"), ("many", 10))
+    ]
+    shown = cells(read_tables([write_sweep(tmp_path, jobs)])[0])
+    assert shown["model"] == ["one, R50", "many, R50", "one, R101", "many, R101"]
+    assert shown["blocks"] == ["1", "10", "1", "10"]
+
+
+def test_a_speed_that_the_loader_held_back_is_noted(tmp_path):
+    (table,) = tables_of(tmp_path, result(training__data_wait_share=0.6))
+    assert "waited for data up to 60%" in notes(table, [table])[0]
+
+
+def test_seeds_that_fine_tune_their_own_earlier_jobs_share_a_row(tmp_path):
+    variants = [(nl, seed) for nl in ("none", E) for seed in (0, 1)]
+    jobs = [(nl, result(seed, nl=nl), "finished") for nl, seed in variants]
+    long = {"protocol__frames": 32, "options__recipe__frames": 32}
+    for number, (nl, seed) in enumerate(variants):
+        start = {"options__model__pretrained": str(tmp_path / f"job{number}")}
+        jobs.append((nl, result(seed, nl=nl, **long, **start), "finished", f"job{number}"))
+    jobs.append((E, result(2, nl=E, **long), "missing", "job2"))
+    _, table = read_tables([write_sweep(tmp_path, jobs)])
+    assert [len(row.finished) for row in table.rows] == [2, 2, 0]
+    assert table.rows[1].difference("top1").seeds == 2
+    assert names(table)[2] == f"{E}, start.seed=0"
+
+
+def test_evaluations_are_grouped_by_how_their_checkpoints_were_trained(tmp_path):
+    trained = [result(seed, nl=nl) for nl in ("none", E) for seed in (0, 1)]
+    trained.append(result(2, nl=E, options__recipe__lr=0.1))
+    scored = []
+    for number, contents in enumerate(trained):
+        folder = write(tmp_path / f"trained/{number}", contents)
+        scored.append(evaluation(contents, folder / "checkpoints/last.ckpt"))
+    (table,) = tables_of(tmp_path / "scored", *scored)
+    assert [len(row.finished) for row in table.rows] == [2, 2, 1]
+    assert list(baselines(table).values()) == [None, "baseline", None]
+    assert "clips/s" not in cells(table)
+
+    # A run's own score is not averaged with that of its evaluation.
+    assert len(read_tables([tmp_path])[0].rows) == 6
+    # Once a checkpoint's run has gone, only its path says what it is.
+    write(tmp_path / "trained/1", result(7))
+    assert [len(r.finished) for r in read_tables([tmp_path / "scored"])[0].rows] == [1, 1, 2, 1]
+
+
+def test_imported_checkpoints_have_no_seed_and_can_be_compared(tmp_path):
+    scored = [
+        evaluation(result(None, top1, nl), f"/{nl}.ckpt") for top1, nl in ((70, "none"), (73, E))
+    ]
+    (table,) = tables_of(tmp_path, *scored, baseline=str(tmp_path / "0"))
+    assert cells(table)["Δ"] == ["", "+3.0"]
