@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Collection, Sequence
 from typing import Any, TextIO
 
 _NOISE = (
@@ -50,3 +51,16 @@ def configure_console(level: int = logging.INFO) -> None:
             logging.getLogger(f"{name}.{module}").setLevel(logging.WARNING)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message=message)
+
+
+def format_table(rows: Sequence[Sequence[object]], left: Collection[int] = (0,)) -> str:
+    """The first row is the header. The columns in `left` are aligned left, and the others right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[column]) if column in left else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    )

@@ -40,8 +40,8 @@ def test_a_file_is_replaced_only_on_request():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["--out", "table.xlsx"], r"must end in one of: \.txt"),
-        (["--plot", "absent/a.png"], "a folder that exists"),
+        (["--out", "table.xlsx"], r"must end in \.txt"),
+        (["--plot", "/dev/null/a.png"], "cannot be written"),
         (["--plot", "a.png", "--curves", "a.png"], "its own file"),
         (["--baseline", "nobody"], "one of: baseline; dot product"),
     ],

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from nlnet.cli import using
 from nlnet.errors import InputError
-from nlnet.files import whole_file
+from nlnet.files import check_output
 
 if TYPE_CHECKING:
     from nlnet.inference.attention.weights import Attention
@@ -51,15 +51,14 @@ def main(arguments: list[str]) -> None:
     if Path(os.path.realpath(given.out.parent)) == Path(os.path.realpath(given.video)):
         raise InputError(f"--out {given.out} lies among the video's frames. Choose another folder.")
     inputs = [given.checkpoint, given.video]
-    with whole_file(given.out, _SUFFIXES, inputs=inputs, overwrite=given.overwrite) as partial:
-        from nlnet.inference.attention.drawing import save_picture
+    check_output(given.out, "--out", _SUFFIXES, inputs=inputs, overwrite=given.overwrite)
 
-        predictor = using.load_predictor(given)
-        point = tuple(given.point) if given.point else None
-        attention = predictor.attention(
-            given.video, block=given.block, frame=given.frame, point=point
-        )
-        save_picture(attention, given.video, partial, given.arrows)
+    from nlnet.inference.attention.drawing import save_picture
+
+    predictor = using.load_predictor(given)
+    point = tuple(given.point) if given.point else None
+    attention = predictor.attention(given.video, block=given.block, frame=given.frame, point=point)
+    save_picture(attention, given.video, given.out, given.arrows)
     print(_summary(attention, predictor.model.spec.places, given.arrows))
     print(using.printable(f"Wrote {given.out}."))
 

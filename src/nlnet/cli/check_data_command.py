@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from nlnet.cli.arguments import add_config_arguments
 from nlnet.errors import InputError
+from nlnet.files import check_output
 
 if TYPE_CHECKING:
     from nlnet.data.samples import Catalog, Sample
@@ -28,8 +29,8 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("--quick", action="store_true", help="decode only each video's first frame")
     given = parser.parse_intermixed_args(arguments)
-    if given.sheet and not (given.sheet.suffix.lower() == ".png" and given.sheet.parent.is_dir()):
-        raise InputError(f"--sheet {given.sheet} must name a .png file in a folder that exists.")
+    if given.sheet:
+        check_output(given.sheet, "--sheet", [".png"], overwrite=True)
 
     from tqdm import tqdm
 
@@ -94,9 +95,4 @@ def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Sample]", 
         labels = ", ".join(video.labels_between(clip.start, clip.end))
         caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
         clips.append((printable(caption), clip.pixels))
-    try:
-        save_contact_sheet(clips, path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Choose another --sheet."
-        ) from None
+    save_contact_sheet(clips, path)

@@ -1,7 +1,7 @@
 """`nlnet export`: write a checkpoint's network as ONNX."""
 
 from nlnet.cli import using
-from nlnet.files import whole_file
+from nlnet.files import check_output
 
 _EXAMPLES = """example:
   nlnet export runs/mine --out model.onnx"""
@@ -17,14 +17,15 @@ def main(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
 
     inputs = [given.checkpoint]
-    with whole_file(given.out, [".onnx"], inputs=inputs, overwrite=given.overwrite) as partial:
-        from nlnet.weights.checkpoint import load_model
+    check_output(given.out, "--out", [".onnx"], inputs=inputs, overwrite=given.overwrite)
 
-        model = load_model(given.checkpoint)
+    from nlnet.weights.checkpoint import load_model
 
-        from nlnet.inference.export import export_onnx
+    model = load_model(given.checkpoint)
 
-        difference, largest = export_onnx(model, partial)
+    from nlnet.inference.export import export_onnx
+
+    difference, largest = export_onnx(model, given.out)
 
     frames, size = model.preprocessing.frames, model.preprocessing.test_size
     print(

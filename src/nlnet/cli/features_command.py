@@ -1,10 +1,11 @@
 """`nlnet features`: save a feature vector for each video."""
 
+import io
 import sys
 
 from nlnet.cli import using
 from nlnet.errors import InputError, VideoError
-from nlnet.files import whole_file
+from nlnet.files import check_output, save_output
 
 _EXAMPLES = """example:
   nlnet features runs/mine videos/ --out features.npz
@@ -25,24 +26,26 @@ def main(arguments: list[str]) -> None:
     using.log_to_stderr()
 
     inputs = [given.checkpoint, *given.videos]
-    with whole_file(given.out, [".npz"], inputs=inputs, overwrite=given.overwrite) as partial:
-        import numpy as np
-        from tqdm import tqdm
+    check_output(given.out, "--out", [".npz"], inputs=inputs, overwrite=given.overwrite)
 
-        from nlnet.inference.batch import each_result, find_videos
+    import numpy as np
+    from tqdm import tqdm
 
-        predictor = using.load_predictor(given)
-        videos, vectors = find_videos(given.videos), {}
-        results = each_result(videos, predictor.read, predictor.features)
-        for video, result in tqdm(results, total=len(videos), unit="video", disable=None):
-            if isinstance(result, VideoError):
-                tqdm.write(using.printable(f"Skipped {video}: {result.reason}"), sys.stderr)
-            else:
-                vectors[video] = result.numpy()
-        if not vectors:
-            raise InputError(f"No video could be read, so {given.out} was not written.")
-        features = np.stack(list(vectors.values()))
-        np.savez(partial, videos=np.array(list(vectors)), features=features)
+    from nlnet.inference.batch import each_result, find_videos
+
+    predictor = using.load_predictor(given)
+    videos, vectors = find_videos(given.videos), {}
+    results = each_result(videos, predictor.read, predictor.features)
+    for video, result in tqdm(results, total=len(videos), unit="video", disable=None):
+        if isinstance(result, VideoError):
+            tqdm.write(using.printable(f"Skipped {video}: {result.reason}"), sys.stderr)
+        else:
+            vectors[video] = result.numpy()
+    if not vectors:
+        raise InputError(f"No video could be read, so {given.out} was not written.")
+    features = np.stack(list(vectors.values()))
+    np.savez(file := io.BytesIO(), videos=np.array(list(vectors)), features=features)
+    save_output(given.out, file.getbuffer())
 
     print(using.printable(f"Wrote {given.out}: {len(features)} videos × {features.shape[1]}."))
     if left_out := len(videos) - len(vectors):

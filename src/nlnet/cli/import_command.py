@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nlnet.errors import InputError
+from nlnet.files import check_output, writing
 
 if TYPE_CHECKING:
     from nlnet.weights.checkpoint import Checkpoint
@@ -37,12 +38,8 @@ def main(arguments: list[str]) -> None:
                 f"{checkpoint.spec.num_classes} classes. Give one name a line, with no header."
             )
         checkpoint = replace(checkpoint, class_names=names)
-    try:
+    with writing(given.output):
         checkpoint.save(given.output)
-    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
-        raise InputError(
-            f"{given.output} cannot be written ({error}). Choose another place."
-        ) from error
 
     print(_summary(checkpoint, named=names is not None))
     print(
@@ -89,10 +86,7 @@ def _path(text: str) -> Path:
 def _check_paths(source: Path, target: Path) -> None:
     if not source.is_file():
         raise InputError(f"{source}: no such file. Give the checkpoint to convert, then OUT.")
-    if target.is_dir():
-        raise InputError(f"{target} is a folder. Name a file, such as {target / 'model.ckpt'}.")
-    if target.exists():
-        raise InputError(f"{target} already exists. Choose another OUT, or move that file away.")
+    check_output(target, "OUT", ())
     if target.suffix == ".safetensors":
         raise InputError(f"{target} would be a torch file. End its name in .ckpt.")
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from nlnet.cli.arguments import add_config_arguments
-from nlnet.text_table import format_table
+from nlnet.console import format_table
 
 if TYPE_CHECKING:
     from nlnet.models.summary import Layer

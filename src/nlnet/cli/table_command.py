@@ -1,11 +1,10 @@
 """`nlnet table`: finished runs as a table and plots."""
 
 import argparse
-import os
-from collections.abc import Collection
 from pathlib import Path
 
 from nlnet.errors import InputError
+from nlnet.files import check_output, save_output
 
 _FORMATS = {".txt": "text", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
 _PICTURES = (".png", ".pdf", ".svg")
@@ -17,11 +16,11 @@ def main(arguments: list[str]) -> None:
     pictures = [(given.plot, "--plot", _PICTURES), (given.curves, "--curves", _PICTURES)]
     targets = [target for target in (*files, *pictures) if target[0]]
     for path, option, suffixes in targets:
-        _check_target(path, option, suffixes, given.overwrite)
+        check_output(path, option, suffixes, overwrite=given.overwrite)
     if given.plot and given.curves and given.plot.resolve() == given.curves.resolve():
         raise InputError(f"--plot and --curves both name {given.plot}. Give each its own file.")
 
-    from nlnet.tables.files import read_tables, save
+    from nlnet.tables.files import read_tables
     from nlnet.tables.formats import FORMATS
 
     tables = read_tables(given.folders, given.baseline)
@@ -33,7 +32,7 @@ def main(arguments: list[str]) -> None:
             if path:
                 contents[path] = plot(tables, path.suffix[1:].lower())
     for path, data in contents.items():
-        save(path, data)
+        save_output(path, data)
     print(FORMATS[given.format](tables), end="")
 
 
@@ -66,12 +65,3 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--overwrite", action="store_true", help="replace files that exist")
     return parser
-
-
-def _check_target(path: Path, option: str, suffixes: Collection[str], overwrite: bool) -> None:
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{option} {path} must end in one of: {', '.join(suffixes)}.")
-    if not os.path.isdir(path.parent) or os.path.isdir(path):
-        raise InputError(f"{option} {path} must name a file in a folder that exists.")
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or add --overwrite.")

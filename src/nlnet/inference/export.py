@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nlnet.errors import InputError
+from nlnet.files import save_output
 from nlnet.inference.views import finite
 from nlnet.models.resnet import VideoResNet
 from nlnet.nn.block import use_plain_form
@@ -55,8 +56,10 @@ def export_onnx(model: VideoResNet, path: Path) -> tuple[float, float]:
         preprocessing=json.dumps(asdict(model.preprocessing)),
         model=json.dumps(asdict(model.spec)),
     )
-    program.save(path, external_data=False)
-    return _check(path, clips, expected)
+    contents = program.model_proto.SerializeToString()
+    figures = _check(contents, clips, expected)
+    save_output(path, contents)
+    return figures
 
 
 def _example_clips(model: VideoResNet, count: int) -> Tensor:
@@ -67,10 +70,10 @@ def _example_clips(model: VideoResNet, count: int) -> Tensor:
     return model.preprocessing.normalise(pixels.movedim(1, -1).byte()).contiguous()
 
 
-def _check(path: Path, clips: Tensor, expected: Tensor) -> tuple[float, float]:
+def _check(contents: bytes, clips: Tensor, expected: Tensor) -> tuple[float, float]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()  # its own default ignores CPU limits
-    session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
     differences = [
         torch.from_numpy(session.run(None, {"clips": clips[:batch].numpy()})[0]) - expected[:batch]
         for batch in CHECKED_BATCHES

@@ -13,8 +13,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from nlnet.errors import InputError
+from nlnet.files import write_whole
 from nlnet.runs.identity import experiment
-from nlnet.runs.text_files import read_json, write_atomically, write_json
+from nlnet.runs.text_files import read_json, write_json
 
 ERROR_FILE = "error.txt"
 LOCK_SECONDS = 6  # a killed run's loader workers share its lock until they have ended too
@@ -103,7 +104,7 @@ def claim(run_dir: str | None, label: str, config: dict[str, Any], owner: bool) 
         check_same_experiment(folder, config)  # another run may have come since the first look
         try:
             text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-            write_atomically(folder / "config.yaml", text)
+            write_whole(folder / "config.yaml", text)
             (folder / ERROR_FILE).unlink(missing_ok=True)
         except OSError as error:
             raise _unwritable(folder, error) from None

@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from nlnet.runs.text_files import write_atomically
+from nlnet.files import write_whole
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
@@ -26,7 +26,7 @@ class MetricsFile:
         writer = csv.DictWriter(text, columns)
         writer.writeheader()
         writer.writerows(self.earlier_rows)
-        write_atomically(path, text.getvalue())
+        write_whole(path, text.getvalue())
 
     def write(self, row: dict[str, float]) -> None:
         with self.path.open("a", encoding="utf-8", newline="") as file:

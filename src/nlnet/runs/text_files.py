@@ -1,44 +1,18 @@
 """Writing and reading the text files of runs and sweeps."""
 
-import csv
 import json
-import os
-import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from nlnet.errors import InputError
+from nlnet.files import write_whole
 
 FORMAT_VERSIONS = {"result.json": 1, "sweep.json": 1}
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """A reader finds the old file or the new one, whole, also after a crash."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows([spreadsheet_safe(cell) for cell in row] for row in rows)
-
-
-def spreadsheet_safe(cell: object) -> object:
-    """Keep a spreadsheet from running a name such as =cmd() as a formula."""
-    is_formula = isinstance(cell, str) and re.match(r"[=+\-@\t\r](?!\d+(\.\d+)?$)", cell)
-    return f"'{cell}" if is_formula else cell
-
-
 def write_json(path: Path, contents: dict[str, Any]) -> None:
     versioned = {"format_version": FORMAT_VERSIONS[path.name], **contents}
-    write_atomically(path, json.dumps(versioned, indent=2) + "\n")
+    write_whole(path, json.dumps(versioned, indent=2) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,16 +1,14 @@
 """Tables as terminal text, Markdown, CSV and LaTeX."""
 
-import csv
-import io
 import textwrap
 from collections.abc import Callable, Sequence
 
-from nlnet.runs.text_files import spreadsheet_safe
+from nlnet import files
+from nlnet.console import format_table
 from nlnet.tables import escaping
 from nlnet.tables.captions import caption, notes
 from nlnet.tables.cells import Column, columns, record
 from nlnet.tables.grouping import Table
-from nlnet.text_table import format_table
 
 _CAPTION_WIDTH = 100
 
@@ -44,13 +42,10 @@ def as_csv(tables: Sequence[Table]) -> str:
     for number, table in enumerate(tables, 1):
         words = {"caption": caption(table), "notes": " ".join(notes(table, tables))}
         lines += [{"table": number, **record(row, table), **words} for row in table.rows]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(lines[0])
-    for line in lines:
-        cells = (escaping.one_line(c) if isinstance(c, str) else c for c in line.values())
-        writer.writerow(map(spreadsheet_safe, cells))
-    return text.getvalue()
+    rows = [list(lines[0]), *(line.values() for line in lines)]
+    return files.as_csv(
+        [escaping.one_line(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    ).replace("\r\n", "\n")
 
 
 def as_latex(tables: Sequence[Table]) -> str:

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from nlnet.data.datasets import Split
 from nlnet.data.samples import Catalog, Sample
+from nlnet.files import as_csv, write_whole
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.summary import summarise
 from nlnet.options.schema import DataOptions
 from nlnet.runs.folder import write_result
-from nlnet.runs.text_files import write_table
 from nlnet.training.callbacks.failures import check_failures
 from nlnet.training.scoring import Scores
 from nlnet.training.videos import data_digests, make_split, scored_split
@@ -70,11 +70,9 @@ def write_outcome(
     _write_skipped(folder, exam, earlier_failures | {exam.name: unreadable})
     check_failures(unreadable, len(videos), len(videos), exam.name)
 
-    write_table(
-        folder / "predictions.csv",
-        ["video", "label", "predicted", "probability"],
-        (_prediction(model, videos[place], p) for place, p in scores.probabilities.items()),
-    )
+    rows = [_prediction(model, videos[place], p) for place, p in scores.probabilities.items()]
+    header = ["video", "label", "predicted", "probability"]
+    write_whole(folder / "predictions.csv", as_csv([header, *rows]))
     accuracy = scores.accuracy(exam.split)
     crop = model.spec.train_crop or model.preprocessing.test_size
     layers = summarise(model.spec, model.preprocessing.frames, crop)
@@ -117,7 +115,7 @@ def _write_skipped(folder: Path, exam: Exam, failures: dict[str, dict[str, str]]
     rows = [(name, split, why) for split, bad in failures.items() for name, why in bad.items()]
     rows += [(v.name, split, "missing") for split, gone in exam.missing.items() for v in gone]
     if rows:
-        write_table(folder / "skipped.csv", ["video", "split", "reason"], rows)
+        write_whole(folder / "skipped.csv", as_csv([("video", "split", "reason"), *rows]))
         log.warning("skipped.csv lists %d missing or unreadable videos.", len(rows))
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import wandb
 
 from nlnet.errors import InputError
+from nlnet.files import write_whole
 from nlnet.options.schema import Options
 from nlnet.runs.identity import digest, experiment
-from nlnet.runs.text_files import write_atomically
 from nlnet.training.processes.stopping import Stopped, stop_request
 
 
@@ -72,6 +72,5 @@ def _run_id(options: Options, wandb_folder: Path) -> str:
     """Kept with the run, so that deleting its folder makes a new wandb run too."""
     path = wandb_folder / f"id-{digest(experiment(options.model_dump()))}"
     if not path.exists():
-        wandb_folder.mkdir(exist_ok=True)
-        write_atomically(path, uuid.uuid4().hex[:12])
+        write_whole(path, uuid.uuid4().hex[:12])
     return path.read_text("utf-8")

@@ -1,7 +1,6 @@
 """Reading and writing weight files safely."""
 
 import io
-import os
 import pickle
 import struct
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from nlnet.errors import InputError
+from nlnet.files import write_whole
 
 # What torch.load raises depends on where in the file the damage lies.
 _UNREADABLE = (
@@ -48,19 +48,9 @@ def read_weights(path: Path) -> dict[str, Any]:
 
 
 def write_weights(contents: Mapping[str, Any], path: Path) -> None:
-    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
     # Writing to the file itself, torch would report a full disk as a fault of its own.
     torch.save(contents, serialised := io.BytesIO())
-    try:
-        with partial.open("wb") as file:
-            file.write(serialised.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, serialised.getbuffer())
 
 
 def load_exactly(

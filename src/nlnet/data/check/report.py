@@ -3,11 +3,11 @@
 from collections import Counter
 from statistics import median
 
+from nlnet.console import format_table
 from nlnet.data.catalog.load import find_leaks
 from nlnet.data.check.scan import Measurement, find_copies
 from nlnet.data.samples import Catalog
 from nlnet.errors import VideoError
-from nlnet.text_table import format_table
 
 Outcomes = dict[str, Measurement | VideoError]  # by video name
 

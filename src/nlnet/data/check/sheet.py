@@ -1,10 +1,13 @@
 """A picture of training clips, as the network receives them."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
+
+from nlnet.files import save_output
 
 COLUMNS = 8
 
@@ -20,4 +23,5 @@ def save_contact_sheet(clips: list[tuple[str, Tensor]], path: Path) -> None:
         axes.imshow(np.concatenate(clip.numpy()[shown], axis=1))
         axes.set_title(caption, loc="left", fontsize=8, parse_math=False)
         axes.set_axis_off()
-    figure.savefig(path, dpi=120)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=120)
+    save_output(path, file.getbuffer())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nlnet.data.animation import write_gif, write_mp4
 from nlnet.data.video import open_video, read_frames
+from nlnet.files import save_output
 from nlnet.inference.attention.picture import draw_animation, draw_still
 from nlnet.inference.attention.weights import Attention
 
@@ -15,13 +16,13 @@ SECONDS = 4  # about how long an animation plays
 def save_picture(attention: Attention, video: str, path: Path, arrows: int) -> None:
     """A still picture or an animation, by the suffix of `path`."""
     # In memory first: matplotlib and PyAV would report a full disk as a fault of their own.
-    file = io.BytesIO()
-    if path.suffix in _WRITERS:
-        _animate(attention, video, file, path.suffix, arrows)
+    file, suffix = io.BytesIO(), path.suffix.lower()
+    if suffix in _WRITERS:
+        _animate(attention, video, file, suffix, arrows)
     else:
         frames = list(read_frames(video, attention.frames).numpy())
-        draw_still(attention, frames, arrows).savefig(file, format=path.suffix[1:], dpi="figure")
-    path.write_bytes(file.getbuffer())
+        draw_still(attention, frames, arrows).savefig(file, format=suffix[1:], dpi="figure")
+    save_output(path, file.getbuffer())
 
 
 def _animate(attention: Attention, video: str, file: io.BytesIO, suffix: str, arrows: int) -> None:
