@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nlnet.nn.block import use_plain_form as use_plain_form
     from nlnet.nn.fast.operation import non_local as non_local
     from nlnet.nn.insert import insert_non_local as insert_non_local
+    from nlnet.nn.registry import register_block as register_block
     from nlnet.weights.checkpoint import load_model as load_model
     from nlnet.weights.imagenet import load_imagenet as load_imagenet
 
@@ -21,6 +22,7 @@ _HOMES = {
     "NonLocalBlock": "nlnet.nn.block",
     "use_plain_form": "nlnet.nn.block",
     "insert_non_local": "nlnet.nn.insert",
+    "register_block": "nlnet.nn.registry",
     "build_model": "nlnet.models.resnet",
     "load_imagenet": "nlnet.weights.imagenet",
     "load_model": "nlnet.weights.checkpoint",

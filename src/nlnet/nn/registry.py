@@ -1,0 +1,73 @@
+"""Blocks and backbones by name. Ours and a user's are registered in the same way."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from torch import nn
+
+from nlnet.nn.block import NonLocalBlock
+from nlnet.nn.equations import KINDS
+
+Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
+
+
+class Registry(dict[str, Callable[..., Any]]):
+    """Classes or functions that make a module. A signature is the schema of its options."""
+
+    def __init__(self, what: str, first_arguments: int) -> None:
+        self.what = what
+        self.first_arguments = first_arguments  # which are not options
+
+    def register(self, name: str) -> Callable[[Factory], Factory]:
+        if not isinstance(name, str) or not name.isidentifier() or name == "none":
+            raise ValueError(f'Give a plain name, as in register_{self.what}("mine").')
+
+        def add(factory: Factory) -> Factory:
+            # A notebook's cell may run again, and so replace its own class.
+            if name in self and _home(self[name]) != _home(factory):
+                raise ValueError(f"{_home(self[name])} has a {self.what} {name}. Rename yours.")
+            self[name] = factory
+            return factory
+
+        return add
+
+    def module_of(self, name: str) -> str:
+        return _home(self[name])
+
+    def parameters(self, name: str) -> dict[str, inspect.Parameter]:
+        if name not in self:
+            raise ValueError(f"There is no {self.what} {name}. Choose from: {', '.join(self)}.")
+        parameters = list(inspect.signature(self[name]).parameters.items())
+        fixed = getattr(self[name], "keywords", ())  # by `partial`
+        return {key: value for key, value in parameters[self.first_arguments :] if key not in fixed}
+
+    def check(self, name: str, options: Mapping[str, Any]) -> None:
+        parameters = self.parameters(name)
+        try:
+            inspect.Signature(list(parameters.values())).bind(**options)
+        except TypeError as error:
+            valid = ", ".join(parameters) or "none"
+            raise ValueError(f"The {self.what} {name}: {error}. Its options: {valid}.") from None
+
+
+def _home(factory: Callable[..., Any]) -> str:
+    return getattr(factory, "func", factory).__module__
+
+
+BLOCKS = Registry("block", first_arguments=1)
+
+
+def register_block(name: str) -> Callable[[Factory], Factory]:
+    """Name a class `(channels, **options)` that maps [B, C, T, H, W] to the same shape."""
+    return BLOCKS.register(name)
+
+
+def build_block(name: str, channels: int, /, **options: Any) -> nn.Module:
+    BLOCKS.check(name, options)
+    return BLOCKS[name](channels, **options)
+
+
+for _kind in KINDS:
+    register_block(_kind)(partial(NonLocalBlock, kind=_kind))
