@@ -34,12 +34,12 @@ def main(arguments: list[str]) -> None:
 
     from tqdm import tqdm
 
+    from nlnet.data.catalog.choose import list_videos
     from nlnet.data.check.report import describe_counts, describe_sizes, list_problems, printable
     from nlnet.data.check.scan import Measurement, scan
     from nlnet.options.compose import compose_values
     from nlnet.options.schema import Options, parse
     from nlnet.training.processes.children import usable_cores
-    from nlnet.training.videos import list_videos
 
     options = parse(Options, compose_values(given.overrides, given.config_dir))
     data = options.data
@@ -65,8 +65,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _obstacles(catalog: "Catalog", options: "Options") -> list[str]:
+    from nlnet.data.catalog.choose import scored_split
     from nlnet.data.catalog.load import check_trainable
-    from nlnet.training.videos import scored_split
 
     try:
         check_trainable(catalog, options.data.name, options.data.split)
@@ -82,8 +82,11 @@ def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Sample]", 
     from nlnet.data.check.report import printable
     from nlnet.data.check.sheet import save_contact_sheet
     from nlnet.data.clips import read_clip
-    from nlnet.options.resolve import describe_preprocessing, starting_checkpoint
-    from nlnet.training.videos import describe_augmentation
+    from nlnet.options.resolve import (
+        describe_augmentation,
+        describe_preprocessing,
+        starting_checkpoint,
+    )
 
     preprocessing = describe_preprocessing(options, starting_checkpoint(options))
     augmentation, folder_fps = describe_augmentation(options.recipe), options.data.folder_fps

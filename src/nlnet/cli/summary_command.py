@@ -34,10 +34,10 @@ def main(arguments: list[str]) -> None:
     add_config_arguments(parser, "as for `nlnet train`")
     given = parser.parse_intermixed_args(arguments)
 
+    from nlnet.data.catalog.choose import list_videos
     from nlnet.options import resolve as network
     from nlnet.options.compose import compose_values
     from nlnet.options.schema import Options, parse
-    from nlnet.training.videos import list_videos
 
     options = parse(Options, compose_values(given.overrides, given.config_dir))
     start = network.starting_checkpoint(options)

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset, default_collate
 
 from nlnet.data.clips import Clip, Views, read_clip, read_views
 from nlnet.data.order import PADDING, Draw
-from nlnet.data.samples import Sample
+from nlnet.data.samples import Catalog, Sample, labels_of
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError, VideoError
 from nlnet.preprocessing import Preprocessing
@@ -48,6 +48,17 @@ class Split:
     videos: list[Sample]
     class_numbers: dict[str, int]
     folder_fps: float
+
+    @classmethod
+    def of(cls, catalog: Catalog, name: str, class_names: list[str], folder_fps: float) -> "Split":
+        numbers = {label: number for number, label in enumerate(class_names)}
+        if unknown := sorted(labels_of(catalog.splits[name]) - set(numbers)):
+            raise InputError(
+                f"The {name} split has {len(unknown)} labels that the model does not know, such as "
+                f"{unknown[0]!r}. Its {len(class_names)} classes begin {class_names[:5]}. "
+                "Spell the labels as the model does, or leave those videos out."
+            )
+        return cls(catalog.root, catalog.splits[name], numbers, folder_fps)
 
     def target(self, video: Sample, clip: Clip | None = None) -> Tensor:
         """The class number, or a 1 for each action in the clip (or in the whole video)."""

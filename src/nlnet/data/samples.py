@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from nlnet.runs.identity import digest
+
 Purpose = Literal["train", "evaluate", "check"]
 
 
@@ -46,6 +48,19 @@ class Catalog:
     multi_label: bool = False
     held_out: bool = False  # "val" was drawn from the training videos
     repeated: dict[str, list[Sample]] = field(default_factory=dict)  # second mentions, left out
+    scored: str = "val"  # the split that gives the final score
+
+    def digests(self) -> dict[str, str]:
+        """For each split, a short name for its videos and labels.
+
+        Runs store these. So the fields are named here, and a new one changes no digest.
+        """
+        return {
+            split: digest(
+                [[s.name, s.label, [[i.label, i.start, i.end] for i in s.intervals]] for s in part]
+            )
+            for split, part in self.splits.items()
+        }
 
     def add(self, split: str, video: Sample, *, on_disk: bool) -> None:
         (self.splits if on_disk else self.missing).setdefault(split, []).append(video)

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
 from nlnet.models.resnet import ModelSpec, VideoResNet
 from nlnet.models.summary import Layer, summarise
-from nlnet.options.schema import Options
+from nlnet.options.schema import Options, Recipe
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.checkpoint import Checkpoint, is_checkpoint, parse_checkpoint, read_checkpoint
 from nlnet.weights.files import read_weights
@@ -113,3 +114,13 @@ def build_network(
         ", ".join(prefix.rstrip(".") for prefix in new) or "nothing",
     )
     return Network(model, loaded)
+
+
+def describe_augmentation(recipe: Recipe) -> Augmentation:
+    low, high = recipe.short_side
+    return Augmentation(
+        crop=recipe.crop,
+        short_side=(low, high),
+        flip=recipe.flip,
+        colour_jitter=recipe.colour_jitter,
+    )

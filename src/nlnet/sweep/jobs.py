@@ -14,7 +14,6 @@ from nlnet.runs.text_files import read_json, write_json
 from nlnet.training.resuming import finished_result
 from nlnet.training.train import check, list_unseen_videos
 from nlnet.training.trainer import plan_batch
-from nlnet.training.videos import data_digests
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def check_data(jobs: list[Job]) -> dict[str, dict[str, str]]:
         source = job.options.data, job.options.model.pretrained
         if job.start is None and source not in by_source:
             catalog = list_unseen_videos(job.options, starting_checkpoint(job.options))
-            by_source[source] = data_digests(catalog)
+            by_source[source] = catalog.digests()
         by_job[job.name] = by_job[job.start] if job.start else by_source[source]
     return by_job
 

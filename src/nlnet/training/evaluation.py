@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from nlnet.data.catalog.trained import exclude_trained
+from nlnet.data.catalog.choose import list_videos
 from nlnet.data.datasets import EvaluationViews
 from nlnet.errors import InputError
 from nlnet.models.resnet import VideoResNet
@@ -16,7 +16,6 @@ from nlnet.training.module import Scorer
 from nlnet.training.processes.launch import launch
 from nlnet.training.results import Exam, conclude, device_name, write_outcome
 from nlnet.training.trainer import build_trainer
-from nlnet.training.videos import list_videos
 from nlnet.weights.checkpoint import Checkpoint
 
 
@@ -47,14 +46,12 @@ def evaluate(checkpoint: Checkpoint, options: EvaluationOptions) -> None:
     model.preprocessing = replace(checkpoint.preprocessing, **options.recipe.model_dump())
     measure(model.spec, options.recipe.frames, options.recipe.test_size)
 
-    catalog = list_videos(options.data, "evaluate")
+    catalog = list_videos(options.data, "evaluate", checkpoint.origin)
     if catalog.multi_label != model.spec.multi_label:
         raise InputError(
             f"One of the checkpoint and data={options.data.name} has several labels a video and "
             "the other has one. Evaluate on the kind of data that the model was trained on."
         )
-    plain_folders = options.data.name == "folder" and "train" not in catalog.splits
-    exclude_trained(catalog, checkpoint.origin.get("hold_out"), plain_folders=plain_folders)
     exam = Exam.of(catalog, options.data, model.class_names)
 
     seed = checkpoint.origin.get("options", {}).get("seed")

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from nlnet.console import LastingOutput
-from nlnet.data.catalog.trained import record_hold_out
-from nlnet.data.datasets import EvaluationViews, TrainingClips
+from nlnet.data.catalog.choose import training_record
+from nlnet.data.datasets import EvaluationViews, Split, TrainingClips
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
-from nlnet.options.resolve import Network
+from nlnet.options.resolve import Network, describe_augmentation
 from nlnet.options.schema import Options
 from nlnet.runs.curves import plot_curves
 from nlnet.runs.metrics import MetricsFile
@@ -25,7 +25,6 @@ from nlnet.training.module import Learner
 from nlnet.training.results import Exam, conclude, device_name, write_outcome
 from nlnet.training.resuming import CheckNodesAgree, Progress
 from nlnet.training.trainer import BatchPlan, build_trainer, run_length
-from nlnet.training.videos import describe_augmentation, make_split
 from nlnet.weights.checkpoint import LAST_CHECKPOINT
 
 
@@ -81,9 +80,8 @@ class Fitting:
         )
         origin = {
             "options": options.model_dump(),
-            "data_digests": self.exam.data_digests,
             # The record looks at every training file, and only the first process writes it.
-            "hold_out": record_hold_out(self.catalog) if trainer.is_global_zero else None,
+            **(training_record(self.catalog) if trainer.is_global_zero else {}),
         }
         learner = Learner(self.network, options, data.val.split if data.val else None, origin)
 
@@ -122,7 +120,7 @@ class Fitting:
         options, recipe, catalog = self.options, self.options.recipe, self.catalog
         preprocessing, step = self.network.model.preprocessing, self.network.model.spec.frame_step
         splits = {
-            name: make_split(catalog, name, catalog.class_names, options.data)
+            name: Split.of(catalog, name, catalog.class_names, options.data.folder_fps)
             for name in catalog.splits
         }
         augmentation = describe_augmentation(recipe)

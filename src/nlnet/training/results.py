@@ -19,7 +19,6 @@ from nlnet.options.schema import DataOptions
 from nlnet.runs.folder import write_result
 from nlnet.training.callbacks.failures import check_failures
 from nlnet.training.scoring import Scores
-from nlnet.training.videos import data_digests, make_split, scored_split
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +37,9 @@ class Exam:
 
     @classmethod
     def of(cls, catalog: Catalog, data: DataOptions, class_names: list[str]) -> "Exam":
-        name = scored_split(catalog, data)
-        split = make_split(catalog, name, class_names, data)
-        return cls(name, split, catalog.missing, data.allow_missing, data_digests(catalog))
+        name = catalog.scored
+        split = Split.of(catalog, name, class_names, data.folder_fps)
+        return cls(name, split, catalog.missing, data.allow_missing, catalog.digests())
 
     def counts(self, scores: Scores) -> dict[str, int]:
         present = len(self.split.videos)

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from nlnet.data.catalog.trained import exclude_trained
+from nlnet.data.catalog.choose import list_videos
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.models.resnet import ModelSpec
@@ -25,7 +25,6 @@ from nlnet.training.processes.stopping import Stopped
 from nlnet.training.results import Exam, announce
 from nlnet.training.resuming import finished_result, read_progress
 from nlnet.training.trainer import BatchPlan, build_trainer, plan_batch, run_length
-from nlnet.training.videos import list_videos
 from nlnet.weights.checkpoint import LAST_CHECKPOINT, Checkpoint
 
 log = logging.getLogger(__name__)
@@ -52,9 +51,7 @@ def check(options: Options) -> tuple[ModelSpec, Checkpoint | None, BatchPlan]:
 
 def list_unseen_videos(options: Options, start: Checkpoint | None) -> Catalog:
     """The run's videos, with none to score that its starting checkpoint was trained on."""
-    catalog = list_videos(options.data, "train")
-    exclude_trained(catalog, start.origin.get("hold_out") if start else None)
-    return catalog
+    return list_videos(options.data, "train", start.origin if start else None)
 
 
 def check_shared_folder(options: Options) -> None:

@@ -5,17 +5,18 @@ from typing import Any
 
 from nlnet.data.builtin import builtin_root
 from nlnet.data.catalog.load import load_catalog
-from nlnet.data.datasets import Split
-from nlnet.data.samples import Catalog, Purpose, labels_of
-from nlnet.data.transforms import Augmentation
+from nlnet.data.catalog.trained import exclude_trained, record_hold_out
+from nlnet.data.samples import Catalog, Purpose
 from nlnet.errors import InputError
-from nlnet.options.schema import DataOptions, Recipe
-from nlnet.runs.identity import digest
+from nlnet.options.schema import DataOptions
 
 _PATHS = ("root", "annotations", "train", "val", "test")
 
 
-def list_videos(data: DataOptions, purpose: Purpose) -> Catalog:
+def list_videos(
+    data: DataOptions, purpose: Purpose, origin: dict[str, Any] | None = None
+) -> Catalog:
+    """`origin` is that of the checkpoint in use, whose training videos must not be scored."""
     paths: dict[str, Any] = {key: Path(path) for key in _PATHS if (path := getattr(data, key))}
     source = data.name
     if source == "builtin":
@@ -27,7 +28,7 @@ def list_videos(data: DataOptions, purpose: Purpose) -> Catalog:
         source, paths = "folder", {"root": builtin_root()}
     elif "root" not in paths:
         raise InputError(f"data={source} needs data.root, the folder that holds the videos.")
-    return load_catalog(
+    catalog = load_catalog(
         source,
         **paths,
         split=data.split,
@@ -36,11 +37,16 @@ def list_videos(data: DataOptions, purpose: Purpose) -> Catalog:
         allow_missing=data.allow_missing,
         purpose=purpose,
     )
+    whole = purpose == "evaluate" and data.name == "folder" and "train" not in catalog.splits
+    exclude_trained(catalog, (origin or {}).get("hold_out"), plain_folders=whole)
+    if purpose != "check":
+        catalog.scored = scored_split(catalog, data)
+    return catalog
 
 
-def data_digests(catalog: Catalog) -> dict[str, str]:
-    """For each split, a short name for its videos and their labels."""
-    return {split: digest(videos) for split, videos in catalog.splits.items()}
+def training_record(catalog: Catalog) -> dict[str, Any]:
+    """What a checkpoint's `origin` must hold about its videos."""
+    return {"data_digests": catalog.digests(), "hold_out": record_hold_out(catalog)}
 
 
 def scored_split(catalog: Catalog, data: DataOptions) -> str:
@@ -50,25 +56,3 @@ def scored_split(catalog: Catalog, data: DataOptions) -> str:
         remedy = "Set data.holdout=0.2 to make one" if name == "val" else "Set data.score_on=val"
         raise InputError(f"There are no {name} videos to score. {remedy}.")
     return name
-
-
-def make_split(catalog: Catalog, name: str, class_names: list[str], data: DataOptions) -> Split:
-    """A split with its labels mapped by name to the network's classes."""
-    numbers = {label: number for number, label in enumerate(class_names)}
-    if unknown := sorted(labels_of(catalog.splits[name]) - set(numbers)):
-        raise InputError(
-            f"The {name} split has {len(unknown)} labels that the model does not know, such as "
-            f"{unknown[0]!r}. Its {len(class_names)} classes begin {class_names[:5]}. "
-            "Spell the labels as the model does, or leave those videos out."
-        )
-    return Split(catalog.root, catalog.splits[name], numbers, data.folder_fps)
-
-
-def describe_augmentation(recipe: Recipe) -> Augmentation:
-    low, high = recipe.short_side
-    return Augmentation(
-        crop=recipe.crop,
-        short_side=(low, high),
-        flip=recipe.flip,
-        colour_jitter=recipe.colour_jitter,
-    )
