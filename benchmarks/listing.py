@@ -12,13 +12,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from torchvision.datasets.folder import make_dataset
 
 from nlnet.data import builtin
-from nlnet.data.catalog.load import load_catalog
+from nlnet.data.catalog.choose import list_videos
+from nlnet.options.compose import compose_values
+from nlnet.options.schema import DataOptions, parse
 
 TRAIN_PY = Path(__file__).parents[1] / "train.py"
 CLASSES = 400
@@ -54,9 +55,10 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
     root = folder / "videos"
     train, val = folder / "train.csv", folder / "val.csv"
 
-    def count(source: str, **options: object) -> int:
-        catalog = load_catalog(source, root, **options)  # type: ignore[arg-type]
-        return sum(map(len, catalog.splits.values()))
+    def listing(source: str, **options: object) -> Callable[[], int]:
+        overrides = [f"data.{key}={value}" for key, value in {"root": root, **options}.items()]
+        data = parse(DataOptions, compose_values([f"data={source}", *overrides])["data"])
+        return lambda: sum(map(len, list_videos(data, "train").splits.values()))
 
     def torchvision() -> int:
         return sum(len(make_dataset(root / name, extensions=".mp4")) for name in ("train", "val"))
@@ -71,10 +73,10 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
         return result["training"]["videos"] + result["videos_expected"]
 
     return {
-        "`data=kinetics400`": partial(count, "kinetics400"),
-        "`data=list`": partial(count, "list", train=train, val=val),
-        "`data=list`, with a hold-out": partial(count, "list", train=train, test=val, holdout=0.2),
-        "`data=folder`": partial(count, "folder"),
+        "`data=kinetics400`": listing("kinetics400"),
+        "`data=list`": listing("list", train=train, val=val),
+        "`data=list`, with a hold-out": listing("list", train=train, test=val, holdout=0.2),
+        "`data=folder`": listing("folder"),
         "torchvision's `make_dataset` (folders, no checks)": torchvision,
         "`train.py data=list`, a whole run of one step": one_step_run,
     }

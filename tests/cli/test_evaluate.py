@@ -15,7 +15,9 @@ def evaluate(checkpoint, folder, *overrides):
 
 def test_a_checkpoint_alone_repeats_its_runs_score(run, tmp_path):
     shutil.copy(run / "checkpoints/last.ckpt", "alone.ckpt")
-    assert evaluate("alone.ckpt", tmp_path / "a") == rows_of(run / "predictions.csv")
+    rows = evaluate("alone.ckpt", tmp_path / "a")
+    assert len(rows) == 6
+    assert rows == rows_of(run / "predictions.csv")
     for key in ("video_top1", "videos_expected", "protocol", "seed"):
         assert result_of(tmp_path / "a")[key] == result_of(run)[key]
 
@@ -68,6 +70,7 @@ def test_uneven_shares_of_videos_give_the_same_predictions(run, tmp_path):
     write_classes(tmp_path / "new", videos=1, first=5)
     data = ("data=folder", "data.root=new")
     alone = evaluate(run, tmp_path / "one", *data)
+    assert len(alone) == 3
     assert evaluate(run, tmp_path / "two", *data, "trainer.devices=2") == alone
 
 
@@ -75,6 +78,7 @@ def test_the_views_can_change_but_not_the_model(run, tmp_path):
     rows = evaluate(run, tmp_path / "a", "recipe.test_clips=1", "recipe.test_size=40")
     protocol = result_of(tmp_path / "a")["protocol"]
     assert (protocol["test_clips"], protocol["test_crops"], protocol["test_size"]) == (1, 3, 40)
+    assert names(rows) == names(rows_of(run / "predictions.csv"))
     assert rows != rows_of(run / "predictions.csv")
     assert "recipe.test_clips" in error_of("evaluate", run, "model.nl=none")
     assert "never overwrites" in error_of("evaluate", run, f"run_dir={run}")

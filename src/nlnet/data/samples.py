@@ -46,6 +46,7 @@ class Catalog:
     splits: dict[str, list[Sample]]  # "train", "val", "test": those that exist, with videos on disk
     missing: dict[str, list[Sample]] = field(default_factory=dict)  # listed but not on disk
     multi_label: bool = False
+    undivided: bool = False  # the source names no split, so its reader calls every video "train"
     held_out: bool = False  # "val" was drawn from the training videos
     repeated: dict[str, list[Sample]] = field(default_factory=dict)  # second mentions, left out
     scored: str = "val"  # the split that gives the final score

@@ -24,6 +24,7 @@ def test_only_the_seed_decides():
     videos = videos_of("a", 50) + videos_of("b", 50)
     shuffled = random.Random(1).sample(videos, len(videos))
     held = set(hold_out(videos, 0.2, seed=0)[1])
+    assert len(held) == 20
     assert set(hold_out(shuffled, 0.2, seed=0)[1]) == held
     assert set(hold_out(videos, 0.2, seed=1)[1]) != held
 

@@ -2,7 +2,8 @@ import logging
 
 import pytest
 
-from nlnet.data.catalog.load import Leak, find_leaks, load_catalog
+from catalogs import load_catalog
+from nlnet.data.catalog.duplicates import overlap
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
@@ -120,8 +121,8 @@ def test_a_video_on_both_sides_is_an_error(load, spelling):
     with pytest.raises(InputError, match=r"both training and evaluation: a1\.mp4"):
         load(TRAIN, None, f"b9 {spelling}")
     name = f"{spelling.removeprefix('./')}.mp4"
-    leaks = find_leaks(load(TRAIN, None, f"b9 {spelling}", purpose="check"))
-    assert leaks == [Leak(Sample("a1.mp4", "a"), Sample(name, "a"), "test")]
+    leaks = overlap(load(TRAIN, None, f"b9 {spelling}", purpose="check"), "train", "test")
+    assert leaks == [(Sample("a1.mp4", "a"), "test", Sample(name, "a"))]
 
 
 def test_a_video_counts_once(load, spelling):
@@ -154,10 +155,10 @@ def test_check_reports_where_training_stops(load):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ("ucf", {}, "data=ucf is unknown. Choose from folder, list, ucf101"),
+        ("ucf", {}, "data=ucf is unknown. Choose from builtin, folder, list, ucf101"),
         ("folder", {"root": "no such folder"}, "data.root=.* is not a folder"),
-        ("folder", {"holdout": 20}, "data.holdout=20"),
-        ("folder", {"holdout": float("nan")}, "data.holdout=nan"),
+        ("folder", {"root": None}, "data=folder needs data.root"),
+        ("builtin", {}, "does not read data.root.*data=folder"),
         ("ucf101", {"split": 4}, "data.split=4. Choose from 1, 2, 3"),
         ("folder", {"val": "val.csv"}, "does not read data.val"),
         ("list", {"annotations": "lists"}, "does not read data.annotations"),

@@ -1,6 +1,6 @@
 import pytest
 
-from nlnet.data.catalog.load import load_catalog
+from catalogs import load_catalog
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nlnet.data.catalog.load import load_catalog
+from catalogs import load_catalog
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
@@ -29,12 +29,10 @@ def load(make, write):
         "cat and dog clips\ncat/a 1.mp4;cat\ndog/b.avi;big dog",
         ',"path", "label",\n,"cat/a 1.mp4", "cat",\n, dog//b.avi , big dog ,',
         "path,label\ncat/a 1.mp4,cat\npath,label\n# dog/c.avi,big dog\ndog/b.avi,big dog",
-        "cat/a 1.mp4,cat\npath,label\ndog/b.avi,big dog",
         "cat/a 1.mp4,cat\ncat/._a 1.mp4,cat\n__MACOSX/dog/b.avi,x\ndog/b.avi,big dog",
         "path,label\ncat/a 1,cat\ndog/b,big dog",
         "id,filename,label\n1,cat/a 1.mp4,cat\n2,dog/b.avi,big dog",
         "video,class_id,class_name\ncat/a 1.mp4,0,cat\ndog/b.avi,1,big dog",
-        "Labels for b.avi and others\ncat/a 1.mp4,cat\ndog/b.avi,big dog",
         "Video,Class,list for May\npath,label\ncat/a 1.mp4,cat\ndog/b.avi,big dog",
         "path,label,split\ncat/a 1.mp4,cat,train\ndog/b.avi,big dog,Train",
         "cat/a 1.mp4,cat\ncat/@eaDir/a 1.mp4/M.mp4,cat\ndog/b.avi,big dog",
@@ -113,7 +111,9 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
         ("", "no header"),
         ("path,label\n", "lists no videos"),
         ("dog/b.avi\n", "line 1: dog/b.avi has no label"),
-        ("gone.avi\n", "line 1: there is no label"),
+        ("gone.avi\n", "line 1: gone.avi has no label"),
+        ("cat/a 1.mp4,cat\npath,label\ndog/b.avi,dog", "line 2: 'path' is not a video"),
+        ("Labels for b.avi and others\ndog/b.avi,dog", "line 2: dog/b.avi,dog has no label"),
         ("path,label\n\ndog/b.avi,\n", "line 3: dog/b.avi has no label"),
         ("path,label\ndog/b.avi,#N/A\n", "line 2: dog/b.avi has no label"),
         ("cat/a 1.mp4 0\ndog/b.avi\n", "line 2: dog/b.avi has no label"),

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from nlnet.data.catalog.load import load_catalog
+from catalogs import load_catalog
 from nlnet.data.samples import Interval, Sample
 from nlnet.errors import InputError
 

@@ -60,22 +60,13 @@ def drop_repeats(catalog: Catalog) -> None:
         if repeats:
             catalog.splits[split] = list(first_mention.values())
             catalog.repeated[split] = repeats
-            log.warning(
-                "Ignoring %d repeated mentions of videos in the %s split, such as %s.",
-                len(repeats),
-                split,
-                repeats[0].name,
-            )
+            problem = f"{len(repeats)} repeated mentions of videos in the {split} split"
+            log.warning("Ignoring %s, such as %s.", problem, repeats[0].name)
 
 
-def overlap(catalog: Catalog, first: str, second: str) -> list[tuple[Sample, Sample]]:
-    """The videos that are in both splits, as each of the two names them."""
-    if first not in catalog.splits or second not in catalog.splits:
-        return []
+def overlap(catalog: Catalog, first: str, *others: str) -> list[tuple[Sample, str, Sample]]:
+    """Each video of the first split that is in another too: as it is named, where, and as what."""
     real_path = RealPaths(catalog.root)
-    in_second = {real_path(video.name): video for video in catalog.splits[second]}
-    return [
-        (video, twin)
-        for video in catalog.splits[first]
-        if (twin := in_second.get(real_path(video.name)))
-    ]
+    elsewhere = {real_path(v.name): (s, v) for s in others for v in catalog.splits.get(s, [])}
+    videos = catalog.splits.get(first, []) if elsewhere else []
+    return [(video, *twin) for video in videos if (twin := elsewhere.get(real_path(video.name)))]

@@ -4,7 +4,7 @@ from collections import Counter
 from statistics import median
 
 from nlnet.console import format_table
-from nlnet.data.catalog.load import find_leaks
+from nlnet.data.catalog.duplicates import overlap
 from nlnet.data.check.scan import Measurement, find_copies
 from nlnet.data.samples import Catalog
 from nlnet.errors import VideoError
@@ -63,8 +63,8 @@ def list_problems(catalog: Catalog, outcomes: Outcomes, *, allow_missing: bool) 
         return f"{name} ({', '.join(splits_of[name])})"
 
     missing = {} if allow_missing else catalog.missing
-    leaks = find_leaks(catalog)
-    linked = {leak.scored.name for leak in leaks}  # already reported, so not again as copies
+    leaks = overlap(catalog, "train", "val", "test")
+    linked = {twin.name for _, _, twin in leaks}  # already reported, so not again as copies
     readable = {n: o for n, o in outcomes.items() if isinstance(o, Measurement) and n not in linked}
     return [
         *(f"missing: {v.name} ({split}): not on disk" for split in missing for v in missing[split]),
@@ -78,10 +78,7 @@ def list_problems(catalog: Catalog, outcomes: Outcomes, *, allow_missing: bool) 
             for split, videos in catalog.repeated.items()
             for video in videos
         ),
-        *(
-            f"duplicated: {leak.trained.name} (train): also in {leak.split} as {leak.scored.name}"
-            for leak in leaks
-        ),
+        *(f"duplicated: {v.name} (train): also in {s} as {twin.name}" for v, s, twin in leaks),
         *(
             f"duplicated: {located(copy)}: the same contents as {located(first)}"
             for first, *copies in find_copies(readable)

@@ -1,10 +1,8 @@
-"""What the readers share: their options, and finding and reading annotation files."""
+"""Finding and reading annotation files."""
 
 import csv
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from nlnet.errors import InputError
@@ -14,33 +12,14 @@ log = logging.getLogger(__name__)
 SET_ANNOTATIONS = "Set data.annotations to the folder that holds the official annotation files."
 
 
-@dataclass(frozen=True)
-class Request:
-    """The `data.*` options that a reader needs."""
-
-    root: Path
-    annotations: Path | None
-    lists: Mapping[str, Path]  # data.train, data.val and data.test: those that are set
-    split: int
-    evaluating: bool
-
-
-def find_annotations(request: Request, patterns: Sequence[str], usual: Sequence[str]) -> Path:
+def find_annotations(given: str | None, root: Path, patterns: list[str], usual: list[str]) -> Path:
     """The folder with a file that matches a pattern: data.annotations, or in or beside the root.
 
     `usual` names the folders that the official archives unpack to.
     """
-    given = request.annotations
-    if given is None:
-        bases = [request.root, Path(os.path.abspath(request.root)).parent]
-    elif given.is_dir():
-        bases = [given]
-    else:
-        raise InputError(
-            f"data.annotations={given} is not a folder. "
-            f"Set it to the folder that holds {patterns[0]}."
-        )
-    for base in bases:
+    if given and not Path(given).is_dir():
+        raise InputError(f"data.annotations={given} is not a folder. {SET_ANNOTATIONS}")
+    for base in [Path(given)] if given else [root, root.parent]:
         # Users keep their own train.csv in the root, so annotations/ comes first there.
         for parent in (base, base / "annotations") if given else (base / "annotations", base):
             for folder in (parent, *(parent / name for name in usual)):
@@ -48,7 +27,7 @@ def find_annotations(request: Request, patterns: Sequence[str], usual: Sequence[
                     if not given:
                         log.info("Reading the annotations in %s.", folder)
                     return folder
-    place = f"in data.annotations={given}" if given else f"in or beside data.root={request.root}"
+    place = f"in data.annotations={given}" if given else f"in or beside data.root={root}"
     raise InputError(f"There is no {patterns[0]} {place}. {SET_ANNOTATIONS}")
 
 
@@ -120,9 +99,6 @@ def csv_columns(path: Path, names: Sequence[str]) -> Iterator[tuple[int, list[st
     columns = [header.index(name) for name in names]
     for number, cells in rows:
         if len(cells) != len(header):
-            raise line_error(
-                path,
-                number,
-                f"{len(cells)} columns, but the header has {len(header)}. Use the official file.",
-            )
+            problem = f"{len(cells)} columns, but the header has {len(header)}."
+            raise line_error(path, number, f"{problem} Use the official file.")
         yield number, [cells[column] for column in columns]

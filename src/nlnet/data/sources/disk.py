@@ -116,11 +116,6 @@ def index_videos(
             index[stem] = name
     if copies:
         copy, stem = min(copies)
-        log.warning(
-            "Ignoring %d second copies of videos under %s, such as %s in favour of %s.",
-            len(copies),
-            root,
-            copy,
-            index[stem],
-        )
+        problem = f"{len(copies)} second copies of videos under {root}"
+        log.warning("Ignoring %s, such as %s in favour of %s.", problem, copy, index[stem])
     return index

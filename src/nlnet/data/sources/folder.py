@@ -6,9 +6,9 @@ import unicodedata
 from pathlib import Path
 
 from nlnet.data.samples import Catalog, Sample, labels_of, sorted_labels
-from nlnet.data.sources.annotations import Request
 from nlnet.data.sources.disk import walk_videos
 from nlnet.errors import InputError
+from nlnet.options.schema import DataOptions
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +20,7 @@ SPLIT_OF_FOLDER = {
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # in train_256, val-videos or TestSet
 
 
-def read_folder(request: Request) -> Catalog:
-    root = request.root
+def read_folder(data: DataOptions, root: Path) -> Catalog:
     on_disk = dict(walk_videos(root))
     if not on_disk:
         raise InputError(
@@ -30,13 +29,13 @@ def read_folder(request: Request) -> Catalog:
         )
     names = sorted(on_disk)
     split_folders = _split_folders(root, names)
-    if not split_folders:
+    catalog = Catalog(root, [], {}, undivided=not split_folders)
+    if catalog.undivided:
         _check_not_splits(root, names)
-        split_folders = {"val" if request.evaluating else "train": ""}
+        split_folders = {"train": ""}
     elif outside := [name for name in names if not name.startswith((*split_folders.values(),))]:
         _announce_ignored(root, outside, "outside " + " and ".join(split_folders.values()))
 
-    catalog = Catalog(root, [], {})
     for split, prefix in split_folders.items():
         unlabelled = []
         for name in names:

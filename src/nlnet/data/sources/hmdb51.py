@@ -1,30 +1,27 @@
 """HMDB51: a file <class>_test_splitN.txt for each class."""
 
+from pathlib import Path
+
 from nlnet.data.samples import Catalog, Sample
-from nlnet.data.sources.annotations import (
-    Request,
-    find_annotations,
-    line_error,
-    numbered_lines,
-    read_text,
-)
+from nlnet.data.sources.annotations import find_annotations, line_error, numbered_lines, read_text
 from nlnet.data.sources.disk import index_videos, is_hidden, stem_of
+from nlnet.options.schema import DataOptions
 
 SPLIT_OF_CODE = {"0": None, "1": "train", "2": "test"}
 
 
-def read_hmdb51(request: Request) -> Catalog:
-    ending = f"_test_split{request.split}.txt"
+def read_hmdb51(data: DataOptions, root: Path) -> Catalog:
+    ending = f"_test_split{data.split}.txt"
     usual = ["testTrainMulti_7030_splits", "test_train_splits", "hmdb51"]
-    folder = find_annotations(request, [f"*{ending}"], usual)
+    folder = find_annotations(data.annotations, root, [f"*{ending}"], usual)
     files = {
         path.name.removesuffix(ending): path
         for path in folder.glob(f"*{ending}")
         if not is_hidden(path.name)
     }
-    index = index_videos(request.root, ".avi")
+    index = index_videos(root, ".avi")
 
-    catalog = Catalog(request.root, sorted(files), {})
+    catalog = Catalog(root, sorted(files), {})
     for label in catalog.class_names:
         for number, line in numbered_lines(read_text(files[label])):
             fields = line.rsplit(maxsplit=1)

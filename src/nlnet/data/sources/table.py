@@ -59,15 +59,10 @@ class Layout(NamedTuple):
 def read_rows(file: Path, exists: Callable[[str], bool]) -> Iterator[Row]:
     """Each listed path and its label. `exists` says whether a path is on disk."""
     lines = read_text(file).split("\n")
-    start, layout = _find_header(file, lines, exists) or _find_first_video(file, lines, exists)
+    start, layout = _find_table(file, lines, exists)
     above = (line.strip(f"{DELIMITERS} ") for line in lines[:start])
     if titles := [line for line in above if line and not line.startswith("#")]:
-        log.warning(
-            "Taking %d lines at the top of %s for a title, starting with %r.",
-            len(titles),
-            file,
-            titles[0][:80],
-        )
+        log.warning("Taking %d lines of %s for a title: %.80r.", len(titles), file, titles[0])
 
     splits: set[str] = set()
     if layout.delimiter is None:
@@ -91,12 +86,8 @@ def read_rows(file: Path, exists: Callable[[str], bool]) -> Iterator[Row]:
         if _is_comment(cells[0], exists) and (layout.path_column == 0 or not path):
             continue
         if any(cells[layout.width :]):
-            raise line_error(
-                file,
-                number,
-                f"expected {layout.width} columns, but found {cells}. "
-                f"Put quotation marks around a value that holds {layout.delimiter!r}.",
-            )
+            problem = f"expected {layout.width} columns, but found {cells}."
+            raise line_error(file, number, f"{problem} Quote values with {layout.delimiter!r}.")
         if "\n" in path or "\n" in label:
             problem = "a value runs over several lines. Is a quotation mark left open?"
             raise line_error(file, number, problem)
@@ -109,12 +100,8 @@ def read_rows(file: Path, exists: Callable[[str], bool]) -> Iterator[Row]:
 def _check_one_split(file: Path, line: int, split: str, seen: set[str], remedy: str) -> None:
     seen.add(split)
     if len(seen) > 1:
-        raise line_error(
-            file,
-            line,
-            f"the list mixes the splits {' and '.join(map(repr, sorted(seen)))}. Give each split "
-            f"its own file, as data.train, data.val and data.test. {remedy}",
-        )
+        problem = f"the list mixes the splits {' and '.join(map(repr, sorted(seen)))}."
+        raise line_error(file, line, f"{problem} Give each split its own file. {remedy}")
 
 
 def _is_comment(text: str, exists: Callable[[str], bool]) -> bool:
@@ -122,56 +109,29 @@ def _is_comment(text: str, exists: Callable[[str], bool]) -> bool:
     return text.startswith("#") and not exists(text) and not exists(text.rsplit(maxsplit=1)[0])
 
 
-def _find_header(
-    file: Path, lines: list[str], exists: Callable[[str], bool]
-) -> tuple[int, Layout] | None:
-    """The index of the table's first line and its layout, if it has a header."""
+def _find_table(file: Path, lines: list[str], exists: Callable[[str], bool]) -> tuple[int, Layout]:
+    """The index of the header, or else of the first line that names a video, and its layout."""
     header = None
     for index, line in enumerate(lines[:MAX_LINES_TO_HEADER]):
         rows = {delimiter: _cells(line, delimiter) for delimiter in DELIMITERS}
-        cells = [cell for row in rows.values() for cell in row if cell]
-        if header and any(has_video_suffix(cell) or exists(cell) for cell in cells):
+        if any(exists(cell) for row in rows.values() for cell in row if cell):
             break
         # A title can read like a header, so the last one above the videos counts.
-        if delimiter := next((d for d in DELIMITERS if _is_header(rows[d])), None):
-            header = index, delimiter
-    if header is None:
-        return None
+        header = next(((index, d) for d in DELIMITERS if _is_header(rows[d])), header)
+    if header:
+        index, delimiter = header
+        return index, _header_layout(file, index + 1, _cells(lines[index], delimiter), delimiter)
 
-    index, delimiter = header
-    layout = _header_layout(file, index + 1, _cells(lines[index], delimiter), delimiter)
-    # Sorting a sheet can move rows above the header.
-    for start, above in enumerate(lines[:index]):
-        cells = _cells(above, delimiter)
-        if len(cells) == layout.width and exists(cells[layout.path_column]):
-            return start, layout
-    return index, layout
-
-
-def _find_first_video(
-    file: Path, lines: list[str], exists: Callable[[str], bool]
-) -> tuple[int, Layout]:
-    """The index of the first line that names a video, and its layout."""
-    found = (
-        (index, layout)
-        for index, line in enumerate(lines[:MAX_LINES_TO_FIRST_VIDEO])
-        if line.strip() and not _is_comment(line, exists)
-        if (layout := _headerless_layout(file, index + 1, line, exists))
+    for index, line in enumerate(lines[:MAX_LINES_TO_FIRST_VIDEO]):
+        is_blank = not line.strip() or _is_comment(line, exists)
+        if not is_blank and (layout := _headerless_layout(file, index + 1, line, exists)):
+            for number, above in enumerate(lines[:index], 1):
+                _check_not_a_header(file, number, above, layout)
+            return index, layout
+    raise InputError(
+        f"{file} has no header with the columns path and label, and no line that names a video "
+        "file or a frame folder on disk. Write one 'path,label' a line, and check data.root."
     )
-    if (first := next(found, None)) is None:
-        raise InputError(
-            f"{file} has no header with the columns path and label, and no line that names a video "
-            "file or a frame folder on disk. Write one 'path,label' a line, and check data.root."
-        )
-    index, layout = first
-    # Above a CSV, a title that mentions a video reads like a `path label` line.
-    match = FILE_AND_LABEL.fullmatch(lines[index].strip())
-    if layout.delimiter is None and match and not exists(match[1].strip('"')):
-        second = next(found, first)
-        index, layout = second if second[1].delimiter else first
-    for number, above in enumerate(lines[:index], 1):
-        _check_not_a_header(file, number, above, layout)
-    return index, layout
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -233,10 +193,10 @@ def _headerless_layout(
         return Layout(delimiter, paths[0], filled[0], len(cells))
 
     line = line.strip()
+    if has_video_suffix(line.strip(f'{DELIMITERS}" ')) and not FILE_AND_LABEL.fullmatch(line):
+        raise line_error(file, number, f"{line} has no label. Write 'path,label'.")
     if FILE_AND_LABEL.fullmatch(line) or any(exists(line.rsplit(maxsplit=n)[0]) for n in (1, 2)):
         return Layout(None)
-    if has_video_suffix(line.strip(f'{DELIMITERS}" ')):
-        raise line_error(file, number, f"there is no label after {line!r}. Write 'path,label'.")
     return None
 
 

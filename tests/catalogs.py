@@ -1,0 +1,17 @@
+"""Listing a data set as the commands do, without the cost of composing a config."""
+
+from importlib.resources import files
+
+import yaml
+
+from nlnet.data.catalog.choose import list_videos
+from nlnet.options.schema import DataOptions, parse
+
+DEFAULTS = yaml.safe_load((files("nlnet.configs") / "train.yaml").read_text("utf-8"))["data"]
+
+
+def load_catalog(source, root, purpose="train", origin=None, **options):
+    """Each keyword is the option data.<keyword>."""
+    given = {"name": source, "root": root, **options}
+    plain = {k: str(v) if hasattr(v, "__fspath__") else v for k, v in given.items()}
+    return list_videos(parse(DataOptions, DEFAULTS | plain), purpose, origin)
