@@ -36,7 +36,7 @@ def _seek_and_decode(
     """Frames are numbered by their times, which is right only at a constant frame rate."""
     with av.open(path) as container:
         stream = container.streams.video[0]
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         stream.codec_context.skip_frame = skip_frame
         start, ticks = stream.start_time or 0, 1 / (stream.average_rate * stream.time_base)
         container.seek(start + int(indices[0] * ticks), stream=stream)
@@ -52,7 +52,7 @@ def read_with_pytorchvideo(path: Path, indices: list[int]) -> Tensor:
 
     video = EncodedVideo.from_path(str(path), decode_audio=False)
     stream = video._container.streams.video[0]
-    stream.thread_count = 1
+    stream.codec_context.thread_count = 1
     # It reads a span of seconds, and leaves it to a transform to pick the frames.
     start, end = max(indices[0] - Fraction(1, 2), 0), indices[-1] + Fraction(1, 2)
     span = video.get_clip(start / stream.average_rate, end / stream.average_rate)["video"]

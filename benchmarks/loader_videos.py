@@ -20,7 +20,8 @@ def write_video(path: Path, frames: int, height: int, width: int, codec: str = "
     scene, thing = _texture(2 * height, 2 * width), _texture(height // 2, width // 4)
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, FPS, {"crf": "20"} if codec == "libx264" else {})
-        stream.height, stream.width, stream.thread_count = height, width, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.thread_count = height, width, 1
         for time in np.arange(frames) / FPS:
             zoom, turn = 0.5 + 0.1 * np.sin(time), 0.05 * np.sin(2 * time)
             camera = [[zoom, -turn, 0.3 * np.sin(0.7 * time)], [turn, zoom, 0.1 * np.cos(time)]]

@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from nlnet.data.video.stream import ANY_METADATA
+
 GRID = 4
 
 
@@ -51,8 +53,9 @@ def write_video(
     with av.open(f"file:{path}", "w", container_options=container_options or {}) as container:
         audio = container.add_stream("mp2", rate=32000, layout="mono") if audio_first else None
         stream = container.add_stream(codec, rate=fps, options=options or {})
-        stream.height, stream.width, stream.pix_fmt = height, width, pix_fmt
-        stream.gop_size, stream.thread_count = 12, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = height, width, pix_fmt
+        encoder.gop_size, encoder.thread_count = 12, 1
         if configure:
             configure(container, stream)
         if audio:
@@ -92,7 +95,7 @@ def with_data(packet, data):
 
 def decode_straight(path):
     """Every frame as stored, by PyAV alone: a list of uint8 RGB [H, W, 3]."""
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **ANY_METADATA) as container:
         stream = container.streams.best("video")
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         return [frame.to_ndarray(format="rgb24", threads=1) for frame in container.decode(stream)]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from nlnet.data.video import count_frames, open_video, read_frames
-from nlnet.data.video.stream import Stream
+from nlnet.data.video.stream import ANY_METADATA, Stream
 from nlnet.errors import VideoError
 from videos import decode_straight, read_numbers, remux, with_data, write_video
 
@@ -272,7 +272,7 @@ def test_real_files_match_their_list_and_a_straight_decode(shared):
         frames, height, width = (int(row[key]) for key in ("frames", "height", "width"))
         with open_video(path) as video:
             assert (video.frames, video.height, video.width) == (frames, height, width), path
-        with av.open(path, metadata_errors="ignore") as container:
+        with av.open(path, **ANY_METADATA) as container:
             turns = next(container.decode(container.streams.best("video"))).rotation // 90
         straight = decode_straight(path)
         for clip in ([frames - 1, 0], *(rng.choices(range(frames), k=k) for k in (1, 3, 8))):

@@ -67,7 +67,8 @@ def test_colours_follow_the_standards(tmp_path, matrix, k_red, k_blue, full_rang
     options = {"qp": "0", "colorspace": matrix, "color_range": "pc" if full_range else "tv"}
     with av.open(tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("libx264", options=options)
-        stream.height, stream.width, stream.pix_fmt = 64, 64, pix_fmt
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = 64, 64, pix_fmt
         container.mux(stream.encode(frame) + stream.encode())
 
     assert np.abs(read_frames(tmp_path / "a.mp4", [0]).numpy() - 255 * colour).max() <= 3
@@ -78,10 +79,13 @@ def write_streams(path, streams):
     with av.open(path, "w") as container:
         for codec, pix_fmt, side, disposition in streams:
             stream = container.add_stream(codec)
-            stream.height, stream.width, stream.pix_fmt = side, side, pix_fmt
+            encoder = stream.codec_context
+            encoder.height, encoder.width, encoder.pix_fmt = side, side, pix_fmt
             stream.disposition = disposition.value
         for stream in container.streams:
-            picture = draw_number(stream.index, stream.height, stream.width)
+            picture = draw_number(
+                stream.index, stream.codec_context.height, stream.codec_context.width
+            )
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)) + stream.encode())
     return path
 

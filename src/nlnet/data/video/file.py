@@ -24,8 +24,7 @@ class VideoFile:
             try:
                 self._index = build_index(self._stream, self._check_layout())
                 check_frame_rate(path, self._index.fps)
-                pixel_aspect = self._stream.video.sample_aspect_ratio
-                self._display = Display(self._index.first_frame, pixel_aspect)
+                self._display = Display(self._index.first_frame, self._stream.pixel_aspect)
                 check_frame_size(path, self._display.height, self._display.width)
             except BaseException:
                 self.close()

@@ -3,7 +3,8 @@
 import errno
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from typing import cast
+from fractions import Fraction
+from typing import Any, cast
 
 import av
 from av.stream import Discard, Disposition
@@ -17,6 +18,8 @@ _FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,gif"
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails
 # Decoders check the padded size, so leave room: `check_frame_size` applies the exact limit.
 _DECODER_OPTIONS = {"max_pixels": str(2 * MAX_PIXELS)}
+# PyAV 18 refuses a file whose title, say, is not UTF-8. PyAV 19 opens it, and has no such option.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 class Stream:
@@ -28,7 +31,7 @@ class Stream:
             f"file:{path}",
             options=_DECODER_OPTIONS,
             container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            metadata_errors="replace",
+            **ANY_METADATA,
         )
         try:
             self.video = self._main_video()
@@ -56,6 +59,12 @@ class Stream:
         video = max(videos, key=lambda s: s.codec_context.height * s.codec_context.width)
         check_frame_size(self.path, video.codec_context.height, video.codec_context.width)
         return video
+
+    @property
+    def pixel_aspect(self) -> Fraction | None:
+        """A pixel's width over its height, where the file states it."""
+        ratio = self.video.sample_aspect_ratio  # PyAV 19 has a type of its own for ratios.
+        return Fraction(ratio.numerator, ratio.denominator) if ratio else None
 
     def close(self) -> None:
         self.container.close()
