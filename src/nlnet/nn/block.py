@@ -1,15 +1,14 @@
 """The non-local block: z_i = W_z y_i + x_i, the paper's Eq. (6)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from nlnet.nn import positions
-from nlnet.nn.equations import KINDS, pair_weights, plain_non_local, w_f_size
-from nlnet.nn.fast import folding
-from nlnet.nn.fast.operation import non_local
-from nlnet.nn.fast.precision import at_least_float32, without_autocast, working_dtype
+from nlnet.nn.equations import KINDS, pair_weights, w_f_size
+from nlnet.nn.fast.folding import fast_branch
+from nlnet.nn.fast.precision import at_least_float32, without_autocast
 from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.nn.options import check_choice
 
@@ -102,54 +101,19 @@ class NonLocalBlock(nn.Module):
             nn.init.zeros_(self.norm.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x_i = self._as_video(x).contiguous()  # [B, T, H, W, C]
-        if self.plain or not all(map(folding.is_affine, (self.theta, self.phi, self.g, self.w_z))):
-            z = self.norm(self._layer_by_layer(x_i).flatten(0, 1))
-        else:
-            x_i = x_i.to(working_dtype(x, self.kind))
-            with without_autocast(x):
-                z = self._fast_form(x_i).flatten(0, 1)
-                # A norm in half precision takes no wider input.
-                z = self.norm(z.half() if self.w_z.weight.dtype == torch.float16 else z)
-        z = positions.ungroup(z.to(x.dtype), self.extent, x_i.shape)
-        return x + z.movedim(-1, 1).reshape(x.shape)
+        x_i = positions.as_video(x, self.channels, self.extent).contiguous()  # [B, T, H, W, C]
+        if self.plain:
+            theta = self.group(self.theta(x_i))  # [groups, N, D]
+            phi, g = map(self.group, positions.at_j(x_i, self.subsample, self.phi, self.g))
+            y = pair_weights(theta, phi, self.kind, w_f=self.w_f, scale=self.scale) @ g  # Eq. (1)
+            w_z_y = self.norm(self.w_z(y).flatten(0, 1))
+        else:  # the default: the same result, without storing every pair
+            w_z_y = fast_branch(self, x_i)
+        return x + positions.like_input(w_z_y, x, self.extent)  # Eq. (6)
 
-    def _layer_by_layer(self, x_i: Tensor) -> Tensor:
-        """W_z y in the paper's order: [B, T, H, W, C] -> [groups, positions, C]."""
-        query = self._group(self.theta(x_i))
-        key, value = map(self._group, self._at_j(x_i, self.phi, self.g))
-        operation = plain_non_local if self.plain else non_local
-        return self.w_z(operation(query, key, value, self.kind, w_f=self.w_f, scale=self.scale))
-
-    def _fast_form(self, x_i: Tensor) -> Tensor:
-        """The same W_z y, with the products taken in their cheapest order."""
-        theta, phi, g, w_z = map(folding.affine, (self.theta, self.phi, self.g, self.w_z))
-        w_f: Tensor | None = self.w_f
-        if self.kind == "concatenation":
-            # f reads one number of θ and one of φ. A maximum after φ needs all its channels.
-            assert w_f is not None
-            w_theta, w_phi = w_f.chunk(2)
-            theta = folding.project(theta, w_theta)
-            phi = phi if self.subsample == "after" else folding.project(phi, w_phi)
-            w_f = w_f.new_ones(2)
-        x = self._group(x_i)
-        key, value = map(self._group, self._at_j(x_i, phi, g))
-        if self.kind == "concatenation" and self.subsample == "after":
-            key = folding.Affine(w_phi[None])(key)
-
-        n, m, inner = x.shape[1], value.shape[1], value.shape[2]
-        at_keys = folding.cheaper_at_keys(self.kind, n, m, self.channels, inner)
-        # W_θᵀφ and its gradient can leave float16's range where θ and φ do not.
-        if at_keys and self.kind in folding.BILINEAR and x.dtype != torch.float16:
-            query, key = folding.move_theta_to_keys(theta, x, key)
-        else:
-            query = theta(x)
-        if not at_keys:
-            return w_z(non_local(query, key, value, self.kind, w_f=w_f, scale=self.scale))
-        # y is linear in g, so W_z can come before the sum over j.
-        value = folding.Affine(w_z.weight)(value)
-        z = non_local(query, key, value, self.kind, w_f=w_f, scale=self.scale)
-        return z + self.w_z.bias.to(z.dtype)
+    def group(self, x: Tensor) -> Tensor:
+        """[B, T, H, W, C] -> [groups, positions, C], where a group's positions see each other."""
+        return positions.group(x, self.extent, self.group_frames)
 
     def attention(self, x: Tensor, queries: Sequence[Sequence[int]]) -> Tensor:
         """f / C from Q positions (t, h, w) of the input x to every position j: [B, Q, T, H', W'].
@@ -157,12 +121,12 @@ class NonLocalBlock(nn.Module):
         H' and W' are the sizes after pooling. Positions outside a query's extent have weight 0.
         An image is one frame and a sequence one row, so their queries are (0, h, w) and (0, 0, w).
         """
-        x_i = self._as_video(x).to(self.g.weight.dtype)
+        x_i = positions.as_video(x, self.channels, self.extent).to(self.g.weight.dtype)
         sizes = x_i.shape[1:4]
         run = positions.run_length(sizes[0], self.group_frames)
         w_f = None if self.w_f is None else at_least_float32(self.w_f)
         with without_autocast(x):
-            phi = at_least_float32(self._at_j(x_i, self.phi)[0])
+            phi = at_least_float32(positions.at_j(x_i, self.subsample, self.phi)[0])
             weights = phi.new_zeros(len(x), len(queries), *phi.shape[1:4])
             for row, (t, h, w) in enumerate(queries):
                 if not all(0 <= i < size for i, size in zip((t, h, w), sizes, strict=True)):
@@ -175,27 +139,6 @@ class NonLocalBlock(nn.Module):
                 f = pair_weights(query, keys.flatten(1, 3), self.kind, w_f=w_f, scale=self.scale)
                 weights[:, row][seen] = f.reshape(keys.shape[:4])
         return weights
-
-    def _as_video(self, x: Tensor) -> Tensor:
-        """[B, C, ...] -> [B, T, H, W, C]. An image is one frame; a sequence is one row of it."""
-        if x.dim() not in (3, 4, 5) or x.shape[1] != self.channels:
-            raise ValueError(
-                "The input must be [B, C, L], [B, C, H, W] or [B, C, T, H, W] with "
-                f"C = {self.channels}, not {list(x.shape)}."
-            )
-        if x.dim() != 5 and self.extent == "time":
-            raise ValueError("extent=time needs a video, [B, C, T, H, W]. Use extent=spacetime.")
-        axes = (1, 1, *x.shape[2:])[-3:]
-        return x.movedim(1, -1).reshape(x.shape[0], *axes, self.channels)
-
-    def _at_j(self, x_i: Tensor, *layers: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        """Each layer's output at the positions j: [B, T, H', W', D]."""
-        x_j = positions.pool(x_i) if self.subsample == "before" else x_i
-        outputs = [layer(x_j) for layer in layers]
-        return [positions.pool(y) for y in outputs] if self.subsample == "after" else outputs
-
-    def _group(self, x: Tensor) -> Tensor:
-        return positions.group(x, self.extent, self.group_frames)
 
     def extra_repr(self) -> str:
         return f"{self.channels}, {self.kind}, extent={self.extent}, subsample={self.subsample}"

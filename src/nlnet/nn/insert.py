@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nlnet.nn.attach import WithNonLocal, attach
 from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.norm import BATCH_NORMS
 from nlnet.nn.options import check_choice
-from nlnet.nn.probe import Features, probe
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -26,6 +27,16 @@ CHANNELS_LAST: dict[type[nn.Module], str] = {
     nn.Linear: "out_features",
     nn.Embedding: "embedding_dim",
 }
+
+
+@dataclass(frozen=True)
+class Features:
+    """A tensor that a module returned."""
+
+    shape: torch.Size
+    device: torch.device
+    dtype: torch.dtype
+    autocast: bool  # if so, `dtype` may be narrower than that of the weights around it
 
 
 def insert_non_local(
@@ -55,7 +66,7 @@ def insert_non_local(
     _check_model(model)
     chains = {name: _last_layers(_find(model, name)) for name in _names(after)}
     try:
-        outputs = probe(model, example_input, (m for chain in chains.values() for m in chain))
+        outputs = _probe(model, example_input, (m for chain in chains.values() for m in chain))
     except Exception as error:
         error.add_note(
             "The model failed on example_input, before any block was added. A tuple is passed as "
@@ -193,7 +204,7 @@ def _check_blocks_run(
     model: nn.Module, example_input: Any, blocks: dict[str, NonLocalBlock]
 ) -> None:
     try:
-        outputs = probe(model, example_input, blocks.values())
+        outputs = _probe(model, example_input, blocks.values())
     except Exception as error:
         error.add_note(f"The model failed with blocks after {list(blocks)}, so none was added.")
         raise
@@ -204,3 +215,49 @@ def _check_blocks_run(
                 "that module runs all its children or has had its `forward` replaced. "
                 "Name a layer inside it, or the module after it."
             )
+
+
+def _probe(
+    model: nn.Module, example_input: Any, modules: Iterable[nn.Module]
+) -> dict[nn.Module, list[Features | type]]:
+    """What each call of each module returns, in one pass in eval mode that leaves no trace."""
+    outputs: dict[nn.Module, list[Features | type]] = {module: [] for module in modules}
+
+    def record(module: nn.Module, _: object, output: object) -> None:
+        outputs[module].append(_describe(output) if isinstance(output, Tensor) else type(output))
+
+    inputs = tree_map_only(Tensor, torch.clone, example_input)  # a first layer may work in place
+    with ExitStack() as restore, torch.no_grad():
+        _keep_random_streams([*model.parameters(), *tree_leaves(inputs)], restore)
+        for module in model.modules():
+            # Flag by flag, since train() would give all of a module's children the same mode.
+            restore.callback(setattr, module, "training", module.training)
+            module.training = False
+            # Some layers, such as quantisation observers, update their buffers in any mode.
+            for name, buffer in list(module.named_buffers(recurse=False)):
+                restore.callback(setattr, module, name, buffer)
+                setattr(module, name, buffer.clone())
+        for module in outputs:
+            restore.enter_context(module.register_forward_hook(record, prepend=True))
+
+        if type(inputs) is tuple:
+            model(*inputs)
+        elif isinstance(inputs, dict):
+            model(**inputs)
+        else:
+            model(inputs)
+    return outputs
+
+
+def _describe(x: Tensor) -> Features:
+    kind = x.device.type
+    autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return Features(x.shape, x.device, x.dtype, autocast)
+
+
+def _keep_random_streams(values: list[object], restore: ExitStack) -> None:
+    """Fork the CPU's stream, and that of each accelerator that holds one of `values`."""
+    restore.enter_context(torch.random.fork_rng(devices=[]))
+    for device in {value.device for value in values if isinstance(value, Tensor)}:
+        if device.type not in ("cpu", "meta"):
+            restore.enter_context(torch.random.fork_rng([device], device_type=device.type))

@@ -1,11 +1,36 @@
-"""Which positions j a position i sees: pooling, and groups of positions that see each other."""
+"""Laying a block's input out as positions i, and finding the positions j that each one sees."""
 
-import torch
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor
 
 
-def pool(x: Tensor) -> Tensor:
+def video_sizes(x: Tensor) -> tuple[int, ...]:
+    """T, H and W of [B, C, ...]. An image is one frame; a sequence is one row of it."""
+    return (1, 1, *x.shape[2:])[-3:]
+
+
+def as_video(x: Tensor, channels: int, extent: str) -> Tensor:
+    """[B, C, ...] -> [B, T, H, W, C]."""
+    if x.dim() not in (3, 4, 5) or x.shape[1] != channels:
+        raise ValueError(
+            "The input must be [B, C, L], [B, C, H, W] or [B, C, T, H, W] with "
+            f"C = {channels}, not {list(x.shape)}."
+        )
+    if x.dim() != 5 and extent == "time":
+        raise ValueError("extent=time needs a video, [B, C, T, H, W]. Use extent=spacetime.")
+    return x.movedim(1, -1).reshape(x.shape[0], *video_sizes(x), channels)
+
+
+def at_j(x_i: Tensor, subsample: str, *layers: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """Each layer's output at the positions j: [B, T, H', W', D]."""
+    x_j = _pool(x_i) if subsample == "before" else x_i
+    outputs = [layer(x_j) for layer in layers]
+    return [_pool(y) for y in outputs] if subsample == "after" else outputs
+
+
+def _pool(x: Tensor) -> Tensor:
     """Max-pool each frame by 2: [B, T, H, W, C] -> [B, T, H // 2, W // 2, C], but never to 0."""
     batch, frames, height, width, _ = x.shape
     images = x.flatten(0, 1).movedim(-1, 1)
@@ -30,9 +55,9 @@ def group(x: Tensor, extent: str, group_frames: int | None) -> Tensor:
     return x.unflatten(1, (frames // run, run)).flatten(2, 4).flatten(0, 1)
 
 
-def ungroup(y: Tensor, extent: str, shape: torch.Size) -> Tensor:
-    """[groups · positions, C] -> `shape`, which is [B, T, H, W, C]."""
+def like_input(y: Tensor, x: Tensor, extent: str) -> Tensor:
+    """Undo `group` and `as_video`: [groups · positions, C] -> the shape and type of x."""
+    y, (batch, channels), (t, h, w) = y.to(x.dtype), x.shape[:2], video_sizes(x)
     if extent == "time":
-        batch, frames, height, width, channels = shape
-        return y.reshape(batch, height, width, frames, channels).permute(0, 3, 1, 2, 4)
-    return y.reshape(shape)
+        return y.reshape(batch, h, w, t, channels).permute(0, 4, 3, 1, 2)
+    return y.reshape(batch, t, h, w, channels).movedim(-1, 1).reshape(x.shape)

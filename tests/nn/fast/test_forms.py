@@ -15,7 +15,7 @@ from nlnet import NonLocalBlock, non_local
 from nlnet.nn import block as block_module
 from nlnet.nn import equations
 from nlnet.nn.block import EXTENTS, SUBSAMPLES, use_plain_form
-from nlnet.nn.fast import folding, operation, products, softmax
+from nlnet.nn.fast import folding, operation, products
 
 KINDS = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -48,13 +48,13 @@ def test_random_blocks_match_the_loop_by_every_route(kind, monkeypatch):
 
     record(folding, "cheaper_at_keys", lambda at_keys: "at keys" if at_keys else "at queries")
     for name in ("_fused", "_in_chunks", "checkpoint"):
-        record(softmax, name, lambda _, name=name: name)
-    monkeypatch.setattr(softmax, "MOST_GROUPS", 3)
+        record(operation, name, lambda _, name=name: name)
+    monkeypatch.setattr(operation, "MOST_GROUPS", 3)
 
     rng = random.Random(kind)
     for _ in range(24):
         channels, inner, sizes, options = random_case(rng)
-        monkeypatch.setitem(softmax.FUSED_WIDTH, "cpu", rng.choice([0, 64]))
+        monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", rng.choice([0, 64]))
         block = awake_block(kind, channels, inner_channels=inner, norm="none", **options)
         x = torch.randn(rng.randint(1, 2), channels, *sizes, dtype=torch.float64)
         if len(sizes) == 3 and rng.random() < 0.5:
@@ -133,7 +133,7 @@ def errors(block, x, device="cpu", autocast=None, backend=None):
 @each_kind
 def test_products_as_convolutions_change_nothing(kind, shape, monkeypatch):
     monkeypatch.setattr(products, "LARGE", 0)
-    monkeypatch.setitem(softmax.FUSED_WIDTH, "cpu", 0)
+    monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)
     block = awake_block(kind, shape[1], std=0.2, subsample="before", norm="none")
     assert errors(block, torch.randn(shape)).max() < 1e-4
 
@@ -185,7 +185,7 @@ def test_the_operation_is_right_in_half_precision_with_large_features(kind, widt
 
 
 def test_bfloat16_takes_float32_kernels_on_an_old_gpu(monkeypatch):
-    monkeypatch.setattr(softmax, "_before_ampere", lambda _: True)
+    monkeypatch.setattr(operation, "_before_ampere", lambda _: True)
     tensors = torch.randn(3, 2, 9, 4).bfloat16()
     expected = non_local(*tensors.float(), "gaussian").bfloat16()
     torch.testing.assert_close(non_local(*tensors, "gaussian"), expected, rtol=0, atol=0)
@@ -223,7 +223,7 @@ def test_the_block_is_right_under_autocast_with_large_features(kind, channels, d
 @each_kind
 def test_compiling_needs_no_graph_break(kind, monkeypatch):
     torch.compiler.reset()
-    monkeypatch.setitem(softmax.FUSED_WIDTH, "cpu", 0 if kind == "gaussian" else 64)
+    monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0 if kind == "gaussian" else 64)
     monkeypatch.setattr(products, "LARGE", 0)
     assert errors(*large_case(kind, 8), backend="aot_eager").max() < 1e-3
 

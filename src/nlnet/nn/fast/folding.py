@@ -1,15 +1,67 @@
-"""Linear layers moved to where they cost least. Each move is an identity of linear algebra."""
+"""The block with its linear layers moved to where they cost least. Each move is exact algebra."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nlnet.nn.fast.operation import non_local
+from nlnet.nn.fast.precision import without_autocast, working_dtype
 from nlnet.nn.fast.products import linear
+from nlnet.nn.positions import at_j
+
+if TYPE_CHECKING:
+    from nlnet.nn.block import NonLocalBlock
 
 # The kinds whose f sees θ only through θᵀφ.
 BILINEAR = ("embedded_gaussian", "dot_product")
+
+
+def fast_branch(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
+    """norm(W_z y), which the block adds to x: [B, T, H, W, C] -> [groups · positions, C]."""
+    if not all(map(is_affine, (block.theta, block.phi, block.g, block.w_z))):
+        # A layer has a hook or an adapter, so each is called, in the paper's order.
+        theta = block.group(block.theta(x_i))
+        phi, g = map(block.group, at_j(x_i, block.subsample, block.phi, block.g))
+        y = non_local(theta, phi, g, block.kind, w_f=block.w_f, scale=block.scale)
+        return block.norm(block.w_z(y).flatten(0, 1))
+    x_i = x_i.to(working_dtype(x_i, block.kind))
+    with without_autocast(x_i):
+        z = _folded(block, x_i).flatten(0, 1)
+        # A norm in half precision takes no wider input.
+        return block.norm(z.half() if block.w_z.weight.dtype == torch.float16 else z)
+
+
+def _folded(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
+    """W_z y, with the products taken in their cheapest order: [groups, positions, C]."""
+    theta, phi, g, w_z = map(affine, (block.theta, block.phi, block.g, block.w_z))
+    kind, scale = block.kind, block.scale
+    w_f: Tensor | None = block.w_f
+    if kind == "concatenation":
+        # f reads one number of θ and one of φ. A maximum after φ needs all its channels.
+        assert w_f is not None
+        w_theta, w_phi = w_f.chunk(2)
+        theta = project(theta, w_theta)
+        phi = phi if block.subsample == "after" else project(phi, w_phi)
+        w_f = w_f.new_ones(2)
+    x = block.group(x_i)
+    key, value = map(block.group, at_j(x_i, block.subsample, phi, g))
+    if kind == "concatenation" and block.subsample == "after":
+        key = linear(key, w_phi[None])
+
+    at_keys = cheaper_at_keys(kind, x.shape[1], value.shape[1], block.channels, value.shape[2])
+    # W_θᵀφ and its gradient can leave float16's range where θ and φ do not.
+    if at_keys and kind in BILINEAR and x.dtype != torch.float16:
+        query, key = move_theta_to_keys(theta, x, key)
+    else:
+        query = theta(x)
+    if not at_keys:
+        return w_z(non_local(query, key, value, kind, w_f=w_f, scale=scale))
+    # y is linear in g, so W_z can come before the sum over j.
+    z = non_local(query, key, linear(value, block.w_z.weight), kind, w_f=w_f, scale=scale)
+    return z + block.w_z.bias.to(z.dtype)
 
 
 @dataclass

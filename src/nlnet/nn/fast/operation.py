@@ -1,13 +1,21 @@
 """`non_local`: the result of `equations.py`, by the cheapest exact route that we have."""
 
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from nlnet.nn.equations import GAUSSIANS, KINDS, plain_non_local, w_f_size
-from nlnet.nn.fast.precision import without_autocast, working_dtype
+from nlnet.nn.fast.precision import at_least_float32, without_autocast, working_dtype
 from nlnet.nn.fast.products import dots, linear
-from nlnet.nn.fast.softmax import softmax_form
-from nlnet.nn.fast.sorting import sorted_form
 from nlnet.nn.options import check_choice
+
+# Up to these widths torch's fused attention beats separate matrix products.
+FUSED_WIDTH = {"cpu": 64, "cuda": 256}
+MOST_GROUPS = 65_535  # that one call of a CUDA kernel takes
 
 
 def non_local(
@@ -33,24 +41,15 @@ def non_local(
     with without_autocast(value):
         if query.numel() > 0 and value.numel() > 0:
             if kind in GAUSSIANS:
-                return softmax_form(query, key, value, scale)
+                return _softmax_form(query, key, value, scale)
             if kind == "dot_product":
                 return _linear_form(query, key, value, scale)
             if kind == "concatenation":
                 assert w_f is not None
                 w_query, w_key = (scale * w_f)[None].chunk(2, dim=1)
                 a, b = linear(query, w_query).squeeze(-1), linear(key, w_key).squeeze(-1)
-                return sorted_form(a, b, value)
+                return _sorted_form(a, b, value)
         return plain_non_local(query, key, value, kind, w_f=w_f, scale=scale)
-
-
-def _linear_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """(θφᵀ)g = θ(φᵀg), so take the order with fewer multiply-adds."""
-    (n, d), (m, d_value) = query.shape[1:], value.shape[1:]
-    key = key * (scale / m)  # before the sum over j, which could overflow in half precision
-    if (n + m) * d * d_value < n * m * (d + d_value):
-        return dots(query, dots(value.mT, key.mT))
-    return dots(dots(query, key), value.mT)
 
 
 def _check_arguments(
@@ -71,3 +70,110 @@ def _check_arguments(
         raise ValueError(f"kind={kind} has no w_f; leave it out.")
     if size > 0 and (w_f is None or w_f.shape != (size,)):
         raise ValueError(f"kind={kind} needs w_f of shape [{size}].")
+
+
+def _linear_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """(θφᵀ)g = θ(φᵀg), so take the order with fewer multiply-adds."""
+    (n, d), (m, d_value) = query.shape[1:], value.shape[1:]
+    key = key * (scale / m)  # before the sum over j, which could overflow in half precision
+    if (n + m) * d * d_value < n * m * (d + d_value):
+        return dots(query, dots(value.mT, key.mT))
+    return dots(dots(query, key), value.mT)
+
+
+def _sorted_form(a: Tensor, b: Tensor, value: Tensor) -> Tensor:
+    """The mean over j of ReLU(a_i + b_j) · value_j: [B, N], [B, M], [B, M, Dv] -> [B, N, Dv].
+
+    With the keys in order of falling b, query i meets only the first k_i, where a_i + b_j > 0.
+    Its sum is a_i · S0[k_i] + S1[k_i], with S0 and S1 the running sums of g_j and of b_j g_j.
+    """
+    groups, m, width = value.shape
+    a, b = at_least_float32(a).contiguous(), at_least_float32(b).contiguous()
+    minus_b, order = (-b).sort(dim=1, stable=True)
+    # A pair with a_i + b_j = 0 is left out, as ReLU passes it no gradient.
+    k = torch.searchsorted(minus_b.detach(), a.detach())  # [B, N]
+
+    first_row = m * torch.arange(groups, device=a.device)[:, None]
+    g = value.flatten(0, 1).index_select(0, (first_row + order).flatten()).view(groups, m, width)
+    # Running sums are fastest along the last axis.
+    factors = torch.stack([torch.ones_like(b), -minus_b]) / m
+    sums = (factors[:, :, None] * g.mT.contiguous()).cumsum(-1)  # S0 and S1: [2, B, Dv, M]
+    table = sums.mT.contiguous().view(-1, width)
+
+    # y_i is a weighted sum of two rows of the table, which `embedding_bag` takes in one pass.
+    row = first_row + (k - 1).clamp(min=0)
+    rows = torch.stack([row, row + groups * m], dim=-1).view(-1, 2)
+    weights = (torch.stack([a, torch.ones_like(a)], dim=-1) * (k > 0)[..., None]).view(-1, 2)
+    y = F.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
+    return y.view(groups, -1, width).to(value.dtype)
+
+
+def _softmax_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """The Gaussians, softmax(θφᵀ) g, in memory that is linear in the number of positions."""
+    if query.dtype == torch.bfloat16 and _before_ampere(query):
+        return _softmax_form(query.float(), key.float(), value.float(), scale).bfloat16()
+    width = max(query.shape[-1], value.shape[-1])
+    # Where no fused kernel exists, torch would store every pair without a word.
+    has_kernel = query.is_cpu or query.dtype != torch.float64
+    if has_kernel and width <= FUSED_WIDTH.get(query.device.type, 0):
+        return _fused(query, key, value, scale, width)
+    return _in_chunks(query, key * scale, value, width)
+
+
+def _before_ampere(x: Tensor) -> bool:
+    """Such GPUs (T4, V100) have neither fused attention nor `out_dtype` for bfloat16."""
+    return x.is_cuda and torch.cuda.get_device_properties(x.device).major < 8
+
+
+def _fused(query: Tensor, key: Tensor, value: Tensor, scale: float, width: int) -> Tensor:
+    """Attention with one head, in a kernel that never writes the pairs out."""
+    if len(query) > MOST_GROUPS:
+        parts = zip(*(t.split(MOST_GROUPS) for t in (query, key, value)), strict=True)
+        return torch.cat([_fused(q, k, v, scale, width) for q, k, v in parts])
+    if scale <= 0:  # which the kernels do not expect
+        key, scale = key * scale, 1.0
+    # They need contiguous rows of one width, a multiple of 8. Zeros change no dot product.
+    width += -width % 8
+    q, k, v = (
+        (t if t.shape[-1] == width else F.pad(t, (0, width - t.shape[-1]))).contiguous()[:, None]
+        for t in (query, key, value)
+    )
+    return F.scaled_dot_product_attention(q, k, v, scale=scale).squeeze(1)[..., : value.shape[-1]]
+
+
+def _in_chunks(query: Tensor, key: Tensor, value: Tensor, width: int) -> Tensor:
+    """A few queries at a time, so that the pairs in hand take no more room than the features."""
+    chunks = math.ceil(key.shape[1] / width)
+    if chunks <= 1:
+        return _attend(query, key, value.mT)
+    value_t = value.mT.contiguous()
+    # The backward pass computes each chunk's pairs again.
+    responses = [
+        checkpoint(_attend, chunk, key, value_t, use_reentrant=False, preserve_rng_state=False)
+        for chunk in query.chunk(chunks, dim=1)
+    ]
+    return torch.cat(responses, dim=1)
+
+
+def _attend(query: Tensor, key: Tensor, value_t: Tensor) -> Tensor:
+    # Scores pass float16's range, and bfloat16 rounds a score of 300 by up to 1: a factor of e.
+    if query.is_cuda and query.dtype.itemsize == 2:
+        scores = _Float32Scores.apply(query, key)
+    else:
+        scores = dots(at_least_float32(query), at_least_float32(key))
+    return dots(scores.softmax(-1).to(value_t.dtype), value_t)
+
+
+class _Float32Scores(torch.autograd.Function):
+    """θφᵀ on tensor cores, keeping their float32 sums. Torch has no gradient for `out_dtype`."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor) -> Tensor:
+        ctx.save_for_backward(query, key)
+        return torch.bmm(query, key.mT, out_dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        query, key = ctx.saved_tensors
+        gradient = gradient.to(query.dtype)
+        return gradient @ key, gradient.mT @ query
