@@ -1,5 +1,6 @@
 """Blocks with random values everywhere. A new block is the identity and would hide any fault."""
 
+import copy
 import gc
 from itertools import accumulate
 
@@ -7,8 +8,10 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from nlnet import NonLocalBlock
+from nlnet import NonLocalBlock, use_plain_form
+from nlnet.nn.equations import KINDS
 
+each_kind = pytest.mark.parametrize("kind", KINDS)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 devices = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
@@ -46,3 +49,33 @@ def peak_bytes(work, device):
         work()
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda e: e.start_ns())
     return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+
+
+def outputs(block, x, autocast=None, run=None):
+    """What the block adds to x, and its gradients for x and for g's weights."""
+    x = x.to(block.g.weight).requires_grad_()
+    direction = torch.randn(x.shape, generator=torch.Generator().manual_seed(1)).to(x)
+    with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
+        z = (block if run is None else run)(x) - x
+    return z, *torch.autograd.grad(z, [x, block.g.weight], direction)
+
+
+def errors(block, x, device="cpu", autocast=None, backend=None):
+    """Of a float32 copy of the block, beside the plain form in float64."""
+    fast, plain = copy.deepcopy(block).float().to(device), block.to(device)
+    use_plain_form(plain)
+    run = torch.compile(fast, fullgraph=True, backend=backend) if backend else None
+    found = map(error, outputs(fast, x, autocast, run), outputs(plain, x))
+    return torch.tensor(list(found))
+
+
+def large_case(kind, channels):
+    block = awake_block(kind, channels, std=channels**-0.5, subsample="before", scale=True)
+    if kind == "embedded_gaussian":  # or each query would see one key, which rounding could change
+        block.theta.weight.data /= 100
+        block.phi.weight.data /= 100
+    if kind == "concatenation":  # or the pooled keys' mean could shut every ReLU
+        block.phi.weight.data /= 4
+    block.norm.weight.data.fill_(100)
+    # Values that both half types hold exactly.
+    return block, 8 * (12 * torch.randn(2, channels, 2, 4, 6)).round()

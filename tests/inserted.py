@@ -40,6 +40,10 @@ class Net(nn.Module):
         return self.head(self.body(self.stem(x)).view(len(x), 6, -1).mean(-1))
 
 
+def conv(inputs=2, outputs=2):
+    return nn.Conv1d(inputs, outputs, 1)
+
+
 def blocks_of(model):
     return [module for module in model.modules() if isinstance(module, NonLocalBlock)]
 

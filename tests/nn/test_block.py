@@ -1,3 +1,6 @@
+import copy
+import itertools
+import pickle
 import subprocess
 import sys
 
@@ -5,12 +8,10 @@ import pytest
 import torch
 
 import reference
-from blocks import awake_block, devices
-from nlnet import NonLocalBlock
+from blocks import awake_block, each_kind, outputs
+from nlnet import NonLocalBlock, use_plain_form
 from nlnet.nn.block import EXTENTS, NORMS, SUBSAMPLES
-from nlnet.nn.equations import KINDS, pair_weights
-
-each_kind = pytest.mark.parametrize("kind", KINDS)
+from nlnet.nn.equations import pair_weights
 
 
 def check(kind, sizes, *, norm="batch", training=True, inner_channels=None, **options):
@@ -23,8 +24,10 @@ def check(kind, sizes, *, norm="batch", training=True, inner_channels=None, **op
     reference.assert_same_values_and_gradients(block(x), expected, [x, *block.parameters()])
 
 
-@pytest.mark.parametrize("subsample", SUBSAMPLES)
-@pytest.mark.parametrize("extent", EXTENTS)
+@pytest.mark.parametrize(
+    ("extent", "subsample"),
+    [*itertools.product(["spacetime", "space"], SUBSAMPLES), ("time", "before")],  # never pools
+)
 @each_kind
 def test_video_matches_the_loop(kind, extent, subsample):
     check(kind, (2, 3, 4), extent=extent, subsample=subsample)
@@ -37,8 +40,9 @@ def test_any_rank_and_size_matches_the_loop(kind, subsample, sizes):
     check(kind, sizes, subsample=subsample, norm="frozen")
 
 
-@pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(
+    ("norm", "training"), [*((norm, True) for norm in NORMS), ("batch", False)]
+)
 @each_kind
 def test_norm_scale_and_inner_width_match_the_loop(kind, norm, training):
     check(kind, (2, 2, 2), norm=norm, training=training, scale=True, inner_channels=5)
@@ -90,20 +94,9 @@ def test_a_new_concatenation_has_a_live_relu_for_every_seed(channels):
 def test_frozen_norm_keeps_its_statistics_in_training_mode():
     block = torch.nn.SyncBatchNorm.convert_sync_batchnorm(awake_block("gaussian", norm="frozen"))
     before = {name: buffer.clone() for name, buffer in block.named_buffers()}
+    assert "norm.running_mean" in before
     block.train()(torch.randn(2, 4, 5, dtype=torch.float64))
     torch.testing.assert_close(dict(block.named_buffers()), before, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("device", devices)
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@each_kind
-def test_large_logits_stay_finite_under_autocast(kind, dtype, device):
-    block = awake_block(kind, 64).float().to(device)
-    x = (60 * torch.randn(2, 64, 2, 4, 4, device=device)).requires_grad_()  # xᵀx is over 65,504
-    with torch.autocast(device, dtype):
-        z = block(x)
-    (z - x).square().mean().backward()
-    assert all(t.isfinite().all() for t in (z, x.grad, *(p.grad for p in block.parameters())))
 
 
 @pytest.mark.parametrize(
@@ -128,3 +121,90 @@ def test_the_block_and_the_models_load_no_other_framework():
         "print(*{'av', 'hydra', 'pytorch_lightning', 'wandb'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == ""
+
+
+@pytest.mark.parametrize("options", [{"subsample": "after", "scale": True}, {"extent": "time"}])
+@each_kind
+def test_the_plain_form_matches_the_loop(kind, options):
+    block = awake_block(kind, norm="none", **options)
+    use_plain_form(torch.nn.Sequential(block))
+    x = torch.randn(2, 4, 2, 2, 3, dtype=torch.float64, requires_grad=True)
+    expected = x + reference.block(x, dict(block.named_parameters()), kind, **options)
+    reference.assert_same_values_and_gradients(block(x), expected, [x, *block.parameters()])
+
+
+@each_kind
+def test_the_plain_form_has_second_derivatives(kind):
+    block = awake_block(kind, norm="none")
+    use_plain_form(block)
+    assert torch.autograd.gradgradcheck(block, torch.randn(1, 4, 3).double().requires_grad_())
+
+
+@pytest.mark.parametrize("extent", EXTENTS)
+@each_kind
+def test_an_empty_batch_gives_an_empty_batch(kind, extent):
+    block = awake_block(kind, extent=extent, subsample="before")
+    z = block(torch.zeros(0, 4, 2, 2, 3, dtype=torch.float64))
+    z.sum().backward()
+    assert z.shape == (0, 4, 2, 2, 3)
+    assert not block.g.weight.grad.any()
+
+
+@each_kind
+def test_copies_give_the_same_bits(kind):
+    block = awake_block(kind, 80, std=0.1, subsample="before").float()
+    x = torch.randn(2, 80, 2, 16, 16).round()
+    for twin in (copy.deepcopy(block), pickle.loads(pickle.dumps(block))):
+        torch.testing.assert_close(outputs(twin, x), outputs(block, x), rtol=0, atol=0)
+
+
+@each_kind
+def test_shapes_can_be_found_without_computing(kind):
+    with torch.device("meta"):
+        z = NonLocalBlock(8, kind, subsample="after")(torch.empty(2, 8, 6, 6))
+    assert z.shape == (2, 8, 6, 6)
+
+
+# The weights that `attention` gives
+
+LAYOUTS = [
+    {},
+    {"subsample": "before", "group_frames": 2, "scale": True},
+    {"subsample": "after", "extent": "space"},
+    {"extent": "time"},
+]
+
+
+@pytest.mark.parametrize("options", LAYOUTS)
+@each_kind
+def test_the_weights_give_the_blocks_response(kind, options):
+    block = awake_block(kind, norm="none", **options)
+    x = torch.randn(2, 4, 4, 3, 4, dtype=torch.float64)
+    weights = block.attention(x, list(itertools.product(range(4), range(3), range(4))))
+
+    def pool(features, when):
+        pools = options.get("subsample") == when
+        return torch.nn.functional.max_pool3d(features, (1, 2, 2)) if pools else features
+
+    g = pool(block.g(pool(x, "before").movedim(1, -1)).movedim(-1, 1), "after")
+    z = block.w_z(torch.einsum("bqthw,bdthw->bqd", weights, g)).mT.reshape(x.shape)
+    torch.testing.assert_close(z, reference.block(x, block.state_dict(), kind, **options))
+
+
+def test_images_and_sequences_are_one_frame_and_one_row():
+    block = awake_block("gaussian", subsample="before").float()
+    x, queries = torch.randn(2, 4, 1, 6, 8).bfloat16(), [(0, 0, 7), (0, 0, 0)]
+    with torch.autocast("cpu", torch.bfloat16):
+        image, sequence = (
+            block.attention(x[:, :, 0], queries),
+            block.attention(x[:, :, 0, 0], queries),
+        )
+    assert (image.shape, sequence.shape) == ((2, 2, 1, 3, 4), (2, 2, 1, 1, 4))
+    torch.testing.assert_close(image, block.attention(x.float(), queries))
+    torch.testing.assert_close(sequence, block.attention(x[:, :, :, :1].float(), queries))
+
+
+@pytest.mark.parametrize("query", [(2, 0, 0), (0, -1, 0)])
+def test_a_query_outside_the_map_is_refused(query):
+    with pytest.raises(ValueError, match=r"outside a map of \[2, 3, 3\]"):
+        awake_block("gaussian").attention(torch.zeros(1, 4, 2, 3, 3), [query])

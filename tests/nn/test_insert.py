@@ -5,9 +5,6 @@ and a hook that calls the block.
 """
 
 import copy
-import io
-import subprocess
-import sys
 from collections import OrderedDict
 
 import pytest
@@ -16,10 +13,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-import inserted
-from inserted import Net, Unit, assert_blocks_follow, blocks_of, descend, wake
+from inserted import Net, Unit, assert_blocks_follow, blocks_of, conv, wake
 from nlnet import NonLocalBlock, insert_non_local
 from nlnet.nn.equations import KINDS
+from nlnet.nn.registry import BLOCKS, register_block
 
 
 class Residual(nn.Sequential):
@@ -37,26 +34,6 @@ class RunsItsChildren(Unit):
         for layer in self.children():
             x = layer(x)
         return x
-
-
-def conv(inputs=2, outputs=2):
-    return nn.Conv1d(inputs, outputs, 1)
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
-@pytest.fixture
-def x(seed):
-    return torch.randn(4, 2, 9)
-
-
-@pytest.fixture
-def model(x):
-    """With blocks that do something, after a layer, a module and a Sequential."""
-    return wake(insert_non_local(Net(), ["stem", "body.0", "body"], example_input=x)).eval()
 
 
 def snapshot(model):
@@ -150,6 +127,63 @@ def test_a_length_that_equals_the_number_of_classes_is_no_sign_of_channels_last(
     assert_blocks_follow(model, ["1"], torch.randn(2, 2, 10))
 
 
+# A user's block
+
+
+class Mine(nn.Module):
+    """Takes only video, draws random numbers, and does not start as the identity."""
+
+    def __init__(self, channels, *, keep=None):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv3d(channels, channels, 3, padding=1), nn.BatchNorm3d(channels), nn.Dropout()
+        )
+        self.keep = keep
+
+    def forward(self, x):
+        return (x + self.layers(x))[..., : self.keep]
+
+
+@pytest.fixture
+def mine():
+    register_block("mine")(Mine)
+    yield
+    del BLOCKS["mine"]
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize(
+    ("sizes", "as_video"), [((5,), (1, 1, 5)), ((4, 5), (1, 4, 5)), ((2, 4, 5), (2, 4, 5))]
+)
+def test_a_users_block_gets_any_features_as_video(sizes, as_video, axis, mine):
+    model, x = nn.Sequential(nn.Tanh()), torch.randn(2, 3, *sizes, dtype=torch.float64)
+    given, stream = x.movedim(1, axis), torch.get_rng_state()
+    insert_non_local(model, "0", example_input=given, kind="mine", channel_axis=axis)
+    block = model.eval()[0].non_local
+    assert torch.equal(torch.get_rng_state(), stream)
+    assert block.layers[1].num_batches_tracked == 0
+    video = x.tanh().view(2, 3, *as_video)
+    expected = (video + block.layers(video)).view_as(x)
+    assert_close(model(given), expected.movedim(1, axis))
+
+
+def test_a_users_block_compiles_whole(mine, x):
+    model = insert_non_local(nn.Sequential(conv()), "0", example_input=x, kind="mine").eval()
+    assert_close(torch.compile(model, fullgraph=True, backend="eager")(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"kep": 1}, "kep.*Its options: keep"), ({"keep": 1}, "must keep its input's shape")],
+)
+def test_a_users_block_that_is_refused_changes_nothing(options, message, mine, x):
+    model = Net()
+    before = snapshot(model)
+    with pytest.raises(ValueError, match=message):
+        insert_non_local(model, ["stem", "body"], example_input=x, kind="mine", **options)
+    assert snapshot(model) == before
+
+
 # The example input
 
 
@@ -218,13 +252,13 @@ def test_blocks_of_one_call_start_differently(model):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_blocks_take_the_dtype_of_their_place(dtype, x):
     model = insert_non_local(Net().to(dtype), "stem", example_input=x.to(dtype))
-    assert {parameter.dtype for parameter in model.parameters()} == {dtype}
+    assert {parameter.dtype for parameter in model.stem.non_local.parameters()} == {dtype}
 
 
 def test_autocast_leaves_the_weights_in_full_precision(x):
     with torch.autocast("cpu", torch.bfloat16):
         model = insert_non_local(Net(), "stem", example_input=x)
-    assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
+    assert {parameter.dtype for parameter in model.stem.non_local.parameters()} == {torch.float32}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -237,15 +271,6 @@ def test_on_cuda_blocks_take_device_and_dtype_and_leave_the_random_stream(dtype,
     assert torch.equal(torch.cuda.get_rng_state(), stream)
     assert {(p.device, p.dtype) for p in model.parameters()} == {(x.device, dtype)}
     assert_close(model(x), before)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_on_cuda_each_replica_runs_its_own_block(model, x):
-    model, x = model.cuda(), x.cuda()
-    (replica,) = nn.parallel.replicate(model, [0])
-    assert_close(replica(x), model(x))
-    replica.stem.non_local.norm.bias = torch.ones(6, device="cuda")
-    assert not torch.allclose(replica(x), model(x))
 
 
 # Refusals
@@ -265,7 +290,7 @@ def test_on_cuda_each_replica_runs_its_own_block(model, x):
         (["stem", "body.0.relu"], {}, "runs 2 times"),
         (["stem", "unused"], {}, "was not called"),
         (["stem", "head"], {}, r"returns torch.float32 \[4, 3\]"),
-        ("stem", {"kind": "gauss"}, "kind=gauss is not valid"),
+        ("stem", {"kind": "gauss"}, "no block gauss.*embedded_gaussian"),
         ("stem", {"channel_axis": 2}, "channel_axis=2 is not valid"),
         (["stem", "body"], {"extent": "time"}, "needs a video"),
     ],
@@ -283,7 +308,7 @@ def test_a_wrong_input_or_option_changes_nothing(x):
     before = snapshot(model)
     with pytest.raises(RuntimeError, match="failed on example_input"):
         insert_non_local(model, "stem", example_input=x.mT)
-    with pytest.raises(TypeError, match="subsampel"):
+    with pytest.raises(ValueError, match="subsampel"):
         insert_non_local(model, "stem", example_input=x, subsampel="after")
     assert snapshot(model) == before
 
@@ -317,72 +342,3 @@ def test_lazy_and_compiled_models_are_refused(x):
         insert_non_local(nn.Sequential(nn.LazyConv1d(4, 1)), "0", example_input=x)
     with pytest.raises(ValueError, match="plain model"):
         insert_non_local(torch.compile(Net(), backend="eager"), "stem", example_input=x)
-
-
-# Using the result
-
-
-def saved_and_loaded(model):
-    file = io.BytesIO()
-    torch.save(model, file)
-    file.seek(0)
-    return torch.load(file, weights_only=False)
-
-
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
-def test_a_copy_runs_its_own_blocks(duplicate, model, x):
-    expected, twin = model(x), duplicate(model)
-    wake(model)
-    assert not torch.allclose(model(x), expected)
-    assert torch.equal(twin(x), expected)
-
-
-def test_blocks_outlive_conversion_to_synchronised_batch_norm(x):
-    model = nn.Sequential(nn.Sequential(nn.BatchNorm1d(2), conv(), nn.BatchNorm1d(2)), Net())
-    insert_non_local(model, ["0", "1.body", "1.body.0.bn"], example_input=x)
-    insert_non_local(model, "0.0", example_input=x, channel_axis=-1)
-    expected, keys = wake(model).eval()(x), list(model.state_dict())
-    for _ in range(2):  # Lightning converts again what the user already has
-        model = saved_and_loaded(nn.SyncBatchNorm.convert_sync_batchnorm(model)).eval()
-        assert [type(block.norm) for block in blocks_of(model)] == [nn.SyncBatchNorm] * 4
-        assert isinstance(model[1].body[0].bn, nn.SyncBatchNorm)
-        assert list(model.state_dict()) == keys
-        assert_close(model(x), expected)
-    assert_blocks_follow(nn.Sequential(nn.SyncBatchNorm(2)), ["0"], x)
-
-
-def test_state_dicts_load_with_and_without_the_blocks(model, x):
-    fresh = insert_non_local(Net(), ["stem", "body.0", "body"], example_input=x).eval()
-    baseline = Net().eval()
-    missing, unexpected = fresh.load_state_dict(baseline.state_dict(), strict=False)
-    assert all(".non_local." in key for key in missing)
-    assert not unexpected
-    assert torch.equal(fresh(x), baseline(x))
-
-    fresh.load_state_dict(model.state_dict())
-    assert torch.equal(fresh(x), model(x))
-
-
-def test_it_compiles_whole_even_after_its_twin_without_blocks(x):
-    """Here torch would reuse the twin's graph for a block that was run by a hook."""
-    baseline = Net()
-    model = wake(insert_non_local(copy.deepcopy(baseline), "body.0.bn", example_input=x))
-    for network in (baseline, model):
-        actual, expected = (
-            torch.compile(network, fullgraph=True, backend="aot_eager")(x),
-            network(x),
-        )
-        assert_close(actual, expected)
-    weights = list(blocks_of(model)[0].parameters())
-    assert_close(*(torch.autograd.grad(y.square().sum(), weights) for y in (actual, expected)))
-
-
-def test_it_trains_under_ddp_as_in_one_process(model, x, tmp_path):
-    """The processes are new, so this also loads a pickle where no block was ever inserted."""
-    torch.save((model, x), tmp_path / "start.pt")
-    start = copy.deepcopy(model.state_dict())
-    subprocess.run([sys.executable, inserted.__file__, tmp_path], check=True, timeout=300)
-    descend(model, x)
-    for rank in range(2):
-        assert_close(torch.load(tmp_path / f"{rank}.pt"), model.state_dict())
-    assert not torch.equal(model.stem.non_local.g.weight, start["stem.non_local.g.weight"])

@@ -13,11 +13,6 @@ from inserted import assert_blocks_follow, blocks_of, wake
 from nlnet import build_model, insert_non_local
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def test_torchvision_resnet():
     model, images = models.resnet18(), torch.randn(2, 3, 48, 48)
     with pytest.raises(ValueError, match=r"Near names: layer3\.1, layer3\.0"):

@@ -13,7 +13,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
+from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.norm import BATCH_NORMS
+from nlnet.nn.positions import video_sizes
 
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
@@ -31,12 +33,23 @@ class WithNonLocal(nn.Module):
         for name in self.non_local_path:
             block = getattr(block, name)
         if block.host_channel_axis == 1:  # kept on the block, which can outlive this module
-            return block(x)
-        return block(x.movedim(-1, 1)).movedim(1, -1)
+            return _run(block, x)
+        return _run(block, x.movedim(-1, 1)).movedim(1, -1)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         # Pickle cannot import a class that was made at run time, so it is told how to make it.
         return new_with_non_local, (self.plain_class,), self.__getstate__()
+
+
+def _run(block: nn.Module, x: Tensor) -> Tensor:
+    """A user's block need only take video, so it gets images and sequences with axes of size 1."""
+    if type(block) is NonLocalBlock:
+        return block(x)
+    shape = (*x.shape[:2], *video_sizes(x))
+    z = block(x.reshape(shape))
+    if z.shape != shape:
+        raise ValueError(f"A block must keep its input's shape, {shape}, not {tuple(z.shape)}.")
+    return z.reshape(x.shape)
 
 
 def new_with_non_local(plain_class: type) -> nn.Module:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nlnet.nn.attach import WithNonLocal, attach
-from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.norm import BATCH_NORMS
 from nlnet.nn.options import check_choice
+from nlnet.nn.registry import build_block
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -48,10 +48,11 @@ def insert_non_local(
     channel_axis: int | None = None,
     **block_options: Any,
 ) -> Model:
-    """Add a `NonLocalBlock` after each named module, in place, and return the model.
+    """Add a block after each named module, in place, and return the model.
 
-    New blocks are the identity, so the outputs stay as they were, as do the existing state-dict
-    keys and the random stream. A call that fails changes nothing. Make the optimiser afterwards.
+    The existing state-dict keys and the random stream stay as they were. So do the outputs, if the
+    block starts as the identity, as a `NonLocalBlock` does. A call that fails changes nothing.
+    Make the optimiser afterwards.
 
     Args:
         after: names as in `model.named_modules()`, such as "layer3.4". Each module must run once
@@ -60,7 +61,7 @@ def insert_non_local(
             A tuple is taken as the arguments, and a dict as the keyword arguments.
         channel_axis: 1 for features [B, C, ...], or -1 for [B, ..., C]. By default it is 1, and
             features that look like the latter are refused.
-        kind, block_options: as for `NonLocalBlock`.
+        kind, block_options: as for `NonLocalBlock`, or a registered block's name and options.
     """
     check_choice("channel_axis", channel_axis, (None, 1, -1))
     _check_model(model)
@@ -86,7 +87,7 @@ def insert_non_local(
             if isinstance(place, WithNonLocal):
                 raise ValueError(f"'{name}' already has a non-local block after it.")
             with torch.device("cpu"):  # one seed gives the same block on every device
-                block = NonLocalBlock(features.shape[axis], kind, **block_options)
+                block = build_block(kind, features.shape[axis], **block_options)
             block.to(features.device, _weight_dtype(features, model)).train(chain[0].training)
             attach(block, place, name, axis, undo)
             blocks[name] = block
@@ -200,9 +201,7 @@ def _weight_dtype(features: Features, model: nn.Module) -> torch.dtype:
     return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
 
 
-def _check_blocks_run(
-    model: nn.Module, example_input: Any, blocks: dict[str, NonLocalBlock]
-) -> None:
+def _check_blocks_run(model: nn.Module, example_input: Any, blocks: dict[str, nn.Module]) -> None:
     try:
         outputs = _probe(model, example_input, blocks.values())
     except Exception as error:

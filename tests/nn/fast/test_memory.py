@@ -6,8 +6,8 @@ import torch
 from blocks import needs_gpu, peak_bytes
 from nlnet import NonLocalBlock
 from nlnet.nn.block import use_plain_form
+from nlnet.nn.equations import KINDS
 
-KINDS = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
 LAYOUTS = [torch.contiguous_format, torch.channels_last_3d]
 
 
@@ -30,13 +30,13 @@ def growth(block, frames, size, device, layout, autocast=None):
 @pytest.mark.parametrize(("channels", "layout"), list(zip([10, 130], LAYOUTS, strict=True)))
 @pytest.mark.parametrize("kind", KINDS)
 def test_memory_is_linear_in_the_frames(kind, channels, layout):
-    assert growth(NonLocalBlock(channels, kind), 2, 14, "cpu", layout) < 5
+    assert 2 < growth(NonLocalBlock(channels, kind), 2, 14, "cpu", layout) < 5
 
 
 def test_it_stays_linear_with_a_hook_on_a_layer():
     block = NonLocalBlock(10)
     block.g.register_forward_hook(lambda *_: None)
-    assert growth(block, 2, 14, "cpu", LAYOUTS[0]) < 5
+    assert 2 < growth(block, 2, 14, "cpu", LAYOUTS[0]) < 5
 
 
 def test_the_plain_form_is_not():

@@ -4,6 +4,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import reference
+from blocks import awake_block, devices, each_kind, errors, needs_gpu
 from nlnet import non_local
 from nlnet.nn.equations import KINDS, plain_non_local
 
@@ -63,3 +64,34 @@ def test_no_tensor_has_a_channel_for_each_pair(form, kind):
 def test_bad_arguments_are_explained(kind, shapes, w_f, message):
     with pytest.raises(ValueError, match=message):
         non_local(*map(torch.zeros, shapes), kind, w_f=w_f)
+
+
+@pytest.mark.parametrize("scale", [1.0, -0.5, 0.0])
+@each_kind
+def test_tied_scores_match_the_loop(kind, scale):
+    torch.manual_seed(0)
+    # Small whole numbers: many keys score alike, and many pairs lie exactly on ReLU's corner.
+    shapes = [(2, 9, 2), (2, 12, 2), (2, 12, 3)]
+    tensors = [torch.randint(-1, 2, shape).double().requires_grad_() for shape in shapes]
+    w_f = torch.tensor([1.0, -1, 1, 2]).double() if kind == "concatenation" else None
+    reference.assert_same_values_and_gradients(
+        non_local(*tensors, kind, w_f=w_f, scale=scale),
+        reference.operation(*tensors, kind, w_f, scale),
+        tensors,
+    )
+
+
+@pytest.mark.parametrize("device", devices)
+@pytest.mark.parametrize("layer", ["theta", "phi", "g"])
+def test_sorting_does_not_hide_broken_weights(layer, device):
+    block = awake_block("concatenation", norm="none").to(device)
+    getattr(block, layer).weight.data[0, 0] = torch.nan
+    assert block(torch.randn(1, 4, 9, dtype=torch.float64, device=device)).isnan().any()
+
+
+@needs_gpu
+@pytest.mark.parametrize("autocast", [None, torch.bfloat16])
+@each_kind
+def test_more_groups_than_one_cuda_call_takes(kind, autocast):
+    block = awake_block(kind, 16, std=0.2, extent="time", norm="none")
+    assert errors(block, torch.randn(2, 16, 3, 190, 190), "cuda", autocast).max() < 0.1

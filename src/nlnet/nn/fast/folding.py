@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nlnet.nn.fast.operation import non_local
-from nlnet.nn.fast.precision import without_autocast, working_dtype
-from nlnet.nn.fast.products import linear
+from nlnet.nn.fast.precision import linear, without_autocast, working_dtype
 from nlnet.nn.positions import at_j
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from nlnet.nn.equations import GAUSSIANS, KINDS, plain_non_local, w_f_size
-from nlnet.nn.fast.precision import at_least_float32, without_autocast, working_dtype
-from nlnet.nn.fast.products import dots, linear
+from nlnet.nn.fast.precision import at_least_float32, dots, linear, without_autocast, working_dtype
 from nlnet.nn.options import check_choice
 
 # Up to these widths torch's fused attention beats separate matrix products.

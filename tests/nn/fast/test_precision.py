@@ -1,0 +1,85 @@
+"""Types and kernels. In half precision, the features are large enough to overflow."""
+
+import pytest
+import torch
+
+from blocks import awake_block, devices, each_kind, error, errors, large_case
+from nlnet import non_local
+from nlnet.nn import equations
+from nlnet.nn.fast import operation, precision
+
+
+@pytest.mark.parametrize("device", devices)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("width", [20, 300])
+@each_kind
+def test_the_operation_is_right_in_half_precision_with_large_features(kind, width, dtype, device):
+    torch.manual_seed(0)
+    # Scores pass 65,504 and differ by about 1, so that rounding them would change every weight.
+    query, key, value = torch.randn(3, 1, 400, width) * torch.tensor([0.2, 0.2, 30]).view(
+        3, 1, 1, 1
+    )
+    query[..., -1] = key[..., -1] = 300
+    tensors = [t.to(device, dtype).requires_grad_() for t in (query, key, value)]
+    w_f = torch.ones(2 * width, device=device) if kind == "concatenation" else None
+    with torch.autocast(device, dtype):
+        y = non_local(*tensors, kind, w_f=w_f)
+    exact = [t.double() for t in tensors]
+    expected = equations.plain_non_local(*exact, kind, w_f=w_f if w_f is None else w_f.double())
+    assert error(y, expected) < 0.05
+    direction = torch.randn_like(y) / y.detach().abs().max().sqrt()
+    gradients = [torch.autograd.grad(out, tensors[2], direction)[0] for out in (y, expected)]
+    assert error(*gradients) < 0.05
+
+
+def test_bfloat16_takes_float32_kernels_on_an_old_gpu(monkeypatch):
+    monkeypatch.setattr(operation, "_before_ampere", lambda _: True)
+    tensors = torch.randn(3, 2, 9, 4).bfloat16()
+    expected = non_local(*tensors.float(), "gaussian").bfloat16()
+    torch.testing.assert_close(non_local(*tensors, "gaussian"), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", devices)
+@each_kind
+def test_float16_weights_run_under_autocast(kind, device):
+    block, x = awake_block(kind, 8, std=0.3), torch.randn(2, 8, 12).half().to(device)
+    expected = block.to(device)(x.double()) - x
+    with torch.autocast(device, torch.float16):
+        assert error(block.half()(x) - x, expected) < 0.02
+
+
+@pytest.mark.parametrize("device", devices)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("channels", [16, 272])
+@each_kind
+def test_the_block_is_right_under_autocast_with_large_features(kind, channels, dtype, device):
+    assert errors(*large_case(kind, channels), device, dtype).max() < 0.1
+
+
+@pytest.mark.parametrize("device", devices)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@each_kind
+def test_large_logits_stay_finite_under_autocast(kind, dtype, device):
+    block = awake_block(kind, 64).float().to(device)
+    x = (60 * torch.randn(2, 64, 2, 4, 4, device=device)).requires_grad_()  # xᵀx is over 65,504
+    with torch.autocast(device, dtype):
+        z = block(x)
+    z.backward(torch.randn_like(z))
+    assert all(t.isfinite().all() for t in (z, x.grad, *(p.grad for p in block.parameters())))
+    assert block.g.weight.grad.any()
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 1, 4, 4), (2, 8, 4, 6, 6)])
+@each_kind
+def test_products_as_convolutions_change_nothing(kind, shape, monkeypatch):
+    monkeypatch.setattr(precision, "LARGE", 0)
+    monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)
+    block = awake_block(kind, shape[1], std=0.2, subsample="before", norm="none")
+    assert errors(block, torch.randn(shape)).max() < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["dot_product", "concatenation"])
+def test_compiling_keeps_float32_where_float16_would_overflow(kind):
+    torch.compiler.reset()
+    block, x = large_case(kind, 8)
+    assert errors(block, 16 * x, "cpu", torch.float16, "aot_eager").max() < 0.01
