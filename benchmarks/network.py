@@ -17,7 +17,7 @@ from measuring import Machine, Step, print_table, times
 from torch import Tensor, nn
 
 from nlnet import build_model
-from nlnet.models.resnet import VideoResNet
+from nlnet.models.base import VideoModel
 from nlnet.nn.block import use_plain_form
 from nlnet.nn.equations import KINDS
 
@@ -26,7 +26,7 @@ SIZE = 224
 GPU_CLIPS = 8  # the paper's batch for one GPU
 
 
-def ours(machine: Machine, arch: str = "i3d", **options: object) -> VideoResNet:
+def ours(machine: Machine, arch: str = "i3d", **options: object) -> VideoModel:
     """As training runs it, except that the blocks start awake: zeros can be faster."""
     with machine.device:
         model = build_model(arch, 50, nl_at=5, **options)
@@ -38,14 +38,14 @@ def ours(machine: Machine, arch: str = "i3d", **options: object) -> VideoResNet:
 class PlainNetwork(nn.Module):
     """The same network with plain blocks, in the default memory layout."""
 
-    def __init__(self, model: VideoResNet) -> None:
+    def __init__(self, model: VideoModel) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
         use_plain_form(self.model)
 
     def forward(self, clips: Tensor) -> Tensor:
         x = self.model.bn1(self.model.conv1(clips)).relu_()
-        for _, layer in self.model.layers():
+        for _, layer in list(self.model.with_blocks(self.model.layers()))[1:]:
             x = layer(x)
         return self.model.head(x)
 

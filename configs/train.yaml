@@ -12,22 +12,26 @@ defaults:
 seed: 0 # of the initial weights, the order of videos, the augmentation and dropout
 run_dir: null # null: a new folder under runs/. A run that is there already goes on.
 checkpoint_minutes: 10 # the most time between checkpoints; each epoch ends with one too
+plugins: [] # modules with blocks or backbones of your own, such as [my_lab]: see docs/extending.md
+callbacks: {} # Lightning callbacks by name, each with a _target_
 
 model:
   name: ??? # each config of this group sets it
-  arch: null # c2d, i3d (3×1×1) or i3d_3x3x3
+  arch: null # c2d, i3d (3×1×1) or i3d_3x3x3, or a backbone of your own
+  arch_options: {} # the arguments of your backbone
   depth: null # 10, 18, 50 or 101
   width: null # conv1's channels: 64
   pretrained: null # a Hugging Face name, a file of ImageNet weights, an nlnet checkpoint, or null
   default_nl_at: res4 # the stage for a single block
   # Below, null takes the value of the checkpoint in `pretrained`, or else the first one named.
-  nl: null # none, gaussian, embedded_gaussian, dot_product or concatenation
-  # With nl left as null, setting any of these five asks for embedded_gaussian.
+  nl: null # none, gaussian, embedded_gaussian, dot_product, concatenation, or your own
+  # With nl left as null, setting any of these six asks for embedded_gaussian.
   nl_at: null # default_nl_at, another stage, 5, 10, sparse, dense, or a list such as [res3.1,res4.3]
   nl_extent: null # spacetime, space or time
   nl_subsample: null # before or after φ and g, or none
   nl_scale: null # true: embedded Gaussian logits × D^-0.5
   nl_norm: null # batch, frozen or none
+  nl_options: {} # other arguments of the block
   dropout: null # 0.5
   geometry: null # recipe.geometry
   frozen_bn: null # recipe.frozen_bn
@@ -47,7 +51,12 @@ recipe:
   short_side: [256, 320] # scaled to a random length in this range before cropping
   flip: true
   colour_jitter: 0 # the most that saturation, brightness and contrast change, as a share below 1
+  transforms: null # more transforms of each clip, each with a _target_
+  batch_transforms: null # of each micro-batch with its labels, such as MixUp
   # Optimisation.
+  balance_classes: false # draw each class equally often
+  loss: null # a _target_; null: cross-entropy, which is binary for several labels a video
+  label_smoothing: 0
   batch_size: 64 # clips a step, on all devices together
   clips_per_device: 8 # the most in one forward pass; gradients accumulate to fill the batch
   # The length. With both null: enough epochs for 500 steps, but at least 6 and at most 30.
@@ -74,13 +83,18 @@ data:
   name: ??? # the reader; each data config sets it
   root: null # the folder that holds the videos
   annotations: null # the folder of a data set's official files
-  train: null # list files, for data=list
+  list: null # for data=list: one file, with or without a split column
+  train: null # or a list file for each split
   val: null
   test: null
   split: 1 # of UCF101 and HMDB51
   holdout: 0 # the share of training videos that become val when there is none
   holdout_seed: 0 # apart from `seed`, so that every run of a sweep holds out the same videos
-  score_on: null # val or test; null: test if there is one
+  group: null # what stays on one side of a split: a list's column, folder or none; null: find it
+  group_pattern: null # or a regular expression that takes it from each path
+  folds: null # cross-validate by group; a sweep runs every fold
+  fold: null # from 0
+  score_on: null # val, test or train; null: test if there is one
   allow_missing: false
   folder_fps: 30 # the frame rate of folders of images
   workers: null # loader processes a device; null: from the number of cores
@@ -93,15 +107,4 @@ hydra:
     dir: ${sweep_folder:${run_dir}}
   callbacks:
     check:
-      _target_: nlnet.cli.train_command.CheckSweep
-  help:
-    template: |
-      Train a network and score it. Examples:
-        nlnet train model.nl=embedded_gaussian
-        nlnet train data=folder data.root=videos/ model.nl=embedded_gaussian
-        nlnet train -m model.nl=none,embedded_gaussian seed=0,1,2
-
-      Choose one of each with group=name:
-      $APP_CONFIG_GROUPS
-      Set any of these with key=value (configs/train.yaml explains them):
-      $CONFIG
+      _target_: nlnet.sweep.multirun.CheckSweep

@@ -2,7 +2,7 @@
 
 import torch
 
-from nlnet.models.resnet import build_model
+from nlnet.models.build import build_model
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.checkpoint import Checkpoint
 

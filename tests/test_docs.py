@@ -11,8 +11,8 @@ from pytorch_lightning import Trainer
 
 from nlnet.cli.main import COMMANDS
 from nlnet.options.compose import GROUPS, combinations, compose_values
-from nlnet.options.resolve import describe_model
-from nlnet.options.schema import Options, parse
+from nlnet.options.resolve import resolve
+from nlnet.options.schema import LoggerOptions, Options, parse
 from nlnet.sweep.plan import plan_sweep
 
 ROOT = Path(__file__).parents[1]
@@ -58,6 +58,7 @@ def test_named_options_configs_and_commands_exist(page):
     own = set(re.findall(r"my_configs/(\w+)/(\w+)\.yaml", text))  # those that the page writes
     for group, key in re.findall(rf"(?:^|[\s`\[])({'|'.join(GROUPS)})\.(\w+)[=`]", text):
         section = Options.model_fields[group].annotation
+        section = LoggerOptions if group == "logger" else section
         keys = signature(Trainer).parameters if group == "trainer" else section.model_fields
         assert key in keys or key in ("onnx", "md", "py"), f"{group}.{key}"
     for group, names in re.findall(rf"(?:^|[\s`])({'|'.join(GROUPS)})=([\w,]+)", text):
@@ -66,8 +67,8 @@ def test_named_options_configs_and_commands_exist(page):
     for name in re.findall(r"nlnet sweep (\w+)", text):
         assert name in configs_in("sweep") or ("sweep", name) in own
     assert set(re.findall(r"(?:^ {4}|`)nlnet ([a-z][\w-]+)", text, re.MULTILINE)) <= set(COMMANDS)
-    targets = re.findall(r"^(\w+):", text_of(ROOT / "Makefile"), re.MULTILINE)
-    assert set(re.findall(r"(?:^ {4}|`)make (\w+)", text, re.MULTILINE)) <= set(targets)
+    targets = re.findall(r"^([\w-]+):", text_of(ROOT / "Makefile"), re.MULTILINE)
+    assert set(re.findall(r"(?:^ {4}|`)make ([\w-]+)", text, re.MULTILINE)) <= set(targets)
 
 
 @every_page
@@ -80,7 +81,7 @@ def test_training_commands_are_valid(page):
 
 def test_each_row_of_the_paper_builds():
     rows = re.findall(r"^\| 2[a-g].*`(.*)`", text_of(ROOT / "docs/paper.md"), re.MULTILINE)
-    specs = [describe_model(options_of(["data=kinetics400", *row.split()]), None) for row in rows]
+    specs = [resolve(options_of(["data=kinetics400", *row.split()])).model for row in rows]
     assert {len(spec.places) for spec in specs} == {0, 1, 5, 10}
     assert {(spec.depth, spec.geometry) for spec in specs} == {(50, "paper"), (101, "paper")}
 
@@ -92,7 +93,7 @@ def test_the_example_configs_work(tmp_path):
         (tmp_path / name).write_text(contents)
     plan = plan_sweep("pooling", ["data=lab", "recipe=lab", "seed=0"], tmp_path, slurm=False)
     last = plan.jobs[-1]
-    assert (last.spec.nl_subsample, last.spec.depth, last.options.recipe.frames) == (
+    assert (last.plan.model.nl_subsample, last.plan.model.depth, last.options.recipe.frames) == (
         "after",
         18,
         16,

@@ -3,15 +3,21 @@
 import logging
 import os
 import sys
+import time
 import warnings
-from collections.abc import Collection, Sequence
-from typing import Any, TextIO
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, TextIO, TypeVar
 
+T = TypeVar("T")
+LINE_SECONDS = 60  # between plain lines of progress
 _NOISE = (
     r".*does not have many workers",
     r"You're resuming from a checkpoint that ended before the epoch ended",  # our sampler skips
     r"The `srun` command is available",
     r".*LeafSpec.* is deprecated",
+    r"The number of training batches .* is smaller than the logging interval",
+    r"Checkpoint directory .* exists and is not empty",  # as when a run resumes
     r"Using `DistributedSampler` with the dataloaders",
 )
 
@@ -40,10 +46,12 @@ def discard_output(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def configure_console(level: int = logging.INFO) -> None:
+def configure_console(level: int | None = logging.INFO) -> None:
+    """None keeps a level that the caller has set for the logger "nlnet"."""
     ours = logging.getLogger("nlnet")
-    ours.setLevel(level)
-    ours.handlers = [logging.StreamHandler(LastingOutput(sys.stdout))]
+    ours.setLevel(level or ours.level or logging.INFO)
+    theirs = [h for h in ours.handlers if type(getattr(h, "stream", None)) is not LastingOutput]
+    ours.handlers = [*theirs, logging.StreamHandler(LastingOutput(sys.stdout))]
     ours.propagate = False
     # Lightning sets its loggers' level when it is imported, which may be later than this.
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -51,6 +59,33 @@ def configure_console(level: int = logging.INFO) -> None:
             logging.getLogger(f"{name}.{module}").setLevel(logging.WARNING)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message=message)
+
+
+class Pace:
+    """The time that some work has left, and whether it is time to say so."""
+
+    def __init__(self, total: int, done: int = 0) -> None:
+        self.total, self._first = total, done
+        self._began = self._said = time.monotonic()
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._said >= LINE_SECONDS
+
+    def describe(self, done: int, unit: str) -> str:
+        self._said = time.monotonic()
+        left = (self._said - self._began) * (self.total - done) / max(done - self._first, 1)
+        return f"{done:,} of {self.total:,} {unit}, {timedelta(seconds=round(left))} left."
+
+
+def progress(items: Iterable[T], total: int, doing: str, unit: str = "videos") -> Iterator[T]:
+    """On stderr: a bar in a terminal, and elsewhere a plain line a minute."""
+    from tqdm import tqdm
+
+    pace, bar = Pace(total), sys.stderr.isatty()
+    for done, item in enumerate(tqdm(items, doing, total, False, disable=not bar, delay=1), 1):
+        yield item
+        if not bar and pace.is_due():
+            print(f"{doing}: {pace.describe(done, unit)}", file=sys.stderr, flush=True)
 
 
 def format_table(rows: Sequence[Sequence[object]], left: Collection[int] = (0,)) -> str:

@@ -9,7 +9,7 @@ from nlnet.cli.import_command import main
 from nlnet.errors import InputError
 from nlnet.weights.checkpoint import read_checkpoint
 from nlnet.weights.peers.slowfast import LAYOUT
-from nlnet.weights.transfer import transfer
+from nlnet.weights.pretrained import transfer
 
 
 @pytest.fixture(scope="module")

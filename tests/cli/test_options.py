@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from nlnet.options.compose import compose_values
-from nlnet.options.schema import Options, parse
-from nlnet.training.train import check
+from nlnet.options.compose import compose_options, compose_values
+from nlnet.options.resolve import resolve
+from nlnet.training.trainer import build_trainer
 from runs import error_of, train_py
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -60,7 +60,7 @@ def test_a_bad_option_fails_before_any_work(overrides, expected, tmp_path, monke
 
 def test_placing_blocks_asks_for_them_unless_nl_says_none():
     def kind(*overrides):
-        return check(parse(Options, compose_values(list(overrides))))[0].nl
+        return resolve(compose_options(overrides)).model.nl
 
     assert kind("data=kinetics400", "model=i3d_r50", "model.nl_at=5") == "embedded_gaussian"
     assert kind("model.nl=none", "model.nl_extent=space") == kind() == "none"
@@ -69,8 +69,8 @@ def test_placing_blocks_asks_for_them_unless_nl_says_none():
 def test_devices_must_match_a_launchers_processes(monkeypatch):
     for key, value in {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job"}.items():
         monkeypatch.setenv(key, value)
-    two = parse(Options, compose_values(["trainer.accelerator=cpu", "trainer.devices=2"]))
-    assert check(two)[2].devices == 2  # a lone task starts its own processes
+    two = compose_options(["trainer.accelerator=cpu", "trainer.devices=2"])
+    assert build_trainer(two.trainer).world_size == 2  # a lone task starts its own processes
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     assert "started 2 processes" in error_of("train", "run_dir=a")
 
@@ -91,9 +91,9 @@ def test_every_config_is_valid(group, name, run):
         "recipe": ["model=c2d_r18"],
         "model": [f"model.pretrained={run}"] * (name == "checkpoint"),
     }
-    options = parse(Options, compose_values([f"{group}={name}", *needs.get(group, [])]))
+    options = compose_options([f"{group}={name}", *needs.get(group, [])])
     assert getattr(options, group).name == name
-    _, _, plan = check(options)
+    plan = resolve(options).batch
     assert plan.clips_per_pass * plan.passes == options.recipe.batch_size
 
 
@@ -111,4 +111,4 @@ def test_data_brings_a_model_and_recipe_that_the_command_line_can_replace():
     "name", ["my videos", "vidéos (new)", "it's", "2024_01", "1e3", "a=b", "日本\\"]
 )
 def test_an_ordinary_path_needs_no_quotes_for_hydra(name, tmp_path):
-    assert parse(Options, compose_values([f"data.root={name}"])).data.root == str(tmp_path / name)
+    assert (compose_options([f"data.root={name}"])).data.root == str(tmp_path / name)

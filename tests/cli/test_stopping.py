@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 import pytest
 
 from nlnet.runs import folder as run_folder
+from nlnet.training.callbacks.checkpoint import CheckNodesAgree
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
-from nlnet.training.resuming import CheckNodesAgree
 from runs import (
     assert_sigterm_saves,
     error_of,

@@ -100,7 +100,7 @@ def test_hydras_own_sweep_with_two_processes_a_job(videos, tmp_path, capsys):
 )
 def test_each_sweep_has_the_papers_rows(name, rows):
     jobs = plan(name, "data=kinetics400 seed=0").jobs
-    assert [f"{job.spec.arch} {len(job.spec.places)}" for job in jobs] == rows
+    assert [f"{job.plan.model.arch} {len(job.plan.model.places)}" for job in jobs] == rows
 
 
 @pytest.mark.parametrize(("name", "rows"), [("blocks", 4), ("versus_3d", 3)])
@@ -118,7 +118,7 @@ def test_long_clips_on_kinetics_is_the_papers_recipe():
 
 def test_the_baseline_runs_once_a_seed():
     jobs = plan("variants", "model.nl_at=res3,res4").jobs
-    assert [job.options.seed for job in jobs if job.spec.nl == "none"] == [0, 1, 2]
+    assert [job.options.seed for job in jobs if job.plan.model.nl == "none"] == [0, 1, 2]
     assert len({job.folder for job in jobs}) == len(jobs) == 3 * (1 + 2 * 4)
 
 

@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from blocks import awaken, devices, error, peak_bytes
 from nlnet import build_model, insert_non_local
-from nlnet.models import residual
+from nlnet.models import speedups
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
 from nlnet.preprocessing import Preprocessing
 
@@ -60,15 +60,15 @@ def test_that_float32_convolution_keeps_a_layers_own_padding_and_compiles_whole(
     torch.manual_seed(0)
     layer = nn.Conv3d(4, 4, 3, padding=2, padding_mode="replicate")
     x = torch.randn(2, 4, 2, 5, 5)
-    compiled = torch.compile(residual.conv_norm, fullgraph=True, backend="aot_eager")
-    for run in (residual.conv_norm, compiled):
+    compiled = torch.compile(speedups.conv_norm, fullgraph=True, backend="aot_eager")
+    for run in (speedups.conv_norm, compiled):
         with torch.autocast("cpu", torch.bfloat16):
             actual = run(layer, nn.Identity(), x)
         torch.testing.assert_close(actual, layer(x).bfloat16())
 
 
 def without_folding(monkeypatch):
-    monkeypatch.setattr(residual, "is_fixed", lambda _: False)
+    monkeypatch.setattr(speedups, "is_fixed", lambda _: False)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import torch
 
 from nlnet import build_model
 from nlnet.models.head import Head
-from nlnet.models.resnet import ModelSpec
+from nlnet.models.spec import ModelSpec
 from nlnet.nn.equations import KINDS
 
 

@@ -4,8 +4,8 @@ from functools import cache
 
 import pytest
 
-from nlnet.models.resnet import ModelSpec
-from nlnet.models.summary import summarise
+from nlnet.models.build import summarise
+from nlnet.models.spec import ModelSpec
 
 
 @cache

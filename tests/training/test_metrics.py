@@ -4,9 +4,13 @@ from sklearn.metrics import average_precision_score, top_k_accuracy_score
 
 from nlnet.data.clips import Views
 from nlnet.inference.views import score_views
-from nlnet.models.resnet import build_model
+from nlnet.models.build import build_model
 from nlnet.preprocessing import Preprocessing
-from nlnet.training.metrics import accuracy
+from nlnet.runs.scores import Scores
+
+
+def accuracy(scores, targets):
+    return Scores(["video"] * len(scores), [], scores.numpy(), targets.numpy()).metrics()
 
 
 def test_accuracy_is_over_videos_not_classes():

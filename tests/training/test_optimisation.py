@@ -3,23 +3,22 @@ import torch
 
 from nlnet import build_model
 from nlnet.errors import InputError
-from nlnet.options.compose import compose_values
-from nlnet.options.resolve import Network
-from nlnet.options.schema import Options, parse
+from nlnet.options.compose import compose_options
+from nlnet.options.resolve import plan_batch, resolve
 from nlnet.training.callbacks.precise_bn import measure_statistics
-from nlnet.training.optimiser import build_optimiser, freeze_early_layers, lr_factor
-from nlnet.training.trainer import plan_batch, run_length
+from nlnet.training.module import VideoClassifier, lr_factor
 
 
 def recipe(*overrides):
-    return parse(Options, compose_values(list(overrides))).recipe
+    return compose_options(overrides).recipe
 
 
-def network():
+def classifier(*overrides):
     """Pretrained, but for its head and a block in res2."""
     model = build_model(depth=10, width=4, nl="dot_product", nl_at="res2")
     names = [name for name, _ in model.named_parameters()]
-    return Network(model, frozenset(n for n in names if not n.startswith(("head", "non_local"))))
+    pretrained = frozenset(n for n in names if not n.startswith(("head", "non_local")))
+    return VideoClassifier(model, resolve(compose_options(overrides)), pretrained)
 
 
 @pytest.mark.parametrize(
@@ -49,8 +48,9 @@ def test_cosine_is_torchs_times_a_linear_warm_up():
 
 
 def test_batch_norm_has_no_decay_and_new_layers_their_own_rate():
-    net = network()
-    optimiser = build_optimiser(net, recipe("recipe=finetune", "recipe.lr=1"))
+    net = classifier("model=c2d_r18", "recipe=finetune", "recipe.lr=1")
+    net.steps = 1
+    optimiser = net.configure_optimizers()["optimizer"]
     settings = {
         p: (g["lr"], g["weight_decay"]) for g in optimiser.param_groups for p in g["params"]
     }
@@ -65,8 +65,7 @@ def test_batch_norm_has_no_decay_and_new_layers_their_own_rate():
 
 
 def test_train_from_fixes_only_pretrained_layers():
-    net = network()
-    freeze_early_layers(net, "res4")
+    net = classifier("recipe.train_from=res4")
     learning = {name.split(".")[0] for name, p in net.model.named_parameters() if p.requires_grad}
     assert learning == {"non_local", "res4", "res5", "head"}
 
@@ -78,8 +77,12 @@ def test_any_devices_meet_the_global_batch(devices, clips, passes):
 
 @pytest.mark.parametrize(("videos", "epochs"), [(10, 30), (160, 25), (528, 8), (9537, 6)])
 def test_the_small_recipe_gives_few_videos_more_epochs_unless_told(videos, epochs):
-    assert run_length({}, recipe("recipe=small"), videos) == {"max_epochs": epochs, "max_steps": -1}
-    assert run_length({}, recipe("recipe=small", "recipe.epochs=2"), videos)["max_epochs"] == 2
+    left_open, told = (
+        resolve(compose_options(["model=c2d_r18", "recipe=small", f"recipe.epochs={value}"]))
+        for value in ("null", 2)
+    )
+    assert left_open.length(videos) == {"max_epochs": epochs, "max_steps": -1}
+    assert told.length(videos)["max_epochs"] == 2
 
 
 def test_devices_that_cannot_are_refused():

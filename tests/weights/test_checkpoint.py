@@ -6,11 +6,12 @@ import torch
 
 from nlnet import load_model
 from nlnet.errors import InputError
-from nlnet.models.resnet import ModelSpec, VideoResNet
+from nlnet.models.build import build
+from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.files import write_weights
-from nlnet.weights.transfer import transfer
+from nlnet.weights.pretrained import transfer
 
 SPEC = ModelSpec(depth=18, width=4, num_classes=3, nl="concatenation", nl_at=["res3.1"])
 PREPROCESSING = Preprocessing(frames=4, stride=2, fps=30, test_size=32, test_clips=2, test_crops=3)
@@ -19,7 +20,7 @@ PREPROCESSING = Preprocessing(frames=4, stride=2, fps=30, test_size=32, test_cli
 @pytest.fixture
 def checkpoint():
     torch.manual_seed(0)
-    state = VideoResNet(SPEC).state_dict()
+    state = build(SPEC).state_dict()
     state["non_local.res3_1.norm.weight"].fill_(1)
     names = ["cat", "dog", "emu"]
     return Checkpoint(spec=SPEC, preprocessing=PREPROCESSING, class_names=names, state_dict=state)
@@ -97,14 +98,14 @@ def test_a_failed_write_leaves_the_old_file(checkpoint, tmp_path):
 
 
 def test_transfer_adds_identity_blocks_and_reorders_the_head(checkpoint):
-    model = VideoResNet(replace(SPEC, nl_at=["res3.1", "res4.0"], frozen_bn=True))
+    model = build(replace(SPEC, nl_at=["res3.1", "res4.0"], frozen_bn=True))
     assert transfer(checkpoint, model, ["emu", "cat", "dog"]) == ("non_local.res4_0.",)
     clips = torch.randn(2, 3, 16, 32, 32)
     torch.testing.assert_close(model.eval()(clips), checkpoint.build()(clips)[:, [2, 0, 1]])
 
 
 def test_transfer_makes_a_new_head_for_as_many_other_classes(checkpoint):
-    model = VideoResNet(SPEC)
+    model = build(SPEC)
     head = model.head.fc.weight.clone()
     assert transfer(checkpoint, model, ["cat", "dog", "fox"]) == ("head.",)
     assert torch.equal(model.head.fc.weight, head)
@@ -122,4 +123,4 @@ def test_transfer_makes_a_new_head_for_as_many_other_classes(checkpoint):
 )
 def test_transfer_never_drops_or_reinterprets_weights(checkpoint, change, remedy):
     with pytest.raises(InputError, match=remedy):
-        transfer(checkpoint, VideoResNet(replace(SPEC, **change)), checkpoint.class_names)
+        transfer(checkpoint, build(replace(SPEC, **change)), checkpoint.class_names)

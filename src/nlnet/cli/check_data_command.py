@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nlnet.cli.arguments import add_config_arguments
+from nlnet.console import progress
 from nlnet.errors import InputError
 from nlnet.files import check_output
 
 if TYPE_CHECKING:
     from nlnet.data.samples import Catalog, Sample
+    from nlnet.options.resolve import RunPlan
     from nlnet.options.schema import Options
 
 SHEET_CLIPS = 8
@@ -32,22 +34,20 @@ def main(arguments: list[str]) -> None:
     if given.sheet:
         check_output(given.sheet, "--sheet", [".png"], overwrite=True)
 
-    from tqdm import tqdm
-
     from nlnet.data.catalog.choose import list_videos
     from nlnet.data.check.report import describe_counts, describe_sizes, list_problems, printable
     from nlnet.data.check.scan import Measurement, scan
-    from nlnet.options.compose import compose_values
-    from nlnet.options.schema import Options, parse
+    from nlnet.options.compose import compose_options, plugin_folders
+    from nlnet.options.resolve import resolve
     from nlnet.training.processes.children import usable_cores
 
-    options = parse(Options, compose_values(given.overrides, given.config_dir))
+    options = compose_options(given.overrides, given.config_dir)
     data = options.data
     catalog = list_videos(data, "check")
     names = list(dict.fromkeys(video.name for part in catalog.splits.values() for video in part))
     workers = usable_cores() if data.workers is None else max(data.workers, 1)
     results = scan([catalog.root / name for name in names], workers=workers, decode=not given.quick)
-    outcomes = dict(zip(names, tqdm(results, "Reading", len(names), unit="video"), strict=True))
+    outcomes = dict(zip(names, progress(results, len(names), "Reading"), strict=True))
 
     problems = list_problems(catalog, outcomes, allow_missing=data.allow_missing)
     problems += _obstacles(catalog, options)
@@ -57,7 +57,9 @@ def main(arguments: list[str]) -> None:
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
     readable = [video for video in videos if isinstance(outcomes[video.name], Measurement)]
     if given.sheet and readable:
-        _save_sheet(options, catalog, readable, given.sheet)
+        _save_sheet(
+            resolve(options, plugin_folders(given.config_dir)), catalog, readable, given.sheet
+        )
         print(f"Saved {given.sheet}.")
     if problems:
         sys.exit(f"Found {len(problems):,} problem(s).")
@@ -76,20 +78,16 @@ def _obstacles(catalog: "Catalog", options: "Options") -> list[str]:
     return []
 
 
-def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Sample]", path: Path) -> None:
+def _save_sheet(plan: "RunPlan", catalog: "Catalog", videos: "list[Sample]", path: Path) -> None:
     import numpy as np
 
     from nlnet.data.check.report import printable
     from nlnet.data.check.sheet import save_contact_sheet
     from nlnet.data.clips import read_clip
-    from nlnet.options.resolve import (
-        describe_augmentation,
-        describe_preprocessing,
-        starting_checkpoint,
-    )
+    from nlnet.options.objects import make_augmentation
 
-    preprocessing = describe_preprocessing(options, starting_checkpoint(options))
-    augmentation, folder_fps = describe_augmentation(options.recipe), options.data.folder_fps
+    options, preprocessing = plan.options, plan.preprocessing
+    augmentation, folder_fps = make_augmentation(options.recipe), options.data.folder_fps
     rng = np.random.default_rng(options.seed)
     clips = []
     for place in sorted(rng.permutation(len(videos))[:SHEET_CLIPS]):
@@ -97,5 +95,5 @@ def _save_sheet(options: "Options", catalog: "Catalog", videos: "list[Sample]", 
         clip = read_clip(catalog.root / video.name, preprocessing, augmentation, rng, folder_fps)
         labels = ", ".join(video.labels_between(clip.start, clip.end))
         caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
-        clips.append((printable(caption), clip.pixels))
+        clips.append((printable(caption), augmentation.finish(clip.pixels, rng)))
     save_contact_sheet(clips, path)

@@ -1,10 +1,10 @@
 """`nlnet COMMAND`."""
 
-import argparse
 import os
 import sys
 from importlib import import_module
 
+from nlnet.cli.arguments import parser_for
 from nlnet.console import configure_console, discard_output
 from nlnet.errors import InputError
 
@@ -26,10 +26,10 @@ COMMANDS = {
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    parser = argparse.ArgumentParser(
-        prog="nlnet",
-        description="Video classification with Non-local Neural Networks.",
-        epilog="Example: nlnet train model.nl=embedded_gaussian",
+    parser = parser_for(
+        "",
+        "Video classification with Non-local Neural Networks.",
+        "Example: nlnet train model.nl=embedded_gaussian",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

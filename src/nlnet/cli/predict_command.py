@@ -11,7 +11,7 @@ from nlnet.errors import InputError, VideoError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from nlnet.models.resnet import VideoResNet
+    from nlnet.models.base import VideoModel
 
 TOP = 5
 _EXAMPLES = """examples:
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"{len(failures)} of {len(videos)} videos could not be read.")
 
 
-def _describe(model: "VideoResNet", scores: "Tensor", top: int | None) -> Record:
+def _describe(model: "VideoModel", scores: "Tensor", top: int | None) -> Record:
     """`predicted` is that of predictions.csv: the best class, or all with a probability over ½."""
     names, probabilities = model.class_names, scores.tolist()
     order = sorted(range(len(names)), key=lambda number: -probabilities[number])

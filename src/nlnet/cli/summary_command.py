@@ -9,7 +9,7 @@ from nlnet.cli.arguments import add_config_arguments
 from nlnet.console import format_table
 
 if TYPE_CHECKING:
-    from nlnet.models.summary import Layer
+    from nlnet.models.build import Layer
 
 # So that a summary needs no download.
 _CLASSES = {
@@ -35,19 +35,16 @@ def main(arguments: list[str]) -> None:
     given = parser.parse_intermixed_args(arguments)
 
     from nlnet.data.catalog.choose import list_videos
-    from nlnet.options import resolve as network
-    from nlnet.options.compose import compose_values
-    from nlnet.options.schema import Options, parse
+    from nlnet.options.compose import compose_options, plugin_folders
+    from nlnet.options.resolve import measure, resolve
 
-    options = parse(Options, compose_values(given.overrides, given.config_dir))
-    start = network.starting_checkpoint(options)
-    spec = network.describe_model(options, start)
+    options = compose_options(given.overrides, given.config_dir)
+    plan = resolve(options, plugin_folders(given.config_dir))
+    spec = replace(plan.model, num_classes=_CLASSES.get(options.data.name, plan.model.num_classes))
     if options.data.root is not None:
-        spec = replace(spec, num_classes=len(list_videos(options.data, "check").class_names))
-    else:
-        spec = replace(spec, num_classes=_CLASSES.get(options.data.name, spec.num_classes))
-    frames, crop = network.describe_preprocessing(options, start).frames, options.recipe.crop
-    layers = network.measure(spec, frames, crop)
+        spec = plan.for_data(list_videos(options.data, "check")).model
+    frames, crop = plan.preprocessing.frames, options.recipe.crop
+    layers = measure(spec, frames, crop)
 
     print(f"Model: {spec}")
     print(
@@ -64,7 +61,7 @@ def main(arguments: list[str]) -> None:
 
 def _stage(layer: "Layer") -> str:
     """Residual blocks share a row until a non-local block or the next stage comes."""
-    return layer.name.partition(".")[0] if layer.name.startswith("res") else layer.name
+    return layer.name if layer.name.startswith("non_local.") else layer.name.partition(".")[0]
 
 
 def _row(layers: "list[Layer]") -> list[object]:

@@ -1,10 +1,9 @@
 """`nlnet sweep`: run an ablation, or what is left of it, and print its table."""
 
-import argparse
 import sys
 from pathlib import Path
 
-from nlnet.cli.arguments import add_config_arguments
+from nlnet.cli.arguments import add_config_arguments, parser_for
 
 _EXAMPLES = """the paper's tables:
   variants (2a)  stages (2b)  blocks (2c)  extents (2d)  versus_3d (2e)  i3d (2f)  long_clips (2g)
@@ -16,13 +15,11 @@ examples:
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="nlnet sweep",
-        description="Train each row of an ablation with each seed, and print the table. "
-        "The same command again does only what is left.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+    description = (
+        "Train each row of an ablation with each seed, and print the table.\n"
+        "The same command again does only what is left."
     )
+    parser = parser_for("sweep", description, _EXAMPLES)
     parser.add_argument("name", help="a file in configs/sweep/, without .yaml")
     add_config_arguments(parser, "as for `nlnet train -m`; seed is 0,1,2 unless set")
     where = parser.add_mutually_exclusive_group()
@@ -48,7 +45,7 @@ def main(arguments: list[str]) -> None:
     if given.dry_run:
         print(f"{plan.title}: {len(plan.jobs)} jobs in {folder}")
         for job in plan.jobs:
-            print(f"{job.name}{' (finished)' * job.is_finished}: {job.spec}")
+            print(f"{job.name}{' (finished)' * job.is_finished}: {job.plan.model}")
         return
 
     engine = Slurm(folder, plan.slurm) if given.slurm else LocalPool(given.jobs)

@@ -1,128 +1,46 @@
 """`nlnet train`: one run, or with -m one for each combination of comma-separated values."""
 
-import argparse
-import logging
-import os
-import sys
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.experimental.callback import Callback
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from nlnet.cli.arguments import parser_for
 
-from nlnet.console import configure_console
-from nlnet.errors import InputError
-from nlnet.options.compose import (
-    CONFIG_ERRORS,
-    CONFIG_MODULE,
-    check_config_dir,
-    combinations,
-    explain,
-    prepare_override,
-    to_values,
-)
-from nlnet.runs.folder import locked, new_folder, record_error
-
-log = logging.getLogger(__name__)
-
-OmegaConf.register_new_resolver(
-    "sweep_folder",
-    lambda run_dir: os.path.expanduser(str(run_dir or new_folder("sweep"))),
-    use_cache=True,
-)
+_EXAMPLES = """examples:
+  nlnet train model.nl=embedded_gaussian
+  nlnet train data=folder data.root=videos/ model.nl=dot_product
+  nlnet train -m model.nl=none,gaussian seed=0,1,2    # every combination, then their table
+  nlnet train recipe=small --cfg job                  # print the options, and stop"""
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="nlnet train", add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd", type=Path)
+    parser = parser_for("train", "Train a network and score it.", f"{_options()}\n{_EXAMPLES}")
+    parser.usage = "nlnet train [-m] [--config-dir DIR] [key=value ...]"
+    parser.add_argument("--config-dir", "-cd", type=Path, metavar="DIR", help="your own configs")
     given, rest = parser.parse_known_args(arguments)
-    # Hydra reads its arguments from sys.argv, and wants its flags apart from the overrides.
-    overrides = [prepare_override(item) for item in rest if "=" in item and item[0] != "-"]
-    flags = [item for item in rest if "=" not in item or item[0] == "-"]
-    if given.config_dir is not None:
-        check_config_dir(given.config_dir)
-        flags.append(f"--config-dir={given.config_dir}")
-    sys.argv[1:] = [*flags, *overrides]
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and we print them
-    try:
-        _run()
-    except CONFIG_ERRORS as error:
-        raise InputError(explain(error)) from None
+    pairs = [item for item in rest if "=" in item and not item.startswith("-")]
+    flags = [item for item in rest if item not in pairs]  # Hydra's, such as -m
+
+    if any(item.startswith("-") for item in flags) or any(
+        "hydra" in p.partition("=")[0] for p in pairs
+    ):
+        from nlnet.sweep.multirun import run_with_hydra
+
+        return run_with_hydra(flags, pairs, given.config_dir)
+
+    from nlnet.api import train
+
+    train(*pairs, *flags, config_dir=given.config_dir)
 
 
-@hydra.main(f"pkg://{CONFIG_MODULE}", "train", version_base="1.3")
-def _run(config: DictConfig) -> None:
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        return _run_job_of_sweep(config, HydraConfig.get())
-    try:
-        from nlnet.options.schema import Options, parse
-
-        options = parse(Options, to_values(config))  # before Lightning's seconds of importing
-
-        from nlnet.training.train import train
-
-        train(options)
-    except InputError as error:
-        sys.exit(f"Error: {error}")  # before Hydra adds a line of its own
-
-
-def _run_job_of_sweep(config: DictConfig, hydra_config: Any) -> None:
-    from nlnet.options.schema import Options, parse
-    from nlnet.sweep.jobs import in_sweep
-    from nlnet.training.processes.children import forget_start_method
-    from nlnet.training.processes.launch import launched_processes
-    from nlnet.training.train import train
-
-    # A launcher may have moved this job to a new process.
-    configure_console()
-    forget_start_method()
-    overrides = " ".join(item.removeprefix("++") for item in hydra_config.overrides.task)
-    log.info("\nJob %d: %s", hydra_config.job.num, overrides)
-    folder = Path(hydra_config.runtime.output_dir)
-    try:
-        options = in_sweep(parse(Options, to_values(config)), folder.parent, folder.name)
-        train(options, sweep=folder.parent)
-    except Exception as error:
-        log.error("This job failed: %s", error)
-        record_error(folder, str(error))
-        if launched_processes():  # the others may be in mid-step, and would mix two jobs' gradients
-            sys.exit("Error: Under torchrun or srun, a failed job ends the sweep.")
-        raise  # Hydra runs the other jobs, and then raises the first error again
-
-
-class CheckSweep(Callback):
-    """Checks every job of a sweep before the first one starts, and lists them for the table."""
-
-    def on_multirun_start(self, config: DictConfig, config_name: str, **_: Any) -> None:  # type: ignore[override]
-        from nlnet.options.schema import Options, parse
-        from nlnet.sweep.jobs import (
-            check_data,
-            check_folders,
-            check_one_folder,
-            plan_job,
-            write_sweep_file,
-        )
-        from nlnet.training.train import check_shared_folder
-
-        elsewhere = "slurm" in config.hydra.runtime.choices["hydra/launcher"]
-        # Hydra turns a callback's exceptions into warnings, so this one has to exit.
-        try:
-            jobs = []
-            for number, overrides in enumerate(combinations(list(config.hydra.overrides.task))):
-                options = parse(Options, to_values(hydra.compose(config_name, overrides)))
-                check_shared_folder(options)
-                jobs.append(plan_job(str(number), None, options, elsewhere=elsewhere))
-            check_one_folder(jobs)
-            digests = check_data(jobs)
-
-            folder = Path(config.hydra.sweep.dir).absolute()
-            jobs = [job.placed(folder) for job in jobs]
-            check_folders(folder, None, jobs, digests)
-            if os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
-                with locked(folder):
-                    write_sweep_file(folder, None, None, jobs)
-        except (*CONFIG_ERRORS, InputError) as error:
-            sys.exit(f"Error: {explain(error)}")
+def _options() -> str:
+    """The choices of each group, and the commented file of options."""
+    configs, lines = files("nlnet.configs"), ["configs:"]
+    for group in ("data", "model", "recipe", "logger"):
+        names = [file.name for file in configs.joinpath(group).iterdir()]
+        names = sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+        lines.append(f"  {group}={', '.join(names)}")
+    text = configs.joinpath("train.yaml").read_text("utf-8")
+    options = text[text.index("seed:") : text.index("\nhydra:")].replace("%", "%%")
+    return "\n".join(
+        [*lines, "\noptions, such as recipe.lr=0.1; those configs change some:", options]
+    )

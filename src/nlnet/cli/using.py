@@ -8,6 +8,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nlnet.cli import arguments
 from nlnet.console import configure_console
 
 if TYPE_CHECKING:
@@ -15,13 +16,7 @@ if TYPE_CHECKING:
 
 
 def parser_for(command: str, description: str, examples: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"nlnet {command}",
-        description=description,
-        epilog=examples,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("checkpoint", metavar="CKPT", help="a checkpoint file or a run folder")
+    arguments.add_checkpoint(parser := arguments.parser_for(command, description, examples))
     return parser
 
 
@@ -51,7 +46,9 @@ def add_predictor_options(parser: argparse.ArgumentParser) -> None:
 
 def load_predictor(given: argparse.Namespace) -> "Predictor":
     from nlnet.inference.predictor import Predictor
+    from nlnet.plugins import load_plugins
 
+    load_plugins(given.plugins)
     return Predictor(given.checkpoint, device=given.device, folder_fps=given.folder_fps)
 
 

@@ -1,5 +1,6 @@
 """Torch data sets of training clips and of test views. A bad video is reported, never raised."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -60,6 +61,13 @@ class Split:
             )
         return cls(catalog.root, catalog.splits[name], numbers, folder_fps)
 
+    def balanced_chances(self) -> np.ndarray:
+        """For each video, the chance of a draw that makes all classes equally likely."""
+        labels = [video.labels or ("",) for video in self.videos]
+        counts = Counter(label for each in labels for label in each)
+        weights = np.array([sum(1 / counts[label] for label in each) for each in labels])
+        return weights / weights.sum()
+
     def target(self, video: Sample, clip: Clip | None = None) -> Tensor:
         """The class number, or a 1 for each action in the clip (or in the whole video)."""
         if video.label is not None:
@@ -92,7 +100,8 @@ class TrainingClips(Dataset[Batch]):
                     self.augmentation,
                     rng,
                     self.split.folder_fps,
-                    self.frame_step,
+                    # A user's transform may move any frame to where the network reads.
+                    1 if self.augmentation.transforms else self.frame_step,
                 )
             except VideoError as error:
                 # Another video takes the slot, so that every step has the recipe's batch.
@@ -100,7 +109,9 @@ class TrainingClips(Dataset[Batch]):
                 video = self.split.videos[rng.integers(len(self.split.videos))]
             else:
                 target = self.split.target(video, clip)
-                return Batch(clip.pixels[None], target[None], failures)
+                return Batch(
+                    self.augmentation.finish(clip.pixels, rng)[None], target[None], failures
+                )
         return Batch(None, None, failures)
 
 

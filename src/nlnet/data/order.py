@@ -38,6 +38,7 @@ class TrainingOrder(Sampler[Draw]):
     processes: int = 1
     epoch: int = 0
     skip: int = 0  # this process's draws of that epoch that were made before the run resumed
+    chances: np.ndarray | None = None  # of each video, to draw with replacement instead
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -48,7 +49,11 @@ class TrainingOrder(Sampler[Draw]):
 
     def __iter__(self) -> Iterator[Draw]:
         epoch = self.epoch
-        order = np.random.default_rng([self.seed, epoch, 0]).permutation(self.videos)
+        rng = np.random.default_rng([self.seed, epoch, 0])
+        if self.chances is None:
+            order = rng.permutation(self.videos)
+        else:
+            order = rng.choice(self.videos, self.videos, p=self.chances)
         for place in range(self.rank, len(self) * self.processes, self.processes)[self.skip :]:
             yield Draw(epoch, place, int(order[place % self.videos]))
 

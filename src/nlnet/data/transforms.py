@@ -1,11 +1,14 @@
 """Resizing, cropping, flipping and colour jitter. Frames are uint8 [H, W, 3] throughout."""
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import resize
 
 FrameTransform = Callable[[Tensor], Tensor]
@@ -21,6 +24,7 @@ class Augmentation:
     short_side: tuple[int, int]
     flip: bool
     colour_jitter: float = 0  # ours: see `_draw_colours`
+    transforms: tuple[Callable[[Tensor], Tensor], ...] = ()  # the user's: see `finish`
 
     def draw(self, height: int, width: int, rng: np.random.Generator) -> FrameTransform:
         """One random transform, for every frame of a clip."""
@@ -37,6 +41,49 @@ class Augmentation:
             return frame.flip(1) if flip else frame
 
         return transform
+
+    def finish(self, clip: Tensor, rng: np.random.Generator) -> Tensor:
+        """The user's transforms of a clip [T, H, W, 3], which they see as [T, 3, H, W]."""
+        if not self.transforms:
+            return clip
+        video: Tensor = clip.movedim(-1, 1)
+        shape = video.shape
+        with own_streams(int(rng.integers(2**32))):
+            for transform in self.transforms:
+                video = transform(tv_tensors.Video(video))
+        if video.shape != shape or video.dtype != torch.uint8:
+            raise ValueError(
+                f"recipe.transforms must return uint8 {list(shape)} as given, not {video.dtype} "
+                f"{list(video.shape)}. Leave out normalising, and resize to recipe.crop."
+            )
+        return video.as_subclass(Tensor).movedim(1, -1).contiguous()
+
+
+def transform_batch(
+    transforms: Iterable[Callable[..., tuple[Tensor, Tensor]]], clips: Tensor, targets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Normalised clips [B, 3, T, H, W], seen as [B, T, 3, H, W], and targets [B, classes]."""
+    clips = clips.transpose(1, 2)
+    for transform in transforms:
+        clips, targets = transform(tv_tensors.Video(clips), targets)
+    return clips.as_subclass(Tensor).transpose(1, 2), targets
+
+
+@contextmanager
+def own_streams(seed: int) -> Iterator[None]:
+    """Seed the global random streams that a user's code draws from, and restore the CPU's after."""
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():  # never in a loader's worker
+        torch.cuda.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(cpu)
 
 
 def _draw_colours(strength: float, rng: np.random.Generator) -> FrameTransform:

@@ -17,7 +17,7 @@ from torch import Tensor
 from nlnet.errors import InputError
 from nlnet.files import save_output
 from nlnet.inference.views import finite
-from nlnet.models.resnet import VideoResNet
+from nlnet.models.base import VideoModel
 from nlnet.nn.block import use_plain_form
 
 OPSET = 18
@@ -26,7 +26,7 @@ TRACED_BATCH, CHECKED_BATCHES = 2, (1, 3)
 
 
 @torch.no_grad()
-def export_onnx(model: VideoResNet, path: Path) -> tuple[float, float]:
+def export_onnx(model: VideoModel, path: Path) -> tuple[float, float]:
     """Write `clips` [batch, 3, T, size, size] -> `logits` [batch, classes], as the model computes.
 
     Returns the largest difference between onnxruntime's logits and the model's own, and the
@@ -62,7 +62,7 @@ def export_onnx(model: VideoResNet, path: Path) -> tuple[float, float]:
     return figures
 
 
-def _example_clips(model: VideoResNet, count: int) -> Tensor:
+def _example_clips(model: VideoModel, count: int) -> Tensor:
     """Smooth random colours. Noise in each pixel would average out to the same logits for all."""
     frames, size = model.preprocessing.frames, model.preprocessing.test_size
     coarse = torch.rand(count, 3, 4, 6, 6, generator=torch.Generator().manual_seed(0))

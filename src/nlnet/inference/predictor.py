@@ -37,8 +37,7 @@ class Predictor:
         data = stored.origin.get("options", {}).get("data", {})
         self.folder_fps: float = folder_fps or data.get("folder_fps", FOLDER_FPS)
         self.class_names = stored.class_names
-        self.model = stored.build().to(self.device)
-        self.model.to(memory_format=torch.channels_last_3d)
+        self.model = stored.build().use_fastest_layout().to(self.device)
 
     def read(self, video: VideoPath) -> Views:
         """A video's test views, which `scores` and `features` take in place of its path."""

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from nlnet.data.clips import Views
 from nlnet.errors import InputError
-from nlnet.models.resnet import VideoResNet
+from nlnet.models.base import VideoModel
 
 PIXELS_PER_PASS = 2**23  # four views of 32×256×256: less than a training batch needs
 
 
-def score_views(model: VideoResNet, views: Views) -> Tensor:
+def score_views(model: VideoModel, views: Views) -> Tensor:
     """A video's probability for each class: the mean of its views' softmax scores, [classes].
 
     A multi-label action fills only part of a video, so there each class takes its best view.
@@ -22,7 +22,7 @@ def score_views(model: VideoResNet, views: Views) -> Tensor:
     return logits.sigmoid().amax(0) if model.spec.multi_label else logits.softmax(1).mean(0)
 
 
-def pool_views(model: VideoResNet, views: Views) -> Tensor:
+def pool_views(model: VideoModel, views: Views) -> Tensor:
     """A video's feature vector: res5's map, averaged over positions and views, [channels]."""
     pooled = [model.features(clips).float().mean((2, 3, 4)) for clips in _passes(model, views)]
     return torch.cat(pooled).mean(0)
@@ -35,7 +35,7 @@ def finite(values: Tensor) -> Tensor:
     return values
 
 
-def _passes(model: VideoResNet, views: Views) -> Iterator[Tensor]:
+def _passes(model: VideoModel, views: Views) -> Iterator[Tensor]:
     """The views as normalised clips [B, 3, T, size, size], a few at a time."""
     pixels = views.clips.shape[1] * min(views.frames.shape[1:3]) ** 2
     remaining = views.cut()

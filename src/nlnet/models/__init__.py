@@ -1,1 +1,1 @@
-"""ResNet C2D and I3D with non-local blocks. Imports only torch."""
+"""Video networks with non-local blocks. Imports only torch, and `spec` not even that."""

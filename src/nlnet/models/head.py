@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nlnet.models.spec import ModelSpec
+
 
 class Head(nn.Module):
     """Average, dropout, linear: [B, C, T, H, W] -> logits [B, classes].
@@ -14,20 +16,12 @@ class Head(nn.Module):
     classified, and the result is the logits of the patches' mean probabilities.
     """
 
-    def __init__(
-        self,
-        channels: int,
-        num_classes: int,
-        *,
-        dropout: float,
-        window: int | None,
-        multi_label: bool,
-    ) -> None:
+    def __init__(self, spec: ModelSpec, window: int | None = None) -> None:
         super().__init__()
         self.window = window
-        self.multi_label = multi_label
-        self.dropout = nn.Dropout(dropout)
-        self.fc = nn.Linear(channels, num_classes)
+        self.multi_label = spec.multi_label
+        self.dropout = nn.Dropout(spec.dropout)
+        self.fc = nn.Linear([*spec.layers.values()][-1], spec.num_classes)
         nn.init.normal_(self.fc.weight, std=0.01)
         nn.init.zeros_(self.fc.bias)
 

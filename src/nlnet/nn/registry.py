@@ -36,20 +36,32 @@ class Registry(dict[str, Callable[..., Any]]):
     def module_of(self, name: str) -> str:
         return _home(self[name])
 
-    def parameters(self, name: str) -> dict[str, inspect.Parameter]:
+    def takes(self, name: str, argument: str) -> bool:
+        return argument in inspect.signature(self[name]).parameters
+
+    def options(self, name: str) -> dict[str, inspect.Parameter]:
         if name not in self:
             raise ValueError(f"There is no {self.what} {name}. Choose from: {', '.join(self)}.")
-        parameters = list(inspect.signature(self[name]).parameters.items())
-        fixed = getattr(self[name], "keywords", ())  # by `partial`
-        return {key: value for key, value in parameters[self.first_arguments :] if key not in fixed}
+        parameters = list(inspect.signature(self[name]).parameters.items())[self.first_arguments :]
+        fixed = ["spec", *getattr(self[name], "keywords", ())]  # by us, and by `partial`
+        return {key: parameter for key, parameter in parameters if key not in fixed}
 
-    def check(self, name: str, options: Mapping[str, Any]) -> None:
-        parameters = self.parameters(name)
+    def check(self, name: str, given: Mapping[str, Any], label: str = "An option") -> None:
+        options = self.options(name)
         try:
-            inspect.Signature(list(parameters.values())).bind(**options)
+            inspect.Signature(list(options.values())).bind(**given)
         except TypeError as error:
-            valid = ", ".join(parameters) or "none"
-            raise ValueError(f"The {self.what} {name}: {error}. Its options: {valid}.") from None
+            raise ValueError(
+                f"{label} does not suit the {self.what} {name}: {error}. "
+                f"Its options are: {', '.join(options) or 'none'}."
+            ) from None
+
+    def with_defaults(self, name: str, given: Mapping[str, Any], label: str) -> dict[str, Any]:
+        """`given` and the plain defaults, so that a checkpoint outlives a change of default."""
+        self.check(name, given, label)
+        defaults = {key: option.default for key, option in self.options(name).items()}
+        plain = (bool, int, float, str, type(None))
+        return {key: value for key, value in defaults.items() if type(value) in plain} | dict(given)
 
 
 def _home(factory: Callable[..., Any]) -> str:

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
@@ -15,14 +17,15 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from nlnet.errors import InputError
+from nlnet.options.schema import EvaluationOptions, Options, Protocol, parse, unknown_option
 
 CONFIG_MODULE = "nlnet.configs"
-CONFIG_ERRORS = (HydraException, YAMLError)
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError)
 GROUPS = ("model", "recipe", "data", "trainer", "logger")
 PATHS = (
     "run_dir",
     "model.pretrained",
-    *(f"data.{key}" for key in ("root", "annotations", "train", "val", "test")),
+    *(f"data.{key}" for key in ("root", "annotations", "list", "train", "val", "test")),
 )
 
 
@@ -54,6 +57,8 @@ def _needs_quotes(key: str, value: str) -> bool:
 
     Commas separate a sweep's values, but not in a path that exists, nor in its one run_dir.
     """
+    if key == "data.group_pattern":
+        return value != "null" and not re.fullmatch(r"""(['"]).*\1""", value)
     if key in PATHS and "," in value and os.path.exists(os.path.expanduser(value)):
         return True
     try:
@@ -94,7 +99,46 @@ def combinations(overrides: list[str]) -> list[list[str]]:
     return [list(combination) for combination in product(*choices)]
 
 
-def compose_values(overrides: list[str], config_dir: Path | None = None) -> dict[str, Any]:
+def compose_options(overrides: Sequence[str], config_dir: str | Path | None = None) -> Options:
+    return parse(Options, compose_values(overrides, config_dir))
+
+
+def compose_evaluation(
+    name: str, checkpoint: dict[str, Any], overrides: Sequence[str], config_dir: str | Path | None
+) -> EvaluationOptions:
+    """The checkpoint's own data and views, but for what `overrides` set."""
+    composed, keys = compose_values(overrides, config_dir), list(map(key_of, overrides))
+    valid = ["data", "run_dir", "plugins", *(f"recipe.{key}" for key in Protocol.model_fields)]
+    for key in keys:
+        if key not in valid and not key.startswith(("data.", "trainer.")):
+            raise InputError(unknown_option("", key, [*valid, "data.*", "trainer.*"]))
+
+    def typed(section: str) -> dict[str, Any]:
+        return {k: v for k, v in composed[section].items() if f"{section}.{k}" in keys}
+
+    if "data" in keys:
+        data = composed["data"]
+    elif "options" in checkpoint["origin"]:
+        data = checkpoint["origin"]["options"]["data"] | {"workers": None} | typed("data")
+    else:
+        raise InputError(
+            f"{name} was not trained here, so it names no data. "
+            "Add some, such as data=folder data.root=videos/."
+        )
+    views = {key: checkpoint["preprocessing"][key] for key in Protocol.model_fields}
+    values = {key: composed[key] for key in ("run_dir", "trainer", "plugins")}
+    values |= {"checkpoint": name, "data": data, "recipe": views | typed("recipe")}
+    return parse(EvaluationOptions, values)
+
+
+def plugin_folders(config_dir: str | Path | None) -> tuple[str, ...]:
+    """Absolute, so that they hold in every process of a job."""
+    return tuple(os.path.abspath(folder) for folder in (".", config_dir) if folder)
+
+
+def compose_values(
+    overrides: Sequence[str], config_dir: str | Path | None = None
+) -> dict[str, Any]:
     """The training config with `overrides`. A group's choices include those in `config_dir`."""
     return _compose("train", [prepare_override(item) for item in overrides], config_dir)
 
@@ -106,27 +150,37 @@ def compose_sweep(name: str, config_dir: Path | None) -> dict[str, Any]:
 def check_config_dir(config_dir: Path) -> None:
     if not config_dir.is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder. Check the path.")
-    for path in config_dir.glob("*/*.yaml"):
-        ours = files(CONFIG_MODULE).joinpath(*path.parts[-2:])
+    for path in [*config_dir.glob("*.yaml"), *config_dir.glob("*/*.y*ml")]:
+        if path.suffix == ".yml" and path.parent.name in (*GROUPS, "sweep"):
+            raise InputError(f"Hydra reads only .yaml files. Rename {path} to {path.stem}.yaml.")
+        ours = files(CONFIG_MODULE).joinpath(*path.relative_to(config_dir).parts)
         if ours.is_file() and ours.read_bytes() != path.read_bytes():
             raise InputError(
                 f"Hydra would use nlnet's own {path.name} in place of {path}. Rename it."
             )
 
 
-def _compose(name: str | None, overrides: list[str], config_dir: Path | None) -> dict[str, Any]:
+def _compose(
+    name: str | None, overrides: list[str], config_dir: str | Path | None
+) -> dict[str, Any]:
     if config_dir is not None:
-        check_config_dir(config_dir)
+        check_config_dir(config_dir := Path(config_dir))
         overrides = [*overrides, f"hydra.searchpath=[{_quoted(f'file://{config_dir.absolute()}')}]"]
+    # Hydra allows one instance, and the caller may be a Hydra program itself.
+    outer, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     try:
         with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
             return to_values(compose(name, overrides))
     except CONFIG_ERRORS as error:
         raise InputError(explain(error)) from None
+    finally:
+        GlobalHydra.instance().hydra = outer
 
 
 def explain(error: Exception) -> str:
     """Hydra's message without its list of search paths."""
     if isinstance(error, OverrideParseException) and "=" not in error.override:
         return f"{error.override} is not an option. Write key=value, and quote a value with spaces."
+    if isinstance(error, UnicodeDecodeError):
+        return "A config in --config-dir is not UTF-8 text. Save it as UTF-8."
     return str(error).split("Config search path")[0].strip()

@@ -1,44 +1,121 @@
-"""From the options to the network that a run starts with."""
+"""From the options to the plan of a run. Every null and default is settled here, once."""
 
-import logging
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+import math
+from dataclasses import asdict, dataclass, fields, replace
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import torch
 
-from nlnet.data.transforms import Augmentation
+from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
-from nlnet.models.resnet import ModelSpec, VideoResNet
-from nlnet.models.summary import Layer, summarise
+from nlnet.models.base import BLOCK_OPTIONS
+from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
+from nlnet.models.spec import RESNETS, ModelSpec
+from nlnet.nn.equations import KINDS
+from nlnet.nn.registry import BLOCKS
+from nlnet.options.objects import check_objects, check_types
 from nlnet.options.schema import Options, Recipe
+from nlnet.plugins import load_plugins, source_digest
 from nlnet.preprocessing import Preprocessing
-from nlnet.weights.checkpoint import Checkpoint, is_checkpoint, parse_checkpoint, read_checkpoint
-from nlnet.weights.files import read_weights
-from nlnet.weights.imagenet import load_imagenet, local_file
-from nlnet.weights.transfer import check_transfer, transfer
-
-log = logging.getLogger(__name__)
+from nlnet.runs.records import Plan
+from nlnet.weights.checkpoint import Checkpoint
+from nlnet.weights.pretrained import check_transfer, starting_checkpoint
 
 
-@dataclass
-class Network:
-    model: VideoResNet
-    pretrained: frozenset[str]  # the names of the parameters that were loaded
+class BatchPlan(NamedTuple):
+    """batch_size = devices × clips_per_pass × passes. A pass is one micro-batch."""
+
+    devices: int
+    clips_per_pass: int
+    passes: int
 
 
-def starting_checkpoint(options: Options) -> Checkpoint | None:
-    """The checkpoint in `model.pretrained`. None if that is null or holds ImageNet weights."""
-    source = options.model.pretrained
-    if source is None or (path := local_file(source)) is None:
-        return None
-    if path.is_dir():
-        return read_checkpoint(path)
-    contents = read_weights(path)
-    return parse_checkpoint(contents, path) if is_checkpoint(contents) else None
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    options: Options  # as they were given
+    model: ModelSpec
+    pretrained: str | None
+    preprocessing: Preprocessing
+    batch: BatchPlan
+    code: dict[str, str]  # a digest of the user's source, by the option that names it
+    plugin_folders: tuple[str, ...]
+
+    def for_data(self, catalog: Catalog) -> "RunPlan":
+        classes = {"num_classes": len(catalog.class_names), "multi_label": catalog.multi_label}
+        return replace(self, model=replace(self.model, **classes))  # type: ignore[arg-type]
+
+    def length(self, videos: int) -> dict[str, int]:
+        """The recipe's length, unless `trainer.max_epochs` or `trainer.max_steps` replaces it."""
+        recipe, trainer = self.options.recipe, self.options.trainer
+        if "max_epochs" in trainer or "max_steps" in trainer:
+            return {key: trainer.get(key, -1) for key in ("max_epochs", "max_steps")}
+        if recipe.steps:
+            return {"max_epochs": -1, "max_steps": recipe.steps}
+        # Left open, it is 6 epochs, or up to 30 where those would give a small set too few steps.
+        for_500_steps = math.ceil(500 / math.ceil(videos / recipe.batch_size))
+        return {"max_epochs": recipe.epochs or min(max(for_500_steps, 6), 30), "max_steps": -1}
+
+    def record(self) -> Plan:
+        return Plan(
+            options=self.options.model_dump(),
+            model=self.model,
+            protocol=asdict(self.preprocessing),
+            code=self.code,
+        )
 
 
-def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
-    """The network that the options ask for. Its classes come later, from the data."""
+def resolve(options: Options, plugin_folders: tuple[str, ...] = ()) -> RunPlan:
+    """Finds every fault that shows without the videos."""
+    plugins = load_plugins(options.plugins, plugin_folders)
+    start = starting_checkpoint(options.model.pretrained)
+    preprocessing = _preprocessing(options.recipe, start)
+    model = _model(options, start, preprocessing.frames)
+
+    pretrained = options.model.pretrained
+    if model.arch not in RESNETS and pretrained == f"timm/resnet{options.model.depth}.tv_in1k":
+        pretrained = None  # those weights came with the config of the ResNet that it replaces
+    if model.frozen_bn and pretrained is None:
+        raise InputError(
+            "Frozen batch norm needs the statistics of a trained network. "
+            "Set model.pretrained, or model.frozen_bn=false."
+        )
+    if pretrained and options.recipe.train_from not in (stages := ["conv1", *model.stages, "head"]):
+        raise InputError(f"Choose recipe.train_from from: {', '.join(dict.fromkeys(stages))}.")
+
+    batch = plan_batch(options.recipe, count_devices(options.trainer))
+    measure(model, preprocessing.frames, preprocessing.test_size)
+    last_map = measure(model, preprocessing.frames, options.recipe.crop)[-2].shape[1:]
+    if batch.clips_per_pass == 1 and last_map == (1, 1, 1) and not model.frozen_bn:
+        raise InputError(
+            "Batch norm would see one value a channel. Raise recipe.batch_size, "
+            "recipe.clips_per_device, recipe.frames or recipe.crop."
+        )
+
+    return RunPlan(
+        options=options,
+        model=model,
+        pretrained=pretrained,
+        preprocessing=preprocessing,
+        batch=batch,
+        code=code_digests(model, plugins, check_objects(options, preprocessing)),
+        plugin_folders=plugin_folders,
+    )
+
+
+def code_digests(
+    model: ModelSpec, plugins: list[str], objects: dict[str, list[Any]] | None = None
+) -> dict[str, str]:
+    """A digest of the user's source, by the option that names it."""
+    named = {"model.arch": [BACKBONES[model.arch]], **(objects or {})}
+    named |= {"model.nl": [BLOCKS[model.nl]]} if model.places else {}
+    named |= {"plugins": list(map(import_module, sorted(plugins)))}
+    digests = {key: [source_digest(part, plugins) for part in named[key]] for key in named}
+    return {key: " ".join(filter(None, parts)) for key, parts in digests.items() if any(parts)}
+
+
+def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec:
+    """The defaults, then the starting checkpoint, then `model.*`. Classes come with the data."""
     model, recipe = options.model, options.recipe
     if start is None and model.name == "checkpoint":
         given = f"{model.pretrained} is not an nlnet checkpoint or run folder. "
@@ -46,39 +123,44 @@ def describe_model(options: Options, start: Checkpoint | None) -> ModelSpec:
             f"{given if model.pretrained else ''}model=checkpoint takes its network from one. "
             "Set model.pretrained to it, or choose a model such as model=i3d_r50."
         )
-    defaults = asdict(ModelSpec()) | {"geometry": recipe.geometry, "nl_at": model.default_nl_at}
-    values: dict[str, Any] = asdict(start.spec) if start else defaults
-    values["frozen_bn"] |= recipe.frozen_bn
-    values["train_crop"] = recipe.crop
-    chosen = model.model_dump(
-        include={field.name for field in fields(ModelSpec)}, exclude_none=True
-    )
+    stored = asdict(start.spec) if start else {}
+    chosen = model.model_dump(include={field.name for field in fields(ModelSpec)})
+    chosen = {key: value for key, value in chosen.items() if value not in (None, {})}
+    values: dict[str, Any] = {"arch": "c2d", "geometry": recipe.geometry, "nl": "none"}
+    values |= {key: value for key, value in stored.items() if value is not None}
     # Someone who places blocks wants some, and the paper's default kind is this one.
     if values["nl"] == "none" and any(key.startswith("nl_") for key in chosen):
         values["nl"] = "embedded_gaussian"
+    values["frozen_bn"] = values.get("frozen_bn") or recipe.frozen_bn
+    values |= chosen | {"train_crop": recipe.crop, "channels": {}}
+    if values["arch"] in RESNETS:
+        values.setdefault("nl_at", model.default_nl_at)
+    for key in ("arch_options", "nl_options"):
+        values[key] = stored.get(key, {}) | chosen.get(key, {})
+    if values["nl"] not in KINDS:  # a user's block takes model.nl_extent as its option `extent`
+        stated = {name: chosen[f"nl_{name}"] for name in BLOCK_OPTIONS if f"nl_{name}" in chosen}
+        values["nl_options"] |= stated
+
     try:
-        spec = ModelSpec(**values | chosen)
+        if start:
+            check_plugins(start.spec, "pretrained")
+        check_types("nl_options", BLOCKS, values["nl"], values["nl_options"])
+        check_types("arch_options", BACKBONES, values["arch"], values["arch_options"])
+        spec = complete(ModelSpec(**values), frames)
     except ValueError as error:
         raise InputError(f"model.{error}") from None
-
     if start:
         check_transfer(start, spec)
-    if spec.frozen_bn and model.pretrained is None:
-        raise InputError(
-            "Frozen batch norm needs the statistics of a trained network. "
-            "Set model.pretrained, or model.frozen_bn=false."
-        )
     return spec
 
 
-def describe_preprocessing(options: Options, start: Checkpoint | None) -> Preprocessing:
+def _preprocessing(recipe: Recipe, start: Checkpoint | None) -> Preprocessing:
     """The recipe's clip and views. A checkpoint gives its colours, and a clip left as null."""
     values: dict[str, Any] = asdict(start.preprocessing) if start else {"frames": 8, "stride": 8}
     keys = {field.name for field in fields(Preprocessing)}
-    values |= options.recipe.model_dump(include=keys, exclude_none=True)
-    values["fps"] = options.recipe.fps
-    if start and options.recipe.stride is None:  # a stride means nothing without its rate
-        values["fps"] = start.preprocessing.fps
+    values |= recipe.model_dump(include=keys, exclude_none=True)
+    # A stride means nothing without its rate.
+    values["fps"] = start.preprocessing.fps if start and recipe.stride is None else recipe.fps
     return Preprocessing(**values)
 
 
@@ -86,41 +168,42 @@ def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
     """`summarise`, with an error for a clip that the network cannot take."""
     try:
         return summarise(spec, frames, size)
-    except (RuntimeError, ValueError) as error:
+    except ValueError as error:
+        remedy = "set model.geometry=paper, which takes any clip"
         raise InputError(
-            f"A clip of {frames}×{size}×{size} does not fit the poolings of geometry "
-            f"{spec.geometry} ({str(error).strip('. ')}). Raise recipe.frames, recipe.crop or "
-            "recipe.test_size, or set model.geometry=paper, which takes any clip."
-        ) from None
+            f"The network cannot take a clip of {frames}×{size}×{size}, since {error}. Raise "
+            "recipe.frames, recipe.crop or recipe.test_size, or "
+            f"{'mend that layer' if spec.plugins else remedy}."
+        ) from error
 
 
-def build_network(
-    options: Options, spec: ModelSpec, start: Checkpoint | None, class_names: list[str]
-) -> Network:
-    torch.manual_seed(options.seed)
-    model = VideoResNet(spec)
-    model.class_names = class_names
-    model.preprocessing = describe_preprocessing(options, start)
-
-    source = options.model.pretrained
-    if source is None:
-        return Network(model, frozenset())
-    new = transfer(start, model, class_names) if start else load_imagenet(model, source)
-    loaded = frozenset(name for name, _ in model.named_parameters() if not name.startswith(new))
-    log.info(
-        "Loaded %d parameter tensors from %s. New: %s.",
-        len(loaded),
-        source,
-        ", ".join(prefix.rstrip(".") for prefix in new) or "nothing",
-    )
-    return Network(model, loaded)
+def accelerator(trainer: dict[str, Any]) -> str:
+    """auto is CUDA or the CPU. Apple's MPS has given wrong gradients in our memory layout."""
+    if trainer["accelerator"] != "auto":
+        return trainer["accelerator"]
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def describe_augmentation(recipe: Recipe) -> Augmentation:
-    low, high = recipe.short_side
-    return Augmentation(
-        crop=recipe.crop,
-        short_side=(low, high),
-        flip=recipe.flip,
-        colour_jitter=recipe.colour_jitter,
-    )
+def count_devices(trainer: dict[str, Any]) -> int:
+    """On all nodes. Lightning refuses any value that does not count as a number of devices."""
+    devices, nodes = trainer["devices"], trainer.get("num_nodes", 1)
+    if isinstance(devices, str) and "," in devices:
+        devices = [part for part in devices.split(",") if part]
+    if devices in ("auto", -1, "-1"):
+        devices = 1 if accelerator(trainer) == "cpu" else torch.cuda.device_count()
+    each = len(devices) if isinstance(devices, list) else devices
+    if not (str(each).isdecimal() and type(nodes) is int and int(each) * nodes > 0):
+        raise InputError("trainer.devices and trainer.num_nodes must each come to 1 or more.")
+    return int(each) * nodes
+
+
+def plan_batch(recipe: Recipe, devices: int) -> BatchPlan:
+    share, left_over = divmod(recipe.batch_size, devices)
+    if left_over:
+        counts = [n for n in range(1, recipe.batch_size + 1) if recipe.batch_size % n == 0]
+        raise InputError(
+            f"recipe.batch_size={recipe.batch_size} does not divide over {devices} devices. "
+            f"Change it, or choose a number of devices from: {', '.join(map(str, counts))}."
+        )
+    clips = max(n for n in range(1, recipe.clips_per_device + 1) if share % n == 0)
+    return BatchPlan(devices, clips, share // clips)

@@ -2,21 +2,24 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from nlnet.errors import InputError
 from nlnet.models.geometry import GEOMETRIES
-from nlnet.models.resnet import CHOICES
 from nlnet.nn.options import check_choice
 
 
@@ -28,6 +31,26 @@ def _absolute_if_present(path: str) -> str:
     return _absolute(path) if os.path.exists(_absolute(path)) else path
 
 
+def _as_list(value: Any) -> Any:
+    """A list may also be given as its one item, or as items by name, which suits a command line."""
+    if isinstance(value, dict) and "_target_" not in value:
+        return [item for item in value.values() if item is not None]
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _has_target(value: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(value.get("_target_"), str):
+        raise PydanticCustomError("target", "It needs a _target_, the dotted name of a class")
+    return value
+
+
+def _without_nulls(value: Any) -> Any:
+    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+
+
+Target = Annotated[dict[str, Any], AfterValidator(_has_target)]
+Targets = Annotated[list[Target], BeforeValidator(_as_list)]
+Plugins = Annotated[list[str], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -59,15 +82,10 @@ class ModelOptions(Section):
     nl_subsample: str | None
     nl_scale: bool | None
     nl_norm: str | None
+    nl_options: dict[str, Any]
+    arch_options: dict[str, Any]
     compile: bool
     checkpoint_activations: bool
-
-    @model_validator(mode="after")
-    def _check_names(self) -> "ModelOptions":
-        for key, choices in CHOICES.items():
-            if getattr(self, key) is not None:
-                check_choice(f"model.{key}", getattr(self, key), choices)
-        return self
 
 
 class DataOptions(Section):
@@ -80,10 +98,16 @@ class DataOptions(Section):
     split: int
     holdout: Share
     holdout_seed: Natural
-    score_on: Literal["val", "test"] | None
+    score_on: Literal["train", "val", "test"] | None
     allow_missing: bool
     folder_fps: Positive
     workers: Natural | None
+    # A checkpoint's data options come back in `nlnet evaluate`, so later ones need defaults.
+    list: PathOrName | None = None
+    group: str | None = None
+    group_pattern: str | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: Natural | None = None
 
 
 class Recipe(Section):
@@ -96,6 +120,11 @@ class Recipe(Section):
     short_side: Annotated[list[Count], Field(min_length=2, max_length=2)]
     flip: bool
     colour_jitter: Share
+    transforms: Targets
+    batch_transforms: Targets
+    balance_classes: bool
+    loss: Target | None
+    label_smoothing: Share
     batch_size: Count
     clips_per_device: Count
     epochs: Count | None
@@ -109,7 +138,7 @@ class Recipe(Section):
     schedule: Literal["cosine", "step"]
     lr_drops: list[Share] | None
     warmup: Share
-    train_from: Literal["conv1", "res2", "res3", "res4", "res5", "head"]
+    train_from: str  # the plan checks it against the backbone's stages
     frozen_bn: bool
     precise_bn_batches: Natural
     test_size: Count
@@ -129,6 +158,10 @@ class Recipe(Section):
             raise ValueError("Set one of recipe.epochs and recipe.steps, and the other to null.")
         if self.lr_drops and self.schedule != "step":
             raise ValueError("recipe.lr_drops needs recipe.schedule=step. Or set it to null.")
+        if self.loss and self.label_smoothing:
+            raise ValueError(
+                "recipe.label_smoothing is for our loss. Give it to recipe.loss instead."
+            )
         return self
 
 
@@ -148,6 +181,17 @@ class LoggerOptions(Section):
         return self
 
 
+def _check_length(trainer: dict[str, Any]) -> dict[str, Any]:
+    given = [trainer[key] for key in ("max_epochs", "max_steps") if key in trainer]
+    limits = [value for value in given if value != -1]
+    if given and (not limits or any(type(value) is not int or value < 1 for value in limits)):
+        raise ValueError("trainer.max_epochs and trainer.max_steps must be whole numbers from 1.")
+    return trainer
+
+
+Trainer = Annotated[dict[str, Any], AfterValidator(_check_length)]  # Lightning checks the rest
+
+
 class Options(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     run_dir: LocalPath | None
@@ -155,19 +199,55 @@ class Options(Section):
     model: ModelOptions
     data: DataOptions
     recipe: Recipe
-    trainer: dict[str, Any]
-    logger: LoggerOptions
+    trainer: Trainer
+    logger: dict[str, Any]  # `LoggerOptions`, or any Lightning logger by its _target_
+    callbacks: Annotated[dict[str, Target], BeforeValidator(_without_nulls)]
+    plugins: Plugins
+
+    @field_validator("logger")
+    @classmethod
+    def _check_logger(cls, logger: dict[str, Any]) -> dict[str, Any]:
+        return (
+            logger if "_target_" in logger else parse(LoggerOptions, logger, "logger.").model_dump()
+        )
+
+    def changed(self, **changes: Any) -> "Options":
+        """A section's changes are a dict of some of its options."""
+        values = self.model_dump()
+        for key, change in changes.items():
+            values[key] = values[key] | change if isinstance(change, dict) else change
+        return parse(Options, values)
+
+
+class Protocol(Section):
+    """The options of a recipe that still matter once a model is trained."""
+
+    frames: Count
+    stride: Count
+    fps: Positive | None
+    test_size: Count
+    test_clips: Count
+    test_crops: Literal[1, 3]
+
+
+class EvaluationOptions(Section):
+    checkpoint: LocalPath
+    run_dir: LocalPath | None
+    data: DataOptions
+    recipe: Protocol
+    trainer: Trainer
+    plugins: Plugins
 
 
 S = TypeVar("S", bound=Section)
 
 
-def parse(section: type[S], values: Mapping[str, Any]) -> S:
+def parse(section: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     """Check `values`. The error names every bad key and what would be valid."""
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        problems = [_describe(section, problem) for problem in error.errors()]
+        problems = [_describe(section, problem, prefix) for problem in error.errors()]
         raise InputError("\n".join(problems)) from None
 
 
@@ -177,18 +257,20 @@ def unknown_option(prefix: str, key: str, valid: list[str]) -> str:
     return f"There is no option {prefix}{key}.{guess} Choose from: {', '.join(valid)}."
 
 
-def _describe(section: Any, problem: Mapping[str, Any]) -> str:
+def _describe(section: Any, problem: Mapping[str, Any], prefix: str) -> str:
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     *parents, key = [str(part) for part in problem["loc"] if isinstance(part, str)]
-    prefix = ""
-    for parent in parents:
-        section, prefix = section.model_fields[parent].annotation, f"{prefix}{parent}."
+    prefix += "".join(f"{parent}." for parent in parents)
     if problem["type"] == "extra_forbidden":
+        for parent in parents:
+            section = section.model_fields[parent].annotation
         return unknown_option(
             prefix, key, [name for name in section.model_fields if name != "name"]
         )
     if problem["type"] == "missing":
         return f"{prefix}{key} has no value. Set it."
     value = "null" if problem["input"] is None else problem["input"]
+    if isinstance(value, str) and re.fullmatch(r"[-+.\de]+|true|false", value):
+        return f'{prefix}{key}="{value}" is not valid. {problem["msg"]}, with no quotation marks.'
     return f"{prefix}{key}={value} is not valid. {problem['msg']}."

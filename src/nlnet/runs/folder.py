@@ -7,21 +7,21 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
 from nlnet.errors import InputError
 from nlnet.files import write_whole
-from nlnet.runs.identity import experiment
-from nlnet.runs.text_files import read_json, write_json
+from nlnet.runs.identity import LATER_OPTIONS
+from nlnet.runs.records import Plan, Result
 
 ERROR_FILE = "error.txt"
 LOCK_SECONDS = 6  # a killed run's loader workers share its lock until they have ended too
 _LOCK = ".lock"
 _RUN_FILES = (
     "config.yaml",
+    "plan.json",
     "metrics.csv",
     "curves.png",
     "checkpoints",
@@ -51,20 +51,28 @@ def check_unused(folder: Path) -> None:
         raise _taken(folder, taken[0])
 
 
-def check_same_experiment(folder: Path, config: dict[str, Any]) -> None:
-    """The folder must hold no run, or one that these options describe."""
+def check_same_experiment(folder: Path, plan: Plan) -> None:
+    """The folder must hold no run, or the one that is planned."""
     taken = _files_in(folder)
     if "config.yaml" not in taken:
-        return check_unused(folder)
+        return None if taken == ["plan.json"] else check_unused(folder)  # killed as it began
     try:
         earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
     except yaml.YAMLError:
         earlier = None
     if not isinstance(earlier, dict) or "seed" not in earlier:
         raise _taken(folder, "config.yaml")
-    then, now = experiment(earlier), experiment(config)
+    code = stored.code if (stored := Plan.read(folder)) else {}  # 0.2.0 wrote no plan
+    then = plan.model_copy(update={"options": earlier, "code": code}).experiment()
+    now = plan.experiment()
     if changed := [key for key in now | then if then.get(key) != now.get(key)]:
-        theirs = " ".join(f"{key}={json.dumps(then.get(key))}" for key in changed[:4])
+        changed = [key for key in changed if not key.startswith("code of")] or changed[:1]
+        theirs = " ".join(
+            f"other {key}"
+            if key.startswith("code of")
+            else f"{key}={json.dumps(then.get(key, LATER_OPTIONS.get(key)))}"
+            for key in changed[:4]
+        )
         raise _taken(folder, f"a different experiment, with {theirs}")
 
 
@@ -91,8 +99,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def claim(run_dir: str | None, label: str, config: dict[str, Any], owner: bool) -> Iterator[Path]:
-    """The run's folder, with config.yaml in it. Of a run's processes, one is the `owner`.
+def claim(run_dir: str | None, label: str, plan: Plan, owner: bool) -> Iterator[Path]:
+    """The run's folder, with the plan in it. Of a run's processes, one is the `owner`.
 
     A run that fails with nothing to keep gives the folder back, so that any run can start in it.
     """
@@ -101,9 +109,10 @@ def claim(run_dir: str | None, label: str, config: dict[str, Any], owner: bool) 
         return
     folder = Path(run_dir) if run_dir else new_folder(label)
     with locked(folder):
-        check_same_experiment(folder, config)  # another run may have come since the first look
+        check_same_experiment(folder, plan)  # another run may have come since the first look
         try:
-            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+            plan.write(folder)
+            text = yaml.safe_dump(plan.options, sort_keys=False, allow_unicode=True)
             write_whole(folder / "config.yaml", text)
             (folder / ERROR_FILE).unlink(missing_ok=True)
         except OSError as error:
@@ -118,20 +127,26 @@ def claim(run_dir: str | None, label: str, config: dict[str, Any], owner: bool) 
 def _give_back_if_empty(folder: Path) -> None:
     with suppress(OSError):
         (folder / "checkpoints").rmdir()
-    if set(_files_in(folder)) <= {"config.yaml", "metrics.csv"}:
+    if set(_files_in(folder)) <= {"config.yaml", "plan.json", "metrics.csv"}:
         for name in _files_in(folder):
             (folder / name).unlink()
 
 
-def write_result(folder: Path, result: dict[str, Any]) -> None:
-    """Written last and in one step, so that its presence means a finished run."""
-    write_json(folder / "result.json", result)
-
-
-def read_result(folder: Path) -> dict[str, Any] | None:
+def finished_result(folder: Path, digests: dict[str, str]) -> Result | None:
     """None if the run has not finished."""
-    path = folder / "result.json"
-    return read_json(path) if path.exists() else None
+    if result := Result.read(folder):
+        check_same_videos(folder, result.data_digests or digests, digests)  # 0.1.0 has none
+    return result
+
+
+def check_same_videos(folder: Path, then: dict[str, str], now: dict[str, str]) -> None:
+    """Keys are a split's name, or that and "contents", which runs of 0.2.0 lack."""
+    keys = [key for key in then | now if key in then or not key.endswith(" contents")]
+    if changed := dict.fromkeys(key.split()[0] for key in keys if then.get(key) != now.get(key)):
+        raise InputError(
+            f"The {' and '.join(changed)} videos or labels have changed since the run in {folder} "
+            "began. Restore them, or choose another run_dir."
+        )
 
 
 def record_error(folder: Path, reason: str) -> None:

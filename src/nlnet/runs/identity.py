@@ -4,12 +4,12 @@ import hashlib
 import json
 from typing import Any
 
-PAPER_DROPS = [0.375, 0.75]  # what `recipe.lr_drops=null` means: every 150k of 400k steps
 # These change where a run is kept, how it is watched or how fast it goes, but not what it computes.
-_INCIDENTAL = (
+INCIDENTAL = (
     "run_dir",
     "checkpoint_minutes",
     "logger",
+    "plugins",  # their source counts, and not their names
     "data.workers",
     "model.compile",
     "model.checkpoint_activations",
@@ -22,25 +22,45 @@ _INCIDENTAL = (
     "trainer.num_sanity_val_steps",
     "trainer.profiler",
 )
+# Every other option that 0.2.0 lacked, with the value that does what 0.2.0 did. At that value it
+# is no part of the identity, so older runs stay the same experiment and sweeps keep their folders.
+LATER_OPTIONS: dict[str, Any] = {
+    "callbacks": {},
+    "data.fold": None,
+    "data.folds": None,
+    "data.group": None,
+    "data.group_pattern": None,
+    "data.list": None,
+    "model.arch_options": {},
+    "model.nl_options": {},
+    "recipe.balance_classes": False,
+    "recipe.batch_transforms": [],
+    "recipe.label_smoothing": 0,
+    "recipe.loss": None,
+    "recipe.transforms": [],
+}
 # Stating one of Lightning's defaults is the same as leaving it out.
 _DEFAULTS = {"trainer.num_nodes": 1, "trainer.sync_batchnorm": False}
 
 
 def experiment(options: dict[str, Any]) -> dict[str, Any]:
     """The options that decide a result, by dotted key. The seed is one of them."""
-    flat: dict[str, Any] = {}
+    flat: dict[str, Any] = dict(_DEFAULTS)
     for name, value in options.items():
-        if name not in _INCIDENTAL:
+        if name not in INCIDENTAL:
             is_section = isinstance(value, dict)
             flat |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
     if isinstance(flat.get("trainer.devices"), list):  # how many GPUs matters, and not which
         flat["trainer.devices"] = len(flat["trainer.devices"])
     if flat.get("trainer.precision") in (32, "32"):
         flat["trainer.precision"] = "32-true"
-    is_training = "recipe.flip" in flat  # an evaluation's recipe has only the views
-    if is_training:
+    if "recipe.flip" in flat:  # an evaluation's recipe has only the views
         flat.setdefault("recipe.colour_jitter", 0)  # the files of 0.1.0 lack this option
-    return _DEFAULTS | {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+    return {
+        key: value
+        for key, value in flat.items()
+        if key not in INCIDENTAL and (key, value) not in LATER_OPTIONS.items()
+    }
 
 
 def digest(values: object) -> str:

@@ -1,19 +1,30 @@
-"""metrics.csv: rows that a run appends as it goes, and that a resumed run continues."""
+"""metrics.csv, which a run appends to as it goes, and its picture."""
 
 import csv
 import io
 from pathlib import Path
 
-from nlnet.files import write_whole
+from nlnet.files import as_csv, write_whole
+from nlnet.runs.records import damaged, read_text
+
+Row = dict[str, float]
+
+_LOSSES = {"batch_loss": "single batches", "train_loss": "epoch mean", "val_loss": "validation"}
+_ACCURACIES = {
+    "train_clip_top1": "training top-1",
+    "val_clip_top1": "validation top-1",
+    "val_clip_map": "validation mAP",
+}
 
 
-def read_metrics(path: Path) -> list[dict[str, float]]:
+def read_metrics(path: Path) -> list[Row]:
     """Each row's filled cells. A last line that a crash cut short is left out."""
-    whole_lines = path.read_text("utf-8").rpartition("\n")[0].splitlines()
-    return [
-        {name: (int if name in ("step", "epoch") else float)(cell) for name, cell in cells if cell}
-        for cells in map(dict.items, csv.DictReader(whole_lines))
-    ]
+    whole_lines = read_text(path).removeprefix("\ufeff").rpartition("\n")[0].splitlines()
+    try:
+        rows = [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(whole_lines)]
+        return [row | {k: int(row[k]) for k in {"step"} | {"epoch"} & set(row)} for row in rows]
+    except (KeyError, TypeError, ValueError):
+        raise damaged(path, "it is not a table of numbers by step") from None
 
 
 class MetricsFile:
@@ -22,12 +33,33 @@ class MetricsFile:
         self.path, self.columns = path, columns
         rows = read_metrics(path) if steps_done and path.exists() else []
         self.earlier_rows = [row for row in rows if row["step"] < steps_done]
-        text = io.StringIO()
-        writer = csv.DictWriter(text, columns)
-        writer.writeheader()
-        writer.writerows(self.earlier_rows)
-        write_whole(path, text.getvalue())
+        self._rewrite(self.earlier_rows)
 
-    def write(self, row: dict[str, float]) -> None:
+    def write(self, row: Row) -> None:
+        if row.keys() - self.columns:  # a callback logs something new
+            return self._rewrite([*read_metrics(self.path), row])
         with self.path.open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, self.columns).writerow(row)
+
+    def _rewrite(self, rows: list[Row]) -> None:
+        self.columns = list(dict.fromkeys([*self.columns, *(name for row in rows for name in row)]))
+        cells = [[row.get(name) for name in self.columns] for row in rows]
+        write_whole(self.path, as_csv([self.columns, *cells]))
+
+
+def plot_curves(folder: Path) -> None:
+    from matplotlib.figure import Figure  # which is slow to load
+
+    rows = read_metrics(folder / "metrics.csv")
+    figure = Figure(figsize=(9, 3.5), layout="constrained")
+    panels = (("loss", _LOSSES), ("one clip a video (%)", _ACCURACIES))
+    for axes, (title, curves) in zip(figure.subplots(1, 2), panels, strict=True):
+        for column, label in curves.items():
+            if points := [(row["step"] + 1, row[column]) for row in rows if column in row]:
+                style = {"alpha": 0.4} if column == "batch_loss" else {"marker": "."}
+                axes.plot(*zip(*points, strict=True), label=label, **style)
+                axes.legend(frameon=False)
+        axes.set(xlabel="step", ylabel=title)
+        axes.grid(alpha=0.3)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+    write_whole(folder / "curves.png", picture.getbuffer())

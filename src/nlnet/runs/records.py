@@ -1,125 +1,212 @@
-"""What a table needs from result.json, config.yaml and sweep.json, read and checked."""
+"""plan.json, result.json and sweep.json. Writers and readers share these types."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    ValidationError,
+)
 
-from nlnet.models.depths import DEPTHS
-from nlnet.models.placement import resolve_places
-from nlnet.runs.text_files import damaged, read_json, read_text
+from nlnet.errors import InputError
+from nlnet.files import write_whole
+from nlnet.models.spec import ModelSpec
+from nlnet.runs.identity import experiment
 
-
-def _are_ours(options: object) -> bool:
-    match options:
-        case {"run_dir": _, "data": {"name": str()}, "recipe": dict()}:
-            return True
-    return False
+FORMAT_VERSION = 1
+CLIP = ("frames", "stride", "fps", "test_size", "test_clips", "test_crops")
+PAPER_DROPS = [0.375, 0.75]  # what `recipe.lr_drops=null` means: every 150k of 400k steps
 
 
 def _check_options(options: dict[str, Any]) -> dict[str, Any]:
-    if not _are_ours(options):
-        raise ValueError("they are not those of a run")
-    return options
+    match options:
+        case {"run_dir": _, "data": {"name": str()}, "recipe": dict()}:
+            return options
+    raise ValueError("they are not those of a run")
 
 
-Options = Annotated[dict[str, Any], AfterValidator(_check_options)]
+def _as_spec(value: Any) -> ModelSpec:
+    try:
+        return value if isinstance(value, ModelSpec) else ModelSpec(**value)
+    except TypeError as error:
+        raise ValueError(f"{error}; a newer nlnet may have written it") from None
+
+
 Percent = Annotated[float, Field(ge=0, le=100.001)]  # a float32 sum may end a little high
 
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
+    file: ClassVar[str]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, folder: Path) -> Self | None:
+        """None if the folder has no such file."""
+        path = folder / cls.file
+        if not path.exists():
+            return None
         try:
-            return cls.model_validate(read_json(path))
+            contents = json.loads(read_text(path))
+        except json.JSONDecodeError as error:
+            raise damaged(path, f"it is not JSON (line {error.lineno})") from None
+        version = contents.pop("format_version", None) if isinstance(contents, dict) else None
+        if type(version) is not int:
+            raise damaged(path, "it has no format_version")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {version}, and this nlnet reads up to {FORMAT_VERSION}. "
+                "Upgrade nlnet."
+            )
+        try:
+            return cls.model_validate(contents)
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             raise damaged(path, f"{key}: {problem['msg'].rstrip('.')}") from None
 
-
-class Network(Record):
-    """A `ModelSpec`. Only a run that has not finished can lack its architecture."""
-
-    arch: str | None
-    depth: int | None
-    nl: str
-    nl_at: Any
-
-    @model_validator(mode="after")
-    def _check_places(self) -> "Network":
-        self.places()
-        return self
-
-    def places(self) -> list[str]:
-        """The residual blocks that a non-local block follows."""
-        if self.nl == "none":
-            return []
-        if self.depth not in DEPTHS:
-            return [str(self.nl_at)]
-        return resolve_places(self.nl_at, DEPTHS[self.depth].stages)
+    def write(self, folder: Path) -> None:
+        contents = {"format_version": FORMAT_VERSION, **self.model_dump()}
+        write_whole(folder / self.file, json.dumps(contents, indent=2) + "\n")
 
 
-class Protocol(Record):
-    split: str
-    frames: int
-    stride: int
-    test_size: int
-    test_clips: int
-    test_crops: int
+class Plan(Record):
+    """A run's options, and what they came to."""
+
+    file = "plan.json"
+    options: Annotated[dict[str, Any], AfterValidator(_check_options)]
+    model: Annotated[ModelSpec, PlainValidator(_as_spec), PlainSerializer(asdict)]
+    protocol: dict[str, Any] = {}  # the clip, the views, and once it is known the scored split
+    code: dict[str, str] = {}  # a digest of the user's source, by the option that names it
+
+    def experiment(self) -> dict[str, Any]:
+        return experiment(self.options) | {f"code of {k}": v for k, v in self.code.items()}
+
+    def clip(self) -> dict[str, Any]:
+        """The sweep.json of 0.2.0 has no protocol, so there it is what the options state."""
+        stated = {key: self.options["recipe"].get(key) for key in CLIP}
+        return self.protocol or {key: value for key, value in stated.items() if value}
+
+    def choices(self) -> dict[str, Any]:
+        """The network and its training, by dotted key, however the options spelt them."""
+        spelling = ("name", "default_nl_at", "geometry", "frozen_bn", *CLIP, *asdict(self.model))
+        values = {f"model.{key}": value for key, value in self.model.choices().items()}
+        for key, value in self.experiment().items():
+            section, _, name = key.partition(".")
+            is_settled = section in ("model", "recipe") and name in spelling
+            if not (is_settled or section in ("seed", "data", "code of plugins")):
+                values[key] = value
+        if values.get("recipe.schedule") == "step" and values.get("recipe.lr_drops") is None:
+            values["recipe.lr_drops"] = PAPER_DROPS
+        return values
 
 
 class Training(Record):
     videos: int
     videos_unreadable: int
     steps: int
+    seconds: float | None = None
     clips_per_second: float
+    data_wait_share: float | None = None
     devices: int
     clips_per_pass: int
-    data_wait_share: float | None = None
+    passes: int | None = None
 
 
-class Result(Record):
+class Trained(Plan):
+    """How a checkpoint was trained, by its own account. Those of 0.2.0 say less."""
+
+    steps: int | None = None
+    data_digests: dict[str, str] = {}
+    videos: int | None = None
+    devices: int | None = None
+    clips_per_pass: int | None = None
+    start: "Trained | None" = None  # the checkpoint that it fine-tuned
+
+
+def _check_protocol(protocol: dict[str, Any]) -> dict[str, Any]:
+    if absent := [key for key in ("split", *CLIP) if key not in protocol]:
+        raise ValueError(f"protocol.{absent[0]} is missing")
+    return protocol
+
+
+class Result(Plan):
+    """Written last and in one step, so that its presence means a finished run."""
+
+    file = "result.json"
+    protocol: Annotated[dict[str, Any], AfterValidator(_check_protocol)]
     video_top1: Percent | None
     video_top5: Percent | None
     video_map: Percent | None
     videos_listed: int
     videos_expected: int
     videos_scored: int
-    protocol: Protocol
-    model: Network
     class_names: list[str]
     parameters: int
     multiply_adds: int
-    seed: int | None
-    training: Training | None
-    options: Options
-    versions: dict[str, str]
     data_digests: dict[str, str] = {}
+    seed: int | None
     device: str | None = None
+    training: Training | None
+    start: Trained | None = None  # the checkpoint that a run fine-tuned
+    trained: Trained | None = None  # the checkpoint that an evaluation scored
+    versions: dict[str, str]
+    commits: dict[str, str | None] = {}
+    _folder: Path = PrivateAttr()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if result := super().read(folder):
+            result._folder = folder
+        return result
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
+    def __repr__(self) -> str:
+        return f"Result({str(self)!r})"
+
+    def __str__(self) -> str:
+        names = {"top-1": self.video_top1, "mAP": self.video_map}
+        names |= {"top-5": self.video_top5} if len(self.class_names) > 5 else {}
+        figures = [f"{name} {value:.1f}%" for name, value in names.items() if value is not None]
+        return (
+            f"Video {', '.join(figures) or 'accuracy unknown'} on {self.videos_scored} of "
+            f"{self.videos_expected} "
+        ) + (
+            "{split} videos ({test_clips}×{test_crops} views of {frames}×{test_size}×{test_size})."
+        ).format(**self.protocol)
 
 
-class Job(Record):
-    folder: str
+class Job(Plan):
+    folder: str  # within the sweep's
     row: str | None
-    options: Options
-    model: Network
-    start: str | None = None
+    start: str | None = None  # the job whose network this one fine-tunes
 
 
 class Sweep(Record):
+    file = "sweep.json"
+    name: str | None = None
     title: str | None
     jobs: list[Job]
 
 
-def read_config(folder: Path) -> dict[str, Any] | None:
-    """A run's options. None for the config.yaml of another program, such as wandb."""
-    path = folder / "config.yaml"
+def read_text(path: Path) -> str:
     try:
-        options = yaml.safe_load(read_text(path))
-    except yaml.YAMLError:
-        raise damaged(path, "it is not YAML") from None
-    return options if _are_ours(options) else None
+        return path.read_text("utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def damaged(path: Path, why: str) -> InputError:
+    return InputError(
+        f"{path} is damaged or was not written by nlnet: {why}. Restore it, or move it away."
+    )

@@ -1,104 +1,108 @@
 """A sweep's jobs: checked before any starts, and listed in sweep.json for the table."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from nlnet.data.catalog.choose import list_videos
 from nlnet.errors import InputError
-from nlnet.models.depths import DEPTHS
-from nlnet.models.resnet import ModelSpec
-from nlnet.options.resolve import describe_preprocessing, starting_checkpoint
+from nlnet.models.base import BLOCK_OPTIONS
+from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import Options
-from nlnet.runs.folder import check_same_experiment
-from nlnet.runs.identity import digest, experiment
-from nlnet.runs.text_files import read_json, write_json
-from nlnet.training.resuming import finished_result
-from nlnet.training.train import check, list_unseen_videos
-from nlnet.training.trainer import plan_batch
+from nlnet.runs import records
+from nlnet.runs.folder import check_same_experiment, finished_result
+from nlnet.runs.identity import digest
+from nlnet.training.trainer import build_trainer
+from nlnet.weights.pretrained import fetch, starting_checkpoint
 
 
 @dataclass(frozen=True)
 class Job:
     name: str  # its folder within the sweep's
     row: str | None
-    options: Options
-    spec: ModelSpec
-    devices: int
+    plan: RunPlan
     start: str | None = None  # the job whose network this one fine-tunes
 
     @property
+    def options(self) -> Options:
+        return self.plan.options
+
+    @property
     def folder(self) -> Path:
-        assert self.options.run_dir is not None
-        return Path(self.options.run_dir)
+        return Path(str(self.options.run_dir))
 
     @property
     def is_finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
     def identity(self) -> str:
-        """The same for jobs that compute the same, as a baseline does for every placement."""
-        blocks = [key for key in asdict(self.spec) if key.startswith("nl")]
+        """The same for jobs that compute the same, as a baseline does for every placement.
+
+        A sweep's folder is named after these, so they must never change.
+        """
+        spec, values = self.plan.model, self.plan.record().experiment()
         others = {
             key: value
-            for key, value in experiment(self.options.model_dump()).items()
-            if key.removeprefix("model.") not in [*blocks, "default_nl_at"]
+            for key, value in values.items()
+            if not key.startswith(("model.nl", "model.default_nl_at"))
         }
-        used = {key: getattr(self.spec, key) for key in blocks} | {"nl_at": self.spec.places}
-        if not DEPTHS[self.spec.depth].bottleneck:  # a basic block has one way to be inflated
-            others["model.arch"] = self.spec.arch.removesuffix("_3x3x3")
-        return digest([others, used if self.spec.places else None])
+        others |= {} if spec.bottleneck else {"model.arch": spec.arch}
+        used = {f"nl_{name}": getattr(spec, f"nl_{name}") for name in BLOCK_OPTIONS}
+        used |= {"nl": spec.nl, "nl_at": spec.places}
+        used |= {"nl_options": spec.nl_options} if spec.nl_options else {}
+        return digest([others, used if spec.places else None])
+
+    def changed(self, name: str, **options: Any) -> "Job":
+        return replace(
+            self, name=name, plan=replace(self.plan, options=self.options.changed(**options))
+        )
 
     def placed(self, sweep: Path) -> "Job":
-        options = in_sweep(self.options, sweep, self.name)
-        if self.start:
-            model = options.model.model_copy(update={"pretrained": str(sweep / self.start)})
-            options = options.model_copy(update={"model": model})
-        return replace(self, options=options)
+        model = {"pretrained": str(sweep / self.start)} if self.start else {}
+        return self.changed(self.name, model=model, **in_sweep(self.options, sweep, self.name))
 
 
-def in_sweep(options: Options, sweep: Path, name: str) -> Options:
-    """With the run in the sweep's folder, and in the sweep's wandb group."""
-    logger = options.logger
-    if logger.name == "wandb":
-        names = {"group": logger.group or sweep.name, "run_name": logger.run_name or name}
-        logger = logger.model_copy(update=names)
-    return options.model_copy(update={"run_dir": str(sweep / name), "logger": logger})
+def in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:
+    """The changes that put a run in the sweep's folder, and in the sweep's wandb group."""
+    names = {"group": sweep.name, "run_name": name} if options.logger.get("name") == "wandb" else {}
+    unset = {key: value for key, value in names.items() if not options.logger.get(key)}
+    return {"run_dir": str(sweep / name), "logger": unset}
 
 
-def plan_job(name: str, row: str | None, options: Options, *, elsewhere: bool = False) -> Job:
+def plan_job(
+    name: str, row: str | None, options: Options, folders: tuple[str, ...], *, elsewhere: bool
+) -> Job:
     """Check the options. A job that runs `elsewhere` may ask for devices that are not here."""
-    checked = options
-    if elsewhere:
-        devices, nodes = options.trainer["devices"], options.trainer.get("num_nodes", 1)
-        if type(devices) is not int or type(nodes) is not int:
-            raise InputError("For Slurm, trainer.devices and trainer.num_nodes must be numbers.")
-        here = {"accelerator": "cpu", "devices": devices * nodes, "num_nodes": 1, "precision": 32}
-        checked = options.model_copy(update={"trainer": options.trainer | here})
-    spec, _, batch = check(checked)
-    return Job(name, row, options, spec, batch.devices)
+    trainer = options.trainer
+    if elsewhere and {type(trainer["devices"]), type(trainer.get("num_nodes", 1))} != {int}:
+        raise InputError("For Slurm, trainer.devices and trainer.num_nodes must be numbers.")
+    plan = resolve(options, folders)
+    here = {"accelerator": "cpu", "devices": plan.batch.devices, "num_nodes": 1, "precision": 32}
+    build_trainer(trainer | here if elsewhere else trainer)
+    return Job(name, row, plan)
 
 
 def with_longer_clips(job: Job, times: int) -> list[Job]:
     """The job, and one that fine-tunes it as the paper goes from 32 frames to 128."""
-    recipe = job.options.recipe
-    clip = describe_preprocessing(job.options, starting_checkpoint(job.options))
+    recipe, clip = job.options.recipe, job.plan.preprocessing
+    clip = replace(clip, frames=clip.frames * times, stride=max(clip.stride // 2, 1))
     longer = {
-        "frames": clip.frames * times,
-        "stride": max(clip.stride // 2, 1),
-        "fps": clip.fps,
+        **{key: getattr(clip, key) for key in ("frames", "stride", "fps")},
         "batch_size": max(recipe.batch_size // times, 1),
         "clips_per_device": max(recipe.clips_per_device // times, 1),
         "lr": recipe.lr / times,
         "frozen_bn": True,
         "precise_bn_batches": 0,
     }
-    options = job.options.model_copy(update={"recipe": recipe.model_copy(update=longer)})
+    options = job.options.changed(recipe=longer)
     try:
-        plan_batch(options.recipe, job.devices)
+        batch = plan_batch(options.recipe, job.plan.batch.devices)
     except InputError as error:
         raise InputError(f"Longer clips take 1/{times} of the batch, and {error}") from None
+    model = replace(job.plan.model, frozen_bn=True)
+    plan = replace(job.plan, options=options, model=model, preprocessing=clip, batch=batch)
     short = replace(job, name=f"short/{job.name}")
-    spec = replace(job.spec, frozen_bn=True)
-    return [short, Job(f"long/{job.name}", job.row, options, spec, job.devices, short.name)]
+    return [short, Job(f"long/{job.name}", job.row, plan, short.name)]
 
 
 def check_one_folder(jobs: list[Job]) -> None:
@@ -106,16 +110,23 @@ def check_one_folder(jobs: list[Job]) -> None:
         raise InputError("A sweep has one run_dir. Each job gets a folder in it.")
 
 
-def check_data(jobs: list[Job]) -> dict[str, dict[str, str]]:
-    """List each collection of videos once. Returns the data's digests, by job."""
+def check_inputs(jobs: list[Job]) -> dict[str, dict[str, str]]:
+    """List each collection of videos once. Returns the data's digests, by job.
+
+    Weights are fetched here too, since a cluster's nodes may have no network.
+    """
     by_source = {}
     by_job: dict[str, dict[str, str]] = {}
     for job in jobs:
-        source = job.options.data, job.options.model.pretrained
-        if job.start is None and source not in by_source:
-            catalog = list_unseen_videos(job.options, starting_checkpoint(job.options))
-            by_source[source] = catalog.digests()
-        by_job[job.name] = by_job[job.start] if job.start else by_source[source]
+        source = data, weights = job.options.data, job.plan.pretrained
+        if source not in by_source:
+            start = starting_checkpoint(weights)
+            by_source[source] = list_videos(
+                data, "train", start.origin if start else None
+            ).digests()
+            if weights:
+                fetch(weights)
+        by_job[job.name] = by_source[source]
     return by_job
 
 
@@ -125,28 +136,22 @@ def check_folders(
     """No folder holds another sweep, another experiment, or a result on other videos."""
     if (folder / "config.yaml").exists():
         raise InputError(f"{folder} holds a single run. Choose another run_dir for the sweep.")
-    path = folder / "sweep.json"
-    if path.exists() and (earlier := read_json(path).get("name")) != name:
-        raise InputError(f"{folder} holds the sweep {earlier or 'of -m'}. Choose another run_dir.")
+    if (earlier := records.Sweep.read(folder)) and earlier.name != name:
+        raise InputError(
+            f"{folder} holds the sweep {earlier.name or 'of -m'}. Choose another run_dir."
+        )
     for job in jobs:
-        check_same_experiment(job.folder, job.options.model_dump())
+        check_same_experiment(job.folder, job.plan.record())
         finished_result(job.folder, digests[job.name])
 
 
 def write_sweep_file(folder: Path, name: str | None, title: str | None, jobs: list[Job]) -> None:
     """The jobs of earlier commands stay listed, so that a sweep can grow by seeds or rows."""
-    path = folder / "sweep.json"
-    earlier = read_json(path).get("jobs", []) if path.exists() else []
+    earlier = sweep.jobs if (sweep := records.Sweep.read(folder)) else []
     names = {job.name for job in jobs}
-    kept = [j for j in earlier if j["folder"] not in names and (folder / j["folder"]).exists()]
+    kept = [job for job in earlier if job.folder not in names and (folder / job.folder).exists()]
     ours = [
-        {
-            "folder": job.name,
-            "row": job.row,
-            "options": job.options.model_dump(),
-            "model": asdict(job.spec),
-            "start": job.start,
-        }
+        records.Job(folder=job.name, row=job.row, start=job.start, **dict(job.plan.record()))
         for job in jobs
     ]
-    write_json(path, {"name": name, "title": title, "jobs": ours + kept})
+    records.Sweep(name=name, title=title, jobs=ours + kept).write(folder)

@@ -4,15 +4,22 @@ import logging
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from nlnet.errors import InputError
-from nlnet.options.compose import combinations, compose_sweep, compose_values, key_of
-from nlnet.options.schema import Count, Options, Section, parse
+from nlnet.options.compose import (
+    combinations,
+    compose_options,
+    compose_sweep,
+    compose_values,
+    key_of,
+    plugin_folders,
+)
+from nlnet.options.schema import Count, Section, parse
 from nlnet.runs.identity import digest
 from nlnet.sweep.jobs import Job, check_one_folder, plan_job, with_longer_clips
 
@@ -29,20 +36,22 @@ class SweepConfig(Section):
 
 
 @dataclass
-class Plan:
+class SweepPlan:
     title: str
     folder: Path
     jobs: list[Job]
     slurm: dict[str, Any]
 
 
-def plan_sweep(name: str, arguments: list[str], config_dir: Path | None, *, slurm: bool) -> Plan:
+def plan_sweep(
+    name: str, arguments: list[str], config_dir: Path | None, *, slurm: bool
+) -> SweepPlan:
     sweep = parse(SweepConfig, compose_sweep(name, config_dir))
     _refuse_overrides_of_rows(name, sweep, arguments)
     for_slurm = [item for item in arguments if item.startswith("slurm.")]
     if for_slurm and not slurm:
         raise InputError(f"{key_of(for_slurm[0])} needs --slurm.")
-    shared = ["seed=0,1,2", "trainer.enable_progress_bar=false", *sweep.options, *arguments]
+    shared = ["seed=0,1,2", *sweep.options, *arguments]
     shared = _last_wins([item for item in shared if item not in for_slurm])
     seeds = combinations([item for item in shared if key_of(item) == "seed"])
     settings = combinations([item for item in shared if key_of(item) != "seed"])
@@ -54,8 +63,8 @@ def plan_sweep(name: str, arguments: list[str], config_dir: Path | None, *, slur
         varied = [item for item in setting if not all(item in other for other in settings)]
         for row, overrides in sweep.rows.items():
             name_in_sweep = "/".join(_folder_name(part) for part in [*varied, row])
-            values = compose_values(_last_wins([*setting, *overrides]), config_dir)
-            job = plan_job(name_in_sweep, row, parse(Options, values), elsewhere=slurm)
+            options = compose_options(_last_wins([*setting, *overrides]), config_dir)
+            job = plan_job(name_in_sweep, row, options, plugin_folders(config_dir), elsewhere=slurm)
             first = jobs.setdefault(job.identity(), job)
             if first.row != row:
                 log.info("Here the row %s is the row %s, so it runs once.", row, first.row)
@@ -73,7 +82,7 @@ def plan_sweep(name: str, arguments: list[str], config_dir: Path | None, *, slur
         every = [part for job in every for part in with_longer_clips(job, times)]
     pairs = (item.removeprefix("slurm.").partition("=")[::2] for item in for_slurm)
     slurm_settings = {key: int(value) if value.isdecimal() else value for key, value in pairs}
-    return Plan(sweep.title, folder, [job.placed(folder) for job in every], slurm_settings)
+    return SweepPlan(sweep.title, folder, [job.placed(folder) for job in every], slurm_settings)
 
 
 def _refuse_overrides_of_rows(name: str, sweep: SweepConfig, arguments: list[str]) -> None:
@@ -96,8 +105,7 @@ def _last_wins(overrides: list[str]) -> list[str]:
 def _seeded(job: Job, seed: Any) -> Job:
     if isinstance(seed, list):
         raise InputError(f"Give the seeds without brackets: seed={','.join(map(str, seed))}")
-    options = parse(Options, job.options.model_dump() | {"seed": seed})
-    return replace(job, name=f"{job.name}/seed{seed}", options=options)
+    return job.changed(f"{job.name}/seed{seed}", seed=seed)
 
 
 def _folder_name(text: str) -> str:

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from nlnet.runs.folder import ERROR_FILE, locked, read_result, record_error
-from nlnet.sweep.jobs import Job, check_data, check_folders, write_sweep_file
-from nlnet.training.results import headline
+from nlnet.runs.folder import ERROR_FILE, locked, record_error
+from nlnet.runs.records import Result
+from nlnet.sweep.jobs import Job, check_folders, check_inputs, write_sweep_file
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ Engine = Callable[[list[Job], Callable[[Job], None]], None]
 
 
 def run_sweep(folder: Path, name: str, title: str, jobs: list[Job], engine: Engine) -> None:
-    check_folders(folder, name, jobs, check_data(jobs))
+    check_folders(folder, name, jobs, check_inputs(jobs))
     with locked(folder):
         write_sweep_file(folder, name, title, jobs)
         left = [job for job in jobs if not job.is_finished]
@@ -42,7 +42,7 @@ def run_sweep(folder: Path, name: str, title: str, jobs: list[Job], engine: Engi
 
 
 def _outcome(job: Job) -> str:
-    if result := read_result(job.folder):
-        return headline(result)
+    if result := Result.read(job.folder):
+        return str(result)
     error = job.folder / ERROR_FILE
     return f"FAILED. {error.read_text('utf-8').strip() if error.exists() else ''}"

@@ -62,8 +62,14 @@ class Slurm:
         executor = submitit.SlurmExecutor(self.logs, max_num_timeout=MOST_REQUEUES)
         if "gres" in self.settings:  # the older way to ask for GPUs, in place of ours
             resources.pop("gpus_per_node", None)
+        # srun does not inherit the cores, and would let other tasks wait for one that has failed.
+        srun = [f"--cpus-per-task={self.settings['cpus_per_task']}", "--kill-on-bad-exit=1"]
+        ours = {
+            "job_name": self.name,
+            "srun_args": srun + str(self.settings.get("srun_args", "")).split(),
+        }
         try:
-            executor.update_parameters(**resources | self.settings | {"job_name": self.name})
+            executor.update_parameters(**resources | self.settings | ours)
         except ValueError as error:
             raise InputError(f"A slurm.* option is not valid. {error}") from None
         return executor

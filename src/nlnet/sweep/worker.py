@@ -4,10 +4,14 @@ import logging
 import os
 import sys
 import traceback
+from pathlib import Path
 
 from nlnet.console import configure_console
 from nlnet.errors import InputError
+from nlnet.options.resolve import resolve
+from nlnet.options.schema import Options
 from nlnet.runs.folder import ERROR_FILE, record_error
+from nlnet.runs.records import Sweep
 from nlnet.sweep.jobs import Job
 from nlnet.training.train import train
 
@@ -22,7 +26,9 @@ def run_job(job: Job, *, is_first_process: bool = True) -> None:
             os.dup2(log_file.fileno(), descriptor)
     configure_console(logging.INFO if is_first_process else logging.WARNING)
     try:
-        train(job.options, sweep=job.folder.parents[job.name.count("/")])
+        train_unchanged(
+            job.options, job.plan.plugin_folders, job.folder.parents[job.name.count("/")]
+        )
     except Exception as error:
         is_ours = isinstance(error, InputError)
         print(f"Error: {error}" if is_ours else traceback.format_exc(), file=sys.stderr)
@@ -31,3 +37,14 @@ def run_job(job: Job, *, is_first_process: bool = True) -> None:
             last_line = traceback.format_exception_only(error)[-1].strip().splitlines()[-1]
             record_error(job.folder, str(error) if is_ours else last_line)
         sys.exit(1)
+
+
+def train_unchanged(options: Options, plugin_folders: tuple[str, ...], sweep: Path) -> None:
+    """A job may start hours after its sweep, and must run the code that the other jobs ran."""
+    plan = resolve(options, plugin_folders)
+    for job in listed.jobs if (listed := Sweep.read(sweep)) else []:
+        if job.options["run_dir"] == options.run_dir and job.code != plan.code:
+            raise InputError(
+                "Your code has been edited since the sweep began. Run the sweep again."
+            )
+    train(plan, sweep)

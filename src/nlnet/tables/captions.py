@@ -65,27 +65,11 @@ def notes(table: Table, tables: Sequence[Table]) -> list[str]:
         found.append(f"No row without blocks is otherwise the same as: {'; '.join(alone)}.")
     if apart := _what_sets_apart(table, tables):
         found.append(f"Kept apart from the other tables by {', '.join(apart)}.")
-    finished = [run for run in table.runs if run.result]
-    if any(run.result and run.result.data_digests for run in finished) and (
-        older := sum(not run.result.data_digests for run in finished if run.result)
-    ):
-        found.append(
-            f"{older} of the runs record no digest of their videos, and are matched to the "
-            "others by their data options and counts."
-        )
     results = [result for row in table.rows for result in row.results]
-    waits = [result.training.data_wait_share or 0 for result in results if result.training]
-    if max(waits, default=0) > 0.2:
-        found.append(
-            f"Training waited for data up to {max(waits):.0%} of the time, so clips/s "
-            "understates how fast the networks are."
-        )
     for package in ("nlnet", "torch"):
         versions = sorted({result.versions.get(package, "unknown") for result in results})
         if len(versions) > 1:
             found.append(f"The runs used {package} {' and '.join(versions)}.")
-    if any(run.is_evaluation and run.source for run in finished):
-        found.append("An evaluation's recipe is read from the run that holds its checkpoint.")
     return found
 
 
@@ -106,21 +90,25 @@ def _shared(table: Table) -> dict[str, Any]:
 
 
 def _network(table: Table) -> str:
-    shared = _shared(table)
-    words = [backbone_name(shared)] if {"model.arch", "model.depth"} <= set(shared) else []
+    shared, rows = _shared(table), [row.variant.asked for row in table.rows]
+    words = (
+        [backbone_name(shared)]
+        if "model.arch" in shared and not varies("model.depth", rows)
+        else []
+    )
     if not words and shared.get("model.depth"):
         words.append(f"ResNet-{shared['model.depth']}")
     if shared.get("model.width", 64) != 64:
         words.append(f"width {shared['model.width']}")
     if "model.pretrained" in shared:
         words.append(f"from {PurePath(shared['model.pretrained'] or 'scratch').name}")
-    blocks = [row.variant.asked for row in table.rows if row.variant.asked["model.nl"] != "none"]
+    blocks = [row for row in rows if row["model.nl"] != "none"]
     if blocks:
-        first = blocks[0]
+        first, extents = blocks[0], {row.get("model.nl_extent") for row in blocks}
         same = [
             "" if varies("model.nl", blocks) else kind_name(first),
             "blocks",
-            "" if varies("model.nl_extent", blocks) else f"over {first['model.nl_extent']}",
+            f"over {extents.pop()}" if len(extents) == 1 and None not in extents else "",
             "" if varies("model.nl_at", blocks) else f"after {places_name(first)}",
         ]
         words += [" ".join(filter(None, same))] if any(same[:1] + same[2:]) else []
@@ -128,8 +116,8 @@ def _network(table: Table) -> str:
 
 
 def _recipe(table: Table) -> str:
-    trained = [run.source if run.is_evaluation else run for run in table.runs]
-    names = dict.fromkeys(str(run.options.get("recipe.name")) for run in trained if run)
+    trained = [run.trained for run in table.runs if run.trained]
+    names = dict.fromkeys(str(each.options["recipe"].get("name")) for each in trained)
     if not names:
         return ""
     shared = _shared(table)

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from nlnet.errors import InputError
+from nlnet.models.spec import RESNETS
 from nlnet.runs.records import Result
 from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
 from nlnet.tables.row_names import name_rows
@@ -158,7 +159,7 @@ def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
         return Conditions(asked, other.variant.measured)
 
     wanted = backbone(row)
-    if row.variant.asked["model.nl"] == "none":
+    if row.variant.asked["model.nl"] == "none" and wanted.asked["model.arch"] in RESNETS:
         wanted.asked["model.arch"] = "c2d"
     fitting = [
         other

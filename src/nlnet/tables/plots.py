@@ -14,7 +14,6 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
 from nlnet.runs.metrics import read_metrics
-from nlnet.runs.text_files import damaged
 from nlnet.tables.captions import data_and_protocol, data_name, title
 from nlnet.tables.cells import status
 from nlnet.tables.escaping import one_line
@@ -92,14 +91,8 @@ def _mean(curves: list[Curve]) -> Curve:
 
 def _read_curve(run: Run, column: str) -> Curve:
     path = run.folder / "metrics.csv"
-    if not path.exists():
-        return {}
-    try:
-        return {
-            int(line["step"]) + 1: line[column] for line in read_metrics(path) if column in line
-        }
-    except (KeyError, TypeError, ValueError):
-        raise damaged(path, "it is not a table of numbers by step") from None
+    rows = read_metrics(path) if path.exists() else []
+    return {int(row["step"]) + 1: row[column] for row in rows if column in row}
 
 
 def _draw_scores(axes: Axes, table: Table) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nlnet.runs.identity import PAPER_DROPS
-from nlnet.tables.conditions import network, setting, variant
+from nlnet.models.spec import ModelSpec, resolve_places
+from nlnet.runs.records import PAPER_DROPS, Trained
+from nlnet.tables.conditions import setting, training
 from nlnet.tables.grouping import Row
 from nlnet.tables.runs import Run
 
@@ -120,53 +121,47 @@ def published(row: Row) -> tuple[float, ...] | None:
 
 def _figures(run: Run) -> tuple[float, ...] | None:
     tested = setting(run).values
-    trained = run.source if run.is_evaluation else run
     for stage, (recipe, figures) in enumerate(_STAGES):
         protocol = {key: value for key, value in recipe.items() if "." not in key}
         if (
             _holds(tested, protocol | {"data.name": recipe["data.name"]})
             and tested["videos_scored"] >= _FEWEST_VIDEOS[recipe["data.name"]][1]
-            and _trained_as_published(trained, stage)
+            and _trained_as_published(run.trained, stage)
         ):
-            return figures.get(_network_key(run))
+            return figures.get(_network_key(run.plan.model))
     return None
 
 
-def _trained_as_published(run: Run | None, stage: int) -> bool:
-    if run is None or run.result is None or run.result.training is None:
+def _trained_as_published(trained: Trained | None, stage: int) -> bool:
+    if trained is None:
         return False
-    training = run.result.training
     recipe = {key: value for key, value in _STAGES[stage][0].items() if key not in _TEST_ONLY}
-    values = setting(run).values | variant(run).values
-    others = {
-        key
-        for key, value in values.items()
-        if key.startswith(("recipe.", "trainer.")) and key not in recipe and value
-    }
-    readable = training.videos - training.videos_unreadable
+    values = training(trained) | trained.clip() | {"training.steps": trained.steps}
+    values |= {"data.name": trained.options["data"]["name"], "classes": trained.model.num_classes}
+    # Any other option that is set, such as a callback or a loss, makes another experiment.
+    free = ("model.", *_FREE, "trainer.precision")
+    others = [k for k, v in values.items() if v and "." in k and not k.startswith(free)]
     if (
         not _holds(values, recipe)
-        or others - {*_FREE, "trainer.precision"}
-        or readable < _FEWEST_VIDEOS[recipe["data.name"]][0]
+        or set(others) - set(recipe)
+        or (trained.videos or 0) < _FEWEST_VIDEOS[recipe["data.name"]][0]
     ):
         return False
     if stage == 0:  # only here does batch norm see the batch, eight clips at a time
-        return values["model.pretrained"] == "ImageNet" and training.clips_per_pass == 8
-    start = run.source
-    same_network = start is not None and _network_key(start) == _network_key(run)
+        return values["model.pretrained"] == "ImageNet" and trained.clips_per_pass == 8
+    start = trained.start
+    same_network = start is not None and _network_key(start.model) == _network_key(trained.model)
     return same_network and _trained_as_published(start, stage - 1)
 
 
-def _network_key(run: Run) -> str:
-    built = run.network
-    backbone = f"{built.arch} {built.depth}"
-    if built.nl == "none":
-        return backbone
-    values = network(run)
-    if built.depth in (50, 101) and _holds(_BLOCKS | values, _BLOCKS):
+def _network_key(spec: ModelSpec) -> str:
+    if spec.nl == "none":
+        return f"{spec.arch} {spec.depth}"
+    choices = {f"model.{key}": value for key, value in spec.choices().items()}
+    if spec.bottleneck and _holds(_BLOCKS | choices, _BLOCKS) and not spec.nl_options:
         for name in ("res2", "res3", "res4", "res5", "5", "10"):
-            if built.model_copy(update={"nl_at": name}).places() == built.places():
-                return f"{backbone} {built.nl} {name} {values['model.nl_extent']}"
+            if resolve_places(name, spec.stages) == spec.places:
+                return f"{spec.arch} {spec.depth} {spec.nl} {name} {spec.nl_extent}"
     return "not in the paper"
 
 

@@ -8,7 +8,7 @@ from nlnet.tables.conditions import Conditions, is_about_blocks
 
 Values = dict[str, Any]
 
-_ARCHS = {"c2d": "C2D", "i3d": "I3D", "i3d_3x3x3": "I3D 3×3×3", None: "checkpoint"}
+_ARCHS = {"c2d": "C2D", "i3d": "I3D", "i3d_3x3x3": "I3D 3×3×3"}
 _KINDS: dict[str, str] = {
     "none": "baseline",
     "gaussian": "Gaussian",
@@ -31,13 +31,15 @@ def name_rows(
         # A label speaks for the blocks and the architecture. What else varies is added to it.
         depths = varies("model.depth", rows)
         parts = [
-            [str(label), *([f"R{row['model.depth']}"] if depths else [])]
+            [str(label), *([f"R{row['model.depth']}"] if depths and "model.depth" in row else [])]
             for label, row in zip(labels, rows, strict=True)
         ]
         said = _IN_WORDS | set(filter(is_about_blocks, _keys(rows)))
     else:
         parts, said = [_network_words(row, rows) for row in rows], _IN_WORDS
-    usual = _add_options(parts, rows, [key for key in _keys(rows) if key not in said])
+    # A digest of code is added only where nothing else tells two rows apart.
+    keys = [key for key in _keys(rows) if key not in said and not key.startswith("code of")]
+    usual = _add_options(parts, rows, keys)
     names = [", ".join(words) for words in parts]
     names = _tell_apart(names, rows)
     names = _tell_apart(names, [variant.measured for variant in variants])
@@ -45,7 +47,7 @@ def name_rows(
 
 
 def backbone_name(row: Values) -> str:
-    arch, depth = row["model.arch"], row["model.depth"]
+    arch, depth = row["model.arch"], row.get("model.depth")
     return _ARCHS.get(arch, str(arch)) + (f" R{depth}" if depth else "")
 
 
@@ -68,6 +70,9 @@ def as_option(value: object) -> str:
         return f"[{','.join(map(as_option, value))}]"
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
+    if isinstance(value, dict):  # an object, as in MixUp(alpha=0.2)
+        given = [f"{key}={as_option(item)}" for key, item in value.items() if key != "_target_"]
+        return f"{value.get('_target_', '').rpartition('.')[2]}({','.join(given)})"
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
 
 
@@ -94,13 +99,13 @@ def _add_options(parts: list[list[str]], rows: list[Values], keys: list[str]) ->
 
 def _applies(key: str, row: Values) -> bool:
     """A baseline has no block options, and a lone checkpoint has no recipe."""
-    optional = key.startswith(("trainer.", "trained.")) and not is_about_blocks(key)
+    optional = not key.startswith(("model.", "start.")) and not is_about_blocks(key)
     return key in row or (optional and "checkpoint" not in row)
 
 
 def _network_words(row: Values, rows: list[Values]) -> list[str]:
     words = []
-    if row["model.arch"] is None or varies("model.arch", rows) or varies("model.depth", rows):
+    if varies("model.arch", rows) or varies("model.depth", rows):
         words.append(backbone_name(row))
     with_blocks = [other for other in rows if other["model.nl"] != "none"]
     if row["model.nl"] == "none":
@@ -109,7 +114,7 @@ def _network_words(row: Values, rows: list[Values]) -> list[str]:
         blocks = [kind_name(row)] if varies("model.nl", with_blocks) else []
         if varies("model.nl_at", with_blocks):
             blocks.append(_placement(row, with_blocks))
-        if varies("model.nl_extent", with_blocks):
+        if varies("model.nl_extent", with_blocks) and "model.nl_extent" in row:
             blocks.append(row["model.nl_extent"])
         words += blocks or [kind_name(row)]
     if "evaluated" in row and not all("evaluated" in other for other in rows):
@@ -124,10 +129,12 @@ def _placement(row: Values, rows: list[Values]) -> str:
     places = row["model.nl_at"]
     backbones: dict[object, set[tuple[str, ...]]] = {}
     for other in rows:
-        backbones.setdefault(other["model.depth"], set()).add(tuple(other["model.nl_at"]))
+        backbones.setdefault(other.get("model.depth"), set()).add(tuple(other["model.nl_at"]))
     if all(len({len(each) for each in used}) == len(used) for used in backbones.values()):
         return f"{len(places)} block{'s' if len(places) > 1 else ''}"
-    stages = [each[0].partition(".")[0] for each in backbones[row["model.depth"]] if len(each) == 1]
+    stages = [
+        each[0].partition(".")[0] for each in backbones[row.get("model.depth")] if len(each) == 1
+    ]
     stage = places[0].partition(".")[0]
     return stage if len(places) == 1 and stages.count(stage) == 1 else places_name(row)
 

@@ -1,87 +1,102 @@
 """Loaders for training clips and evaluation views."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
-from nlnet.data.datasets import EvaluationViews, TrainingClips, join_batches
+from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches
 from nlnet.data.order import Position, TrainingOrder, evaluation_order
-from nlnet.training.processes.children import usable_cores
+from nlnet.data.samples import Catalog
+from nlnet.models.base import VideoModel
+from nlnet.options.objects import make_augmentation
+from nlnet.options.resolve import RunPlan
+from nlnet.options.schema import DataOptions
+from nlnet.preprocessing import Preprocessing
+from nlnet.training.processes.launch import cores_per_device
 from nlnet.training.processes.stopping import outlive_sigterm
 
 MOST_WORKERS = 16  # for each device; one reads about 8 Kinetics clips a second
 
 
+def count_workers(given: int | None, trainer: Trainer) -> int:
+    return min(cores_per_device(trainer.num_devices), MOST_WORKERS) if given is None else given
+
+
 class VideoData(LightningDataModule):
+    """Without a `plan`, there are only the videos to be scored."""
+
+    trainer: Trainer
+
     def __init__(
         self,
-        *,
-        train: TrainingClips | None = None,
-        val: EvaluationViews | None = None,
-        test: EvaluationViews,
-        batch_size: int = 1,
-        clips_per_pass: int = 1,
-        workers: int | None = None,
+        catalog: Catalog,
+        model: VideoModel,
+        options: DataOptions,
+        plan: RunPlan | None = None,
         start: Position | None = None,
     ) -> None:
-        """`batch_size` is a step's clips on all devices; `clips_per_pass` is one device's load."""
         super().__init__()
-        self.train, self.val, self.test = train, val, test
-        self.batch_size = batch_size
-        self.clips_per_pass = clips_per_pass
-        self.workers = workers
-        self.start = start or Position()
+        self.splits = {
+            name: Split.of(catalog, name, model.class_names, options.folder_fps)
+            for name in (catalog.splits if plan else [catalog.scored])
+        }
+        self.scored, self.options, self.plan, self.start = catalog.scored, options, plan, start
+        self.preprocessing, self.frame_step = model.preprocessing, model.spec.frame_step
 
     def train_dataloader(self) -> DataLoader:
-        return self.training_loader(self.start)
+        return self.training_loader(self.start or Position())
 
     def training_loader(self, start: Position) -> DataLoader:
+        assert self.plan is not None
+        split, options, clips = (
+            self.splits["train"],
+            self.plan.options,
+            self.plan.batch.clips_per_pass,
+        )
         # Lightning starts the workers before it tells the sampler the epoch, so it must know.
-        assert self.train is not None
-        assert self.trainer is not None
         order = TrainingOrder(
-            len(self.train.split.videos),
-            self.batch_size,
-            self.train.seed,
+            len(split.videos),
+            options.recipe.batch_size,
+            options.seed,
             self.trainer.global_rank,
             self.trainer.world_size,
             start.epoch,
-            start.passes * self.clips_per_pass,
+            start.passes * clips,
+            split.balanced_chances() if options.recipe.balance_classes else None,
         )
+        augmentation = make_augmentation(options.recipe)
         return DataLoader(
-            self.train,
-            batch_size=self.clips_per_pass,
+            TrainingClips(split, self.preprocessing, augmentation, options.seed, self.frame_step),
+            batch_size=clips,
             sampler=order,
             collate_fn=join_batches,
             **self._shared_settings(prefetch=2),
         )
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
-        return self._evaluation_loader(self.val) if self.val else []
+        one_view = replace(self.preprocessing, test_clips=1, test_crops=1)
+        return self._evaluation_loader(self.splits["val"], one_view) if "val" in self.splits else []
 
     def test_dataloader(self) -> DataLoader:
-        return self._evaluation_loader(self.test)
+        return self._evaluation_loader(self.splits[self.scored], self.preprocessing)
 
-    def _evaluation_loader(self, views: EvaluationViews) -> DataLoader:
-        assert self.trainer is not None
-        videos = len(views.split.videos)
+    def _evaluation_loader(self, split: Split, views: Preprocessing) -> DataLoader:
+        rank, processes = self.trainer.global_rank, self.trainer.world_size
         # One video at a time, so that its scores do not depend on which others share its process.
         return DataLoader(
-            views,
+            EvaluationViews(split, views, self.frame_step),
             batch_size=None,
-            sampler=evaluation_order(videos, self.trainer.global_rank, self.trainer.world_size),
+            sampler=evaluation_order(len(split.videos), rank, processes),
             collate_fn=_unchanged,
             **self._shared_settings(prefetch=1),  # a video's views can be 80 MB
         )
 
     def _shared_settings(self, prefetch: int) -> dict:
-        assert self.trainer is not None
-        workers = self.workers
-        if workers is None:
-            workers = min(max(usable_cores() // self.trainer.num_devices, 1), MOST_WORKERS)
+        workers = count_workers(self.options.workers, self.trainer)
         return {
             "num_workers": workers,
             "prefetch_factor": prefetch if workers else None,

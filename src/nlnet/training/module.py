@@ -1,5 +1,8 @@
-"""The LightningModules: one scores videos, and one trains as well."""
+"""The LightningModule: a step of training, its optimiser, and the scoring of a video."""
 
+import math
+from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,94 +10,136 @@ import torch
 import torch.nn.functional as F
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from nlnet.data.datasets import Batch, EvaluationItem, Split
+from nlnet.data.datasets import Batch, EvaluationItem
+from nlnet.data.transforms import own_streams, transform_batch
 from nlnet.errors import InputError
-from nlnet.models.resnet import VideoResNet
-from nlnet.options.resolve import Network
-from nlnet.options.schema import Options
-from nlnet.training.optimiser import build_optimiser, lr_factor
-from nlnet.training.scoring import Scores
+from nlnet.models.base import VideoModel
+from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
+from nlnet.options.objects import make
+from nlnet.options.resolve import RunPlan
+from nlnet.options.schema import Recipe
+from nlnet.runs.records import PAPER_DROPS
+from nlnet.training.report import Predictions
 from nlnet.weights.checkpoint import Checkpoint
 
 
-class Scorer(LightningModule):
-    """After `trainer.test`, `scores` holds the result for every video, on every process."""
+class VideoClassifier(LightningModule):
+    """Without a `plan` it only tests. `pretrained` names the parameters that were loaded."""
 
-    def __init__(self, model: VideoResNet) -> None:
-        super().__init__()
-        self.model = model.to(memory_format=torch.channels_last_3d)
-        self.scores = Scores()
-
-    def test_step(self, item: EvaluationItem) -> None:
-        self.scores.add(self.model, item)
-
-    def on_test_epoch_end(self) -> None:
-        self.scores = self.scores.gathered()
-
-
-class Learner(Scorer):
     def __init__(
-        self, network: Network, options: Options, val: Split | None, origin: dict[str, Any]
+        self,
+        model: VideoModel,
+        plan: RunPlan | None = None,
+        pretrained: frozenset[str] = frozenset(),
+        origin: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(network.model)
-        self.network = network
-        self.recipe = options.recipe
-        self.seed = options.seed
-        self.val = val
-        self.val_scores = Scores()
-        self.val_metrics: dict[str, float] = {}
-        self.origin = origin
-        self.model.checkpoint_activations = options.model.checkpoint_activations
-        # Only training is compiled, since its shapes never change.
-        forward = self.model.forward
-        self.logits = torch.compile(forward, dynamic=False) if options.model.compile else forward
+        super().__init__()
+        self.model = model.use_fastest_layout()
+        self.val, self.test = Predictions(), Predictions()
+        if plan is None:
+            return
+        self.recipe, self.seed = plan.options.recipe, plan.options.seed
+        self.origin = origin or {}
+        self.loaded = {p for name, p in model.named_parameters() if name in pretrained}
+        with own_streams(self.seed):
+            self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
+            self.own_loss = make("recipe.loss", self.recipe.loss)
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimiser = build_optimiser(self.network, self.recipe)
-        steps = max(int(self.trainer.estimated_stepping_batches), 1)
-        schedule = LambdaLR(optimiser, lambda step: lr_factor(step, steps, self.recipe))
-        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        for name, layer in model.with_blocks(model.layers()):  # new layers always learn
+            if self.recipe.train_from in ("conv1", name.partition(".")[0]):
+                break
+            for parameter in self.loaded.intersection(layer.parameters()):
+                parameter.requires_grad_(False)
+        model.checkpoint_activations = plan.options.model.checkpoint_activations
+        # Only training is compiled, since its shapes never change.
+        compiled = plan.options.model.compile
+        self.logits = torch.compile(model.forward, dynamic=False) if compiled else model.forward
 
     def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        # Dropout follows from the position in the run, so a checkpoint needs no random state.
+        # Random numbers follow from the position in the run, so a checkpoint needs no random state.
         position = [self.seed, self.current_epoch, index, self.global_rank]
-        torch.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        for_dropout, for_mixing = np.random.SeedSequence(position).generate_state(2).tolist()
 
-        logits = self.logits(self.model.preprocessing.normalise(batch.require_clips()))
-        assert batch.targets is not None
-        metrics = {}
-        if self.model.spec.multi_label:
-            loss = F.binary_cross_entropy_with_logits(logits, batch.targets)
-        else:
-            loss = F.cross_entropy(logits, batch.targets)
-            metrics["train_clip_top1"] = 100 * (logits.argmax(1) == batch.targets).float().mean()
+        clips, labels = self.model.preprocessing.normalise(batch.require_clips()), batch.targets
+        assert labels is not None
+        targets, classes = labels, self.model.spec.num_classes
+        if self.batch_transforms:
+            targets = labels if labels.dim() == 2 else F.one_hot(labels, classes).float()
+            with own_streams(for_mixing):
+                clips, targets = transform_batch(self.batch_transforms, clips, targets)
+        with own_streams(for_dropout):
+            logits = self.logits(clips)
+            loss = self.loss(logits, targets)
         if not loss.isfinite():
             raise InputError(
-                f"The loss is {loss.item()} at step {self.global_step}. "
-                "Lower recipe.lr, or use trainer.precision=32-true."
+                f"The loss is {loss.item()} at step {self.global_step}. Lower recipe.lr, or use "
+                "trainer.precision=32-true, and start again in a new run_dir."
             )
-        self.log("batch_loss", loss, prog_bar=True)
-        return {"loss": loss, "metrics": metrics | {"train_loss": loss.detach()}}
+
+        self.log("batch_loss", loss, prog_bar=True, logger=False)
+        metrics = {"train_loss": loss.detach()}
+        if labels.dim() == 1:
+            metrics = {
+                "train_clip_top1": 100 * (logits.argmax(1) == labels).float().mean()
+            } | metrics
+        return {"loss": loss, "metrics": metrics}
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """`targets` are class numbers [B], or a share for each class [B, classes]."""
+        if self.own_loss is not None:
+            return self.own_loss(logits, targets)
+        smoothing = self.recipe.label_smoothing
+        if self.model.spec.multi_label:
+            return F.binary_cross_entropy_with_logits(logits, targets + smoothing * (0.5 - targets))
+        return F.cross_entropy(logits, targets, label_smoothing=smoothing)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        recipe, kinds = self.recipe, (*BATCH_NORMS, FrozenBatchNorm)
+        norms = {
+            p for layer in self.modules() if isinstance(layer, kinds) for p in layer.parameters()
+        }
+        groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for parameter in self.parameters():
+            if parameter.requires_grad:
+                lr = recipe.lr * (1 if parameter in self.loaded else recipe.new_lr_factor)
+                groups[lr, 0.0 if parameter in norms else recipe.weight_decay].append(parameter)
+        settings = [{"params": g, "lr": lr, "weight_decay": wd} for (lr, wd), g in groups.items()]
+
+        optimiser: torch.optim.Optimizer
+        if recipe.optimiser == "adamw":
+            optimiser = torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999))
+        else:
+            nesterov = recipe.nesterov and recipe.momentum > 0
+            optimiser = torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=nesterov)
+        schedule = LambdaLR(optimiser, lambda step: lr_factor(step, self.steps, recipe))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    @cached_property
+    def steps(self) -> int:
+        return max(int(self.trainer.estimated_stepping_batches), 1)
 
     def on_validation_epoch_start(self) -> None:
-        self.val_scores = Scores()
+        self.val = Predictions()
 
     def validation_step(self, item: EvaluationItem) -> None:
-        self.val_scores.add(self.model, item)
+        self.val.add(self.model, item)
 
     def on_validation_epoch_end(self) -> None:
-        assert self.val is not None
-        self.val_scores = self.val_scores.gathered()
-        accuracy = self.val_scores.accuracy(self.val)
-        self.val_metrics = {f"val_clip_{name}": value for name, value in accuracy.items()}
-        for name, value in self.val_metrics.items():
-            self.log(name, value, prog_bar=not name.endswith("top5"), sync_dist=True)
+        self.val.gather()
+
+    def test_step(self, item: EvaluationItem) -> None:
+        self.test.add(self.model, item)
+
+    def on_test_epoch_end(self) -> None:
+        self.test.gather()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add our format to Lightning's training state, with the network's own keys."""
-        model = self.model
+        model, state = self.model, checkpoint["state_dict"]
+        checkpoint["loss_state"] = {k: v for k, v in state.items() if not k.startswith("model.")}
         ours = Checkpoint(
             spec=model.spec,
             preprocessing=model.preprocessing,
@@ -105,4 +150,14 @@ class Learner(Scorer):
         checkpoint.update(ours.to_dict())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["state_dict"] = {f"model.{k}": v for k, v in checkpoint["state_dict"].items()}
+        network = {f"model.{key}": tensor for key, tensor in checkpoint["state_dict"].items()}
+        checkpoint["state_dict"] = network | checkpoint.get("loss_state", {})
+
+
+def lr_factor(step: int, steps: int, recipe: Recipe) -> float:
+    """The share of the recipe's learning rate at `step`, from 0, of a run of `steps`."""
+    warmup = min((step + 1) / max(recipe.warmup * steps, 1), 1)
+    if recipe.schedule == "step":
+        drops = PAPER_DROPS if recipe.lr_drops is None else recipe.lr_drops
+        return warmup * 0.1 ** sum(step >= round(drop * steps) for drop in drops)
+    return warmup * (1 + math.cos(math.pi * step / steps)) / 2

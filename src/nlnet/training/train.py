@@ -1,107 +1,177 @@
-"""One training run, from checked options to a finished run folder."""
+"""Training a network and scoring it, from the plan to the finished folder."""
 
 import logging
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from nlnet.data.catalog.choose import list_videos
+import torch
+
+from nlnet.data.catalog.choose import list_videos, training_record
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
-from nlnet.models.resnet import ModelSpec
-from nlnet.options.resolve import (
-    build_network,
-    describe_model,
-    describe_preprocessing,
-    measure,
-    starting_checkpoint,
-)
-from nlnet.options.schema import Options
-from nlnet.runs.folder import check_same_experiment, claim
-from nlnet.training.callbacks.failures import open_a_few
-from nlnet.training.fitting import Fitting
-from nlnet.training.optimiser import freeze_early_layers
-from nlnet.training.processes.launch import launch, launched_processes
-from nlnet.training.processes.stopping import Stopped
-from nlnet.training.results import Exam, announce
-from nlnet.training.resuming import finished_result, read_progress
-from nlnet.training.trainer import BatchPlan, build_trainer, plan_batch, run_length
-from nlnet.weights.checkpoint import LAST_CHECKPOINT, Checkpoint
+from nlnet.models.build import build
+from nlnet.options.resolve import RunPlan, code_digests, measure
+from nlnet.options.schema import EvaluationOptions
+from nlnet.plugins import commits, load_plugins
+from nlnet.runs.folder import check_same_experiment, check_unused, claim, finished_result
+from nlnet.runs.records import Plan, Result, Trained, Training
+from nlnet.training.callbacks.checkpoint import CheckNodesAgree, Progress, SaveLast
+from nlnet.training.callbacks.failures import WatchFailures, open_a_few
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
+from nlnet.training.callbacks.precise_bn import precise_batch_norm
+from nlnet.training.datamodule import VideoData
+from nlnet.training.loggers import Loggers
+from nlnet.training.module import VideoClassifier
+from nlnet.training.processes.launch import check_shared_folder, launch
+from nlnet.training.processes.stopping import saying_how_to_resume
+from nlnet.training.report import announce, describe_run, write_scores
+from nlnet.training.trainer import build_trainer, user_callbacks
+from nlnet.weights.checkpoint import Checkpoint
+from nlnet.weights.pretrained import fetch, load_pretrained, starting_checkpoint
 
 log = logging.getLogger(__name__)
 
 
-def check(options: Options) -> tuple[ModelSpec, Checkpoint | None, BatchPlan]:
-    """Find every fault that shows without the data, and keep what was worked out on the way."""
-    recipe = options.recipe
-    start = starting_checkpoint(options)
-    spec = describe_model(options, start)
-    trainer = build_trainer(options.trainer, **run_length(options.trainer, recipe, videos=1))
-    plan = plan_batch(recipe, trainer.world_size)
-
-    frames = describe_preprocessing(options, start).frames
-    measure(spec, frames, recipe.test_size)
-    last_map = measure(spec, frames, recipe.crop)[-2].shape[1:]
-    if plan.clips_per_pass == 1 and last_map == (1, 1, 1) and not spec.frozen_bn:
-        raise InputError(
-            "Batch norm would see one value a channel. Raise recipe.batch_size, "
-            "recipe.clips_per_device, recipe.frames or recipe.crop."
-        )
-    return spec, start, plan
-
-
-def list_unseen_videos(options: Options, start: Checkpoint | None) -> Catalog:
-    """The run's videos, with none to score that its starting checkpoint was trained on."""
-    return list_videos(options.data, "train", start.origin if start else None)
-
-
-def check_shared_folder(options: Options) -> None:
-    if options.run_dir is None and launched_processes():
-        raise InputError("Under torchrun or srun, set run_dir, so that all processes share it.")
-
-
-def train(options: Options, sweep: Path | None = None) -> None:
+def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
     """Start the run, or go on with the one in `run_dir`. `sweep` is the folder of a job's sweep."""
-    spec, start, plan = check(options)
+    options = plan.options
     trainer = build_trainer(options.trainer)
-    check_shared_folder(options)
-    earlier = Path(options.run_dir) if options.run_dir else None
-    if earlier:
-        check_same_experiment(earlier, options.model_dump())
+    check_shared_folder(options.run_dir)
+    if options.run_dir:
+        check_same_experiment(Path(options.run_dir), plan.record())
 
-    catalog = list_unseen_videos(options, start)
-    exam = Exam.of(catalog, options.data, catalog.class_names)
-    if earlier and (result := finished_result(earlier, exam.data_digests)):
+    start = starting_checkpoint(plan.pretrained)
+    catalog = list_videos(options.data, "train", start.origin if start else None)
+    if options.run_dir and finished_result(Path(options.run_dir), catalog.digests()):
         log.info("This run has finished already.")
-        return announce(earlier, result)
-    open_a_few(exam.split, exam.name)
-    spec = replace(spec, num_classes=len(catalog.class_names), multi_label=catalog.multi_label)
-    network = build_network(options, spec, start, catalog.class_names)
-    freeze_early_layers(network, options.recipe.train_from)
+        return announce(Path(options.run_dir))
+    plan = plan.for_data(catalog)
+    open_a_few(catalog)
+    if plan.pretrained:
+        fetch(plan.pretrained)  # once, and not in each process
 
-    label = f"{options.data.name}-{options.model.name}-{spec.nl}"
-    with claim(options.run_dir, label, options.model_dump(), trainer.is_global_zero) as folder:
-        _announce(options, spec, catalog, plan, trainer.strategy.root_device.type)
-        progress = read_progress(folder, exam.data_digests)
-        if progress.steps:
-            log.info("Resuming after step %d.", progress.steps)
-        try:
-            launch(Fitting(options, folder, catalog, exam, network, plan, progress), trainer)
-        except Stopped:
-            if trainer.is_global_zero and (folder / LAST_CHECKPOINT).exists():
-                log.warning(
-                    "\nStopped. To go on from the checkpoint, run the same command with run_dir=%s",
-                    sweep or folder,
-                )
-            raise
+    label = f"{options.data.name}-{options.model.name}-{plan.model.nl}"
+    with claim(options.run_dir, label, plan.record(), trainer.is_global_zero) as folder:
+        describe_run(plan, catalog, trainer)
+        progress = Progress.read(folder, catalog.digests())
+        earlier = start.trained() if start else None
+        with saying_how_to_resume(folder, sweep):
+            work = partial(_fit_and_test, plan, catalog, folder, progress, earlier)
+            launch(work, trainer, options.plugins)
+    return announce(folder) if trainer.is_global_zero else None
 
 
-def _announce(
-    options: Options, spec: ModelSpec, catalog: Catalog, plan: BatchPlan, device: str
+def _fit_and_test(
+    plan: RunPlan,
+    catalog: Catalog,
+    folder: Path,
+    progress: Progress,
+    start: Trained | None,
+    rank: int,
 ) -> None:
-    sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
-    log.info("Data: %s, %d classes; %s videos.", options.data.name, spec.num_classes, sizes)
-    log.info("Model: %s", spec)
-    log.info(
-        "Recipe: %s. Batch of %d = %d %s device(s) × %d clip(s) × %d pass(es).",
-        *(options.recipe.name, options.recipe.batch_size, plan.devices, device, *plan[1:]),
+    """What the process of each device does."""
+    options, recipe, videos = plan.options, plan.options.recipe, len(catalog.splits["train"])
+    torch.manual_seed(options.seed)
+    model = build(plan.model)
+    model.class_names, model.preprocessing = catalog.class_names, plan.preprocessing
+    pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
+    data = VideoData(catalog, model, options.data, plan, progress.position)
+
+    # How the network came about. Its checkpoints carry that, and so does its result.
+    made = {
+        "code": plan.code,
+        "commits": commits(plan.model.plugins),
+        "start": start and start.model_dump(),
+    }
+    origin = made | {"options": options.model_dump(), "videos": videos, **plan.batch._asdict()}
+    if rank == 0:  # this looks at every training file
+        origin |= training_record(catalog)
+    module = VideoClassifier(model, plan, pretrained, origin)
+
+    theirs = user_callbacks(options.callbacks, folder, catalog.scored)
+    precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)
+    watch, metrics = WatchFailures(videos, plan.batch.clips_per_pass), MetricsLogger(model)
+    save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(theirs))
+    with Loggers(options, folder, metrics.columns, progress.steps, silent=rank > 0) as loggers:
+        trainer = build_trainer(
+            options.trainer,
+            **plan.length(videos),
+            accumulate_grad_batches=plan.batch.passes,
+            limit_val_batches=None if "val" in catalog.splits else 0,
+            callbacks=[CheckNodesAgree(progress, catalog.digests()), watch, metrics, save, *theirs],
+            logger=list(loggers),
+            default_root_dir=folder,
+        )
+        trainer.fit(module, datamodule=data, ckpt_path=save.path if progress.steps else None)
+        if trainer.global_step == 0:
+            raise InputError("No training step ran. Raise trainer.limit_train_batches.")
+        trainer.test(module, datamodule=data, verbose=False)
+        if rank > 0:
+            return
+
+        training = Training(
+            videos=videos,
+            videos_unreadable=len(watch.failures),
+            steps=trainer.global_step,
+            seconds=metrics.seconds,
+            clips_per_second=trainer.global_step * recipe.batch_size / metrics.seconds,
+            data_wait_share=metrics.waited / metrics.seconds,
+            **plan.batch._asdict(),
+        )
+        facts = made | {"options": options.model_dump(), "seed": options.seed, "training": training}
+        result = write_scores(folder, module, catalog, facts, unreadable_in_training=watch.failures)
+        loggers.conclude(result)
+    result.write(folder)
+
+
+def evaluate(
+    checkpoint: Checkpoint, options: EvaluationOptions, plugin_folders: tuple[str, ...] = ()
+) -> Result | None:
+    trainer = build_trainer(options.trainer)
+    if options.run_dir is not None and trainer.is_global_zero:
+        check_unused(Path(options.run_dir))
+    plugins = load_plugins(options.plugins, plugin_folders)
+    trained, views = checkpoint.trained(), options.recipe.model_dump()
+    checkpoint = replace(checkpoint, preprocessing=replace(checkpoint.preprocessing, **views))
+    spec = checkpoint.build().spec
+    measure(spec, options.recipe.frames, options.recipe.test_size)
+
+    catalog = list_videos(options.data, "evaluate", checkpoint.origin)
+    if catalog.multi_label != spec.multi_label:
+        raise InputError(
+            f"One of the checkpoint and data={options.data.name} has several labels a video and "
+            "the other has one. Evaluate on the kind of data that the model was trained on."
+        )
+    plan = Plan(
+        options=options.model_dump(),
+        model=spec,
+        protocol=asdict(checkpoint.preprocessing),
+        code=code_digests(spec, plugins),
     )
+    facts: dict[str, Any] = {
+        "options": plan.options,
+        "code": plan.code,
+        "commits": commits(spec.plugins),
+    }
+    facts |= {"seed": trained and trained.options.get("seed"), "training": None, "trained": trained}
+    label = f"{options.data.name}-evaluation"
+    with claim(options.run_dir, label, plan, trainer.is_global_zero) as folder:
+        launch(partial(_test, checkpoint, options, catalog, folder, facts), trainer, plugins)
+    return announce(folder) if trainer.is_global_zero else None
+
+
+def _test(
+    checkpoint: Checkpoint,
+    options: EvaluationOptions,
+    catalog: Catalog,
+    folder: Path,
+    facts: dict[str, Any],
+    rank: int,
+) -> None:
+    module = VideoClassifier(checkpoint.build())
+    data = VideoData(catalog, module.model, options.data)
+    build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
+    if rank == 0:
+        write_scores(folder, module, catalog, facts).write(folder)

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from nlnet.errors import InputError
-from nlnet.models.resnet import ModelSpec, VideoResNet
+from nlnet.models.base import VideoModel
+from nlnet.models.build import build
+from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
+from nlnet.runs.records import Trained
 from nlnet.weights.files import load_exactly, read_weights, write_weights
 
 FORMAT_VERSION = 1
@@ -24,6 +27,7 @@ class Checkpoint:
     class_names: list[str]
     state_dict: dict[str, Tensor]
     origin: dict[str, Any] = field(default_factory=dict)  # the run or import that made it
+    steps: int | None = None  # that its run had taken; Lightning stores them
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -38,10 +42,19 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         write_weights(self.to_dict(), path)
 
-    def build(self) -> VideoResNet:
+    def trained(self) -> Trained | None:
+        """None for an imported checkpoint."""
+        known = {key: value for key, value in self.origin.items() if key in Trained.model_fields}
+        own = {"model": self.spec, "protocol": asdict(self.preprocessing), "steps": self.steps}
+        return Trained.model_validate(known | own) if "options" in known else None
+
+    def build(self) -> VideoModel:
         """The network with its weights, in eval mode."""
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
-            model = VideoResNet(self.spec)
+            try:
+                model = build(self.spec)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"The checkpoint's network cannot be built. {error}") from None
         load_exactly(model, self.state_dict, "The checkpoint")
         model.class_names = list(self.class_names)
         model.preprocessing = self.preprocessing
@@ -58,10 +71,10 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
             f"{path} is not an nlnet checkpoint. Give a run's checkpoints/last.ckpt, "
             "or convert another codebase's checkpoint with `nlnet import`."
         )
-    if contents["format_version"] != FORMAT_VERSION:
+    if contents["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format version {contents['format_version']}, and this nlnet reads "
-            f"version {FORMAT_VERSION}. Upgrade nlnet."
+            f"up to version {FORMAT_VERSION}. Upgrade nlnet."
         )
     try:
         return Checkpoint(
@@ -70,6 +83,7 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
             class_names=contents["class_names"],
             state_dict=contents["state_dict"],
             origin=contents["origin"],
+            steps=contents.get("global_step"),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
@@ -86,6 +100,6 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     return parse_checkpoint(read_weights(path), path)
 
 
-def load_model(path: str | Path) -> VideoResNet:
+def load_model(path: str | Path) -> VideoModel:
     """A checkpoint's network in eval mode, with `.class_names` and `.preprocessing`."""
     return read_checkpoint(path).build()

@@ -5,8 +5,8 @@ import torch
 from checkpoints import make_blurring
 from nlnet.data.transforms import scale_short_side
 from nlnet.inference.attention.positions import Axis, block_axes
+from nlnet.models.build import build_model
 from nlnet.models.geometry import GEOMETRIES
-from nlnet.models.resnet import build_model
 
 NETWORKS = [("c2d", 10, "res3.0", name) for name in GEOMETRIES] + [
     ("i3d", 10, "res3.0", "paper"),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from nlnet.models.resnet import VideoResNet
+from nlnet.models.base import VideoModel
 
 
 class Axis(NamedTuple):
@@ -34,7 +34,7 @@ class Axis(NamedTuple):
         return Axis(self.length, (crop_start + self.first + 0.5) * scale - 0.5, self.step * scale)
 
 
-def block_axes(model: VideoResNet, block: nn.Module, shape: tuple[int, int, int]) -> list[Axis]:
+def block_axes(model: VideoModel, block: nn.Module, shape: tuple[int, int, int]) -> list[Axis]:
     """The positions of a block's input along T, H and W, for clips of this shape."""
     axes = [Axis(length) for length in shape]
     for layer in _layers_before(model, block):
@@ -43,10 +43,9 @@ def block_axes(model: VideoResNet, block: nn.Module, shape: tuple[int, int, int]
     return axes
 
 
-def _layers_before(model: VideoResNet, block: nn.Module) -> Iterator[nn.Conv3d | nn.MaxPool3d]:
+def _layers_before(model: VideoModel, block: nn.Module) -> Iterator[nn.Conv3d | nn.MaxPool3d]:
     """The main path. Shortcuts, which lie one level deeper, have the same centres."""
-    yield model.conv1
-    for _, layer in model.layers():
+    for _, layer in model.with_blocks(model.layers()):
         if layer is block:
             return
         for part in (layer, *layer.children()):

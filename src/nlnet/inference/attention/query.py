@@ -13,7 +13,7 @@ from nlnet.errors import InputError
 from nlnet.inference.attention.positions import Axis, block_axes
 from nlnet.inference.attention.weights import Attention, Position
 from nlnet.inference.views import finite
-from nlnet.models.resnet import VideoResNet
+from nlnet.models.base import VideoModel
 from nlnet.nn.block import NonLocalBlock
 
 QUERIES_TRIED = 100
@@ -23,7 +23,7 @@ Point = tuple[float, float]  # x, y
 
 @torch.no_grad()
 def attend(
-    model: VideoResNet,
+    model: VideoModel,
     path: str | os.PathLike[str],
     folder_fps: float,
     *,
@@ -85,7 +85,7 @@ def attend(
     )
 
 
-def _choose_block(model: VideoResNet, name: str | None) -> str:
+def _choose_block(model: VideoModel, name: str | None) -> str:
     places = [n.partition(".")[2].replace("_", ".") for n, _ in model.layers() if "non_local" in n]
     if not places:
         raise InputError(
@@ -141,11 +141,13 @@ def _crop_start(length: int, size: int, wanted: float | None) -> int:
     return min(max(round(wanted - size / 2), 0), length - size)
 
 
-def _block_input(model: VideoResNet, block: NonLocalBlock, pixels: Tensor) -> Tensor:
+def _block_input(model: VideoModel, block: NonLocalBlock, pixels: Tensor) -> Tensor:
     """uint8 [T, size, size, 3] -> [1, C, T', H', W']."""
     seen = []
     with block.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
-        model.features(model.preprocessing.normalise(pixels[None].to(model.conv1.weight.device)))
+        model.features(
+            model.preprocessing.normalise(pixels[None].to(next(model.parameters()).device))
+        )
     return seen[0]
 
 

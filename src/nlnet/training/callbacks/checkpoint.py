@@ -4,26 +4,78 @@ Clips, their order and dropout all follow from the seed and the position in the 
 optimiser and position are the whole state, and a resumed run repeats an unbroken one bit for bit.
 """
 
+import io
 import logging
+import pickle
 import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from nlnet.data.order import Position
+from nlnet.errors import InputError
+from nlnet.runs.folder import check_same_videos
+from nlnet.training.processes.launch import merge_processes
 from nlnet.training.processes.stopping import Stopped, stop_request
+from nlnet.weights.checkpoint import LAST_CHECKPOINT, parse_checkpoint
 from nlnet.weights.files import read_weights, write_weights
 
 log = logging.getLogger(__name__)
 
+VALIDATION_SECONDS = 30  # that a request to stop waits for a validation which the save must follow
+
+
+class Progress(NamedTuple):
+    """What an earlier try has left in a run's folder."""
+
+    steps: int = 0
+    position: Position = Position()
+
+    @classmethod
+    def read(cls, folder: Path, digests: dict[str, str]) -> "Progress":
+        if not (path := folder / LAST_CHECKPOINT).exists():
+            return cls()
+        contents = read_weights(path)
+        origin = parse_checkpoint(contents, path).origin
+        if "position" not in contents:
+            raise InputError(
+                f"{path} does not say where its run stopped, so that run cannot go on. To start a "
+                f"new one from its weights, set model.pretrained={folder} and another run_dir."
+            )
+        check_same_videos(folder, origin["data_digests"], digests)
+        log.info("Resuming after step %d.", contents["global_step"])
+        return cls(contents["global_step"], Position(**contents["position"]))
+
+
+class CheckNodesAgree(Callback):
+    """Each node lists the videos and looks for a checkpoint by itself."""
+
+    def __init__(self, progress: Progress, digests: dict[str, str]) -> None:
+        self.seen = progress, digests
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if any(s != self.seen for s in merge_processes({trainer.global_rank: self.seen}).values()):
+            raise InputError(
+                "The nodes see different videos or checkpoints. Put run_dir on a file system that "
+                "they share, and give each the same videos."
+            )
+
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict, path: Any, storage_options: Any = None) -> None:
+        for name, state in checkpoint.get("callbacks", {}).items():
+            torch.save(state, stored := io.BytesIO())
+            try:  # or the whole checkpoint could never be opened
+                torch.load(io.BytesIO(stored.getvalue()), weights_only=True)
+            except pickle.UnpicklingError:
+                raise InputError(
+                    f"The state_dict of {name} must hold only tensors and plain Python values."
+                ) from None
         write_weights(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
@@ -31,57 +83,74 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class SaveLast(Callback):
-    """Saves after each epoch, before each validation, every so many minutes, and when stopped.
+    """Saves after each epoch, at each validation, every so many minutes, and when stopped.
 
     No checkpoint is ever chosen by its score. `finish` runs once, before the last one is saved.
+
+    It saves as a step ends, or if `late` as the next one begins. By then the user's callbacks
+    have seen the validation and the epoch's end, so their state is saved whole.
     """
 
-    def __init__(self, path: Path, minutes: float, finish: Callable[[Trainer], None]) -> None:
-        self.path = path
-        self.seconds = 60 * minutes
-        self.finish = finish
-        self._finished = False
-        self._saved_step = 0
-        self._saved_time = 0.0
+    def __init__(
+        self, folder: Path, minutes: float, *, finish: Callable[[Trainer], None], late: bool
+    ) -> None:
+        self.path, self.seconds = folder / LAST_CHECKPOINT, 60 * minutes
+        self.finish, self.late = finish, late
+        self._finished = self._due = False
+        self._saved_step = self._seen_step = 0
+        self._saved_time = self._calm_time = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._saved_step, self._saved_time = trainer.global_step, time.monotonic()
+        self._saved_step = self._seen_step = trainer.global_step
+        self._saved_time = time.monotonic()
         stop_request.deferred = True
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        # Callbacks log by this counter, which Lightning restores one too high or too low.
+        trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
+        self._save_if_due(trainer)
+
+    on_train_batch_start = on_train_epoch_start  # type: ignore[assignment]
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if not between_steps(trainer):
             return
-        # Processes differ in their clocks and signals, and must all save at the same step.
-        overdue = time.monotonic() - self._saved_time >= self.seconds
-        asked = bool(stop_request.received)
-        votes = torch.tensor([asked, overdue], dtype=torch.int, device=module.device)
-        stop, overdue = trainer.strategy.reduce(votes, reduce_op="sum").tolist()
         if trainer.global_step == trainer.estimated_stepping_batches:
-            self._save_finished(trainer)
-        elif stop or overdue or trainer.is_last_batch:
-            self._save(trainer)
-        if stop:
-            stop_request.received = stop_request.received or signal.SIGTERM  # another process's
-            raise Stopped
+            self.finish(trainer)
+            self._finished = True
+        self._due |= self._finished or trainer.is_last_batch
+        if not self.late:
+            self._save_if_due(trainer)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if between_steps(trainer):
-            if trainer.global_step > self._saved_step:
-                self._save(trainer)
+        self._due, self._calm_time = self.late, time.monotonic()
+        if between_steps(trainer) and not self.late:
+            self._save(trainer)
             self._stop_deferring()
+
+    def on_validation_batch_end(self, *_: Any) -> None:
+        if not stop_request.received:
+            self._calm_time = time.monotonic()
+        elif time.monotonic() - self._calm_time > VALIDATION_SECONDS:
+            raise Stopped  # and go on from the checkpoint before
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         stop_request.deferred = not trainer.sanity_checking
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if not self._finished:  # as when trainer.max_time ends the run
+        if not self._finished:  # as when trainer.max_time or a callback ends the run
             if trainer.is_global_zero:
                 log.warning(
                     "Training ends after step %d of %d, and the run is scored as it is.",
                     *(trainer.global_step, trainer.estimated_stepping_batches),
                 )
-            self._save_finished(trainer)
+            self.finish(trainer)
+            self._finished, self._saved_step = True, -1
+        self._save(trainer)
         self._stop_deferring()
+
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        trainer.should_stop = checkpoint.get("finished", False)
 
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
@@ -91,7 +160,7 @@ class SaveLast(Callback):
         Left alone, they depend on the hook that saved, and some of those states repeat an epoch.
         """
         loop = checkpoint["loops"]["fit_loop"]
-        passes = loop["epoch_loop.batch_progress"]["total"]["ready"]
+        passes = loop["epoch_loop.batch_progress"]["total"]["processed"]
         epoch, done = divmod(passes, int(trainer.num_training_batches))
         counters = ("ready", "started", "processed", "completed")
         loop["epoch_loop.batch_progress"] = {
@@ -102,15 +171,28 @@ class SaveLast(Callback):
         epochs = dict.fromkeys(counters, epoch) | {"ready": epoch + 1}
         loop["epoch_progress"] = {"total": epochs, "current": epochs}
         checkpoint["position"] = Position(epoch, done)._asdict()
+        checkpoint["finished"] = self._finished
+
+    def _save_if_due(self, trainer: Trainer) -> None:
+        """Decides once for each step."""
+        if trainer.global_step == self._seen_step:
+            return
+        self._seen_step = trainer.global_step
+        # Processes differ in their clocks and signals, and must all save at the same step.
+        overdue = time.monotonic() - self._saved_time >= self.seconds
+        votes = torch.tensor([bool(stop_request.received), overdue], dtype=torch.int)
+        votes = trainer.strategy.reduce(votes.to(trainer.strategy.root_device), reduce_op="sum")
+        stop, overdue = votes.tolist()
+        if stop or overdue or self._due:
+            self._save(trainer)
+        if stop:
+            stop_request.received = stop_request.received or signal.SIGTERM  # another process's
+            raise Stopped
 
     def _save(self, trainer: Trainer) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)
-        self._saved_step, self._saved_time = trainer.global_step, time.monotonic()
-
-    def _save_finished(self, trainer: Trainer) -> None:
-        self.finish(trainer)
-        self._finished = True
-        self._save(trainer)
+        if trainer.global_step > self._saved_step:
+            trainer.save_checkpoint(self.path, weights_only=False)
+        self._saved_step, self._saved_time, self._due = trainer.global_step, time.monotonic(), False
 
     def _stop_deferring(self) -> None:
         stop_request.deferred = False

@@ -7,10 +7,11 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import distributed
 
-from nlnet.data.datasets import Batch, Split
+from nlnet.data.datasets import Batch
+from nlnet.data.samples import Catalog
 from nlnet.data.video import count_frames
 from nlnet.errors import InputError, VideoError
-from nlnet.training.scoring import merge_processes
+from nlnet.training.processes.launch import merge_processes
 
 log = logging.getLogger(__name__)
 
@@ -32,16 +33,17 @@ def check_failures(failures: dict[str, str], tried: int, videos: int, split: str
         )
 
 
-def open_a_few(split: Split, name: str) -> None:
+def open_a_few(catalog: Catalog) -> None:
     """Find out before training, not after it, that the videos to be scored are unreadable."""
-    sample = split.videos[:: math.ceil(len(split.videos) / SPOT_CHECKS)]
+    videos = catalog.splits[catalog.scored]
+    sample = videos[:: math.ceil(len(videos) / SPOT_CHECKS)]
     failures = {}
     for video in sample:
         try:
-            count_frames(split.root / video.name)
+            count_frames(catalog.root / video.name)
         except VideoError as error:
             failures[video.name] = error.reason
-    check_failures(failures, len(sample), len(split.videos), name)
+    check_failures(failures, len(sample), len(videos), catalog.scored)
 
 
 class WatchFailures(Callback):

@@ -1,8 +1,8 @@
 """What a run records as it goes: losses, accuracy, speed, and how much each block contributes."""
 
+import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,32 +10,31 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from nlnet.models.resnet import VideoResNet
+from nlnet.models.base import VideoModel
+from nlnet.runs.metrics import Row
 from nlnet.training.callbacks.checkpoint import between_steps
 
-Row = dict[str, float]
-Writer = Callable[[Row], None]
+log = logging.getLogger(__name__)
 
-
-def metrics_columns(model: VideoResNet) -> list[str]:
-    scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5"]
-    return [
-        *("step", "epoch", "batch_loss", "lr", "data_wait_share", "train_loss"),
-        *(["val_clip_map"] if model.spec.multi_label else scores),
-        *(f"contribution_{place}" for place in model.non_local),
-    ]
+SETTLING_SECONDS = 30  # before the wait for data says more than that the workers had to start
 
 
 class MetricsLogger(Callback):
-    """Hands rows to `writers`. It must come before the checkpoint callback, which saves its sums.
+    """Hands rows to the loggers. It must come before the checkpoint callback, which saves its sums.
 
     Attributes:
         seconds: of the training steps with their loading, but without validation and checkpoints.
         waited: the part of those spent waiting for a batch.
     """
 
-    def __init__(self, model: VideoResNet, writers: Sequence[Writer]) -> None:
-        self.writers = writers
+    def __init__(self, model: VideoModel) -> None:
+        scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5"]
+        self.columns = [
+            *("step", "epoch", "batch_loss", "lr", "data_wait_share", "train_loss", "val_loss"),
+            *(["val_clip_map"] if model.spec.multi_label else scores),
+            *(f"contribution_{place}" for place in model.non_local),
+        ]
+        self._warned = False
         self.seconds = self.waited = 0.0
         self._at_last_row = (0.0, 0.0)
         self._since = self._lr = 0.0
@@ -64,6 +63,14 @@ class MetricsLogger(Callback):
         values = {name: value.item() for name, value in outputs["metrics"].items()}
         self._sums.update(values | {"passes": 1})
         self._lap()
+        if self.seconds > SETTLING_SECONDS and self.waited > self.seconds / 2 and not self._warned:
+            self._warned = True
+            log.log(
+                logging.WARNING if trainer.is_global_zero else logging.DEBUG,
+                "Training waits for data %.0f%% of the time. Give it more cores and data.workers, "
+                "or smaller videos.",
+                100 * self.waited / self.seconds,
+            )
         if not between_steps(trainer):
             return
         interval = trainer.log_every_n_steps  # type: ignore[attr-defined]
@@ -81,7 +88,10 @@ class MetricsLogger(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if not trainer.sanity_checking:
-            self._write(trainer, module.val_metrics)
+            scores = module.val.scores(module.trainer.datamodule.splits["val"])
+            row = {f"val_clip_{name}": value for name, value in scores.metrics().items()}
+            self._write(trainer, row | {"val_loss": scores.loss()} if row else {})
+            trainer.progress_bar_metrics.update({k: v for k, v in row.items() if "top5" not in k})
         self._since = time.perf_counter()
 
     def state_dict(self) -> dict[str, Any]:
@@ -120,5 +130,7 @@ class MetricsLogger(Callback):
         self._write(trainer, row | {name: c.item() for name, c in self._contributions.items()})
 
     def _write(self, trainer: Trainer, values: Row) -> None:
-        for write in self.writers:
-            write({"step": trainer.global_step - 1, "epoch": trainer.current_epoch, **values})
+        # There, callbacks such as EarlyStopping find what they monitor.
+        trainer.callback_metrics.update({k: torch.tensor(value) for k, value in values.items()})
+        for logger in trainer.loggers:
+            logger.log_metrics({"epoch": trainer.current_epoch, **values}, trainer.global_step - 1)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from itertools import chain, count, islice
+from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
 from torch import Tensor, distributed, nn
 
 from nlnet.data.order import Position
-from nlnet.models.resnet import VideoResNet
+from nlnet.data.transforms import own_streams
+from nlnet.models.base import VideoModel
 from nlnet.nn.norm import BATCH_NORMS
 from nlnet.training.datamodule import VideoData
 
@@ -16,8 +18,8 @@ from nlnet.training.datamodule import VideoData
 @torch.no_grad()
 def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
     """Set each batch norm's mean and variance to those of its input over all processes' batches."""
-    layers = [module for module in model.modules() if isinstance(module, BATCH_NORMS)]
-    sums: dict[nn.Module, Tensor] = {}  # of 1, x and x² over equal batches: [3, channels]
+    layers = [m for m in model.modules() if isinstance(m, BATCH_NORMS) and m.track_running_stats]
+    sums: dict[Any, Tensor] = {}  # of 1, x and x² over equal batches: [3, channels]
 
     def accumulate(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         x = inputs[0].float()
@@ -33,10 +35,7 @@ def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
     for hook in hooks:
         hook.remove()
 
-    for layer in layers:
-        assert layer.running_mean is not None
-        assert layer.running_var is not None
-        total = sums[layer]
+    for layer, total in sums.items():
         if distributed.is_available() and distributed.is_initialized():
             total = total.to(layer.running_mean.device)
             distributed.all_reduce(total)
@@ -45,12 +44,13 @@ def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
         layer.running_var.copy_((mean_square - mean**2).clamp(min=0))
 
 
-def precise_batch_norm(model: VideoResNet, data: VideoData, batches: int, trainer: Trainer) -> None:
+def precise_batch_norm(model: VideoModel, data: VideoData, batches: int, trainer: Trainer) -> None:
     """Measure the statistics on fresh training clips."""
     if batches == 0 or model.spec.frozen_bn:
         return
     loaders = (data.training_loader(Position(epoch)) for epoch in count(trainer.current_epoch + 1))
     passes = islice(chain.from_iterable(loaders), batches * trainer.accumulate_grad_batches)
     clips = (batch.require_clips().to(trainer.strategy.root_device) for batch in passes)
-    with trainer.precision_plugin.forward_context():
+    # A block's dropout must not depend on what this process drew before.
+    with own_streams(trainer.global_rank), trainer.precision_plugin.forward_context():
         measure_statistics(model, map(model.preprocessing.normalise, clips))

@@ -7,45 +7,100 @@ the whole sweep again. Here a job is prepared once and handed to its processes.
 import errno
 import logging
 import os
-import pickle
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from multiprocessing.queues import SimpleQueue
+from typing import TypeVar
 
+import cloudpickle
 import torch
+from lightning_fabric.plugins.environments.lightning import find_free_network_port
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins import environments
+from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
-from nlnet.console import configure_console
+from nlnet.console import LastingOutput, configure_console
 from nlnet.errors import InputError
-from nlnet.training.processes.children import enter_child, fork_server
+from nlnet.models.build import BACKBONES
+from nlnet.nn.registry import BLOCKS
+from nlnet.plugins import load_plugins
+from nlnet.training.processes.children import enter_child, fork_server, usable_cores, without_main
 from nlnet.training.processes.stopping import Stopped, stop_request
+
+K = TypeVar("K", int, str)
+V = TypeVar("V")
+Work = Callable[[int], None]  # given its process's rank
 
 GRACE_SECONDS = 15  # for the other processes to end by themselves once one has
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def launcher() -> str | None:
+    """What has started this run's processes, unless starting them is ours."""
+    if distributed.is_available() and distributed.is_torchelastic_launched():
+        return "torchrun"
+    if "SLURM_PTY_PORT" in os.environ:
+        with suppress(OSError), open("/dev/tty"):
+            return None  # the shell of `srun --pty`, which is alone whatever its variables say
+    return "srun" if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None  # not sbatch
+
+
 def launched_processes() -> int:
-    """How many processes torchrun or srun has started for this run. 0 if starting them is ours."""
-    if torch.distributed.is_available() and torch.distributed.is_torchelastic_launched():
-        return int(os.environ["WORLD_SIZE"])
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))  # set by srun, not by sbatch
-    return tasks if tasks > 1 else 0
+    variable = {"torchrun": "WORLD_SIZE", "srun": "SLURM_STEP_NUM_TASKS"}
+    return int(os.environ[variable[name]]) if (name := launcher()) else 0
 
 
-def launch(work: Callable[[], None], trainer: Trainer) -> None:
+def cluster_environment() -> environments.ClusterEnvironment:
+    """Left to itself, Lightning takes a lone Slurm task for many, and misses srun in salloc."""
+    if launcher() == "torchrun":
+        return environments.TorchElasticEnvironment()
+    return _Srun(auto_requeue=False) if launcher() else environments.LightningEnvironment()
+
+
+class _Srun(environments.SLURMEnvironment):
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """`srun -n` is as good as --ntasks-per-node, since we count the tasks ourselves."""
+
+
+def cores_per_device(devices: int) -> int:
+    if launcher() == "srun":  # which may have bound each task to its own cores already
+        on_node = int(os.environ.get("SLURM_CPUS_ON_NODE", os.cpu_count() or 1))
+        return max(min(usable_cores(), on_node // devices), 1)
+    return max(usable_cores() // devices, 1)
+
+
+def check_shared_folder(run_dir: str | None) -> None:
+    if run_dir is None and launcher():
+        raise InputError("Under torchrun or srun, set run_dir, so that all processes share it.")
+
+
+def merge_processes(part: dict[K, V]) -> dict[K, V]:
+    """The union of every process's dict, sorted by key. All processes must call this."""
+    parts = [part]
+    if distributed.is_available() and distributed.is_initialized():
+        parts *= distributed.get_world_size()
+        distributed.all_gather_object(parts, part)
+    return dict(sorted((item for part in parts for item in part.items()), key=lambda item: item[0]))
+
+
+def launch(work: Work, trainer: Trainer, plugins: list[str]) -> None:
     """Run `work` once for each of the trainer's devices."""
     with stop_request.handled():
-        if trainer.world_size == 1 or launched_processes():
-            _run(work)
+        if trainer.world_size == 1 or launcher():
+            _run(work, trainer.global_rank)
         else:
-            _run_in_children(work, trainer.world_size)
+            _run_in_children(work, trainer.world_size, plugins)
 
 
-def _run(work: Callable[[], None]) -> None:
+def _run(work: Work, rank: int) -> None:
+    configure_console(logging.WARNING if rank else None)
     try:
-        work()
+        with redirect_stdout(LastingOutput(sys.stdout)):  # for the progress bars
+            work(rank)
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
@@ -59,25 +114,31 @@ def _run(work: Callable[[], None]) -> None:
             "trainer.precision=bf16-mixed, or lower recipe.clips_per_device."
         ) from None
     except MisconfigurationException as error:  # some show only once the videos are counted
-        raise InputError(f"Lightning refuses a trainer.* option: {error}") from None
-    except RuntimeError:
+        raise InputError(f"Lightning refuses a trainer.* option or a callback: {error}") from None
+    except RuntimeError as error:
+        if str(error).startswith("Early stopping conditioned on"):  # a metric that there is not
+            raise InputError(str(error)) from None
         if stop_request.received:  # another process stopped first, and broke the connection
             raise Stopped from None
         raise
 
 
-def _run_in_children(work: Callable[[], None], processes: int) -> None:
+def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
     errors = fork_server().SimpleQueue()
     environment = os.environ | {
         "WORLD_SIZE": str(processes),
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(LightningEnvironment().main_port),
+        "MASTER_PORT": str(find_free_network_port()),  # an inherited one may be another job's
     }
     threads = max(torch.get_num_threads() // processes, 1)
-    # Plain pickle copies the weights. Torch's would leave all processes training the same memory.
-    arguments = (pickle.dumps(work), environment, threads, errors)
+    # Unlike torch's, this pickle copies tensors, and takes along a block defined in a notebook.
+    packed = cloudpickle.dumps((work, dict(BLOCKS), dict(BACKBONES)))
+    arguments = (packed, plugins, environment, threads, errors)
     stop_request.deferred = True  # from here, so that no child is left with half its arguments
-    children = start_processes(_run_child, arguments, processes, False, start_method="forkserver")
+    with without_main():
+        children = start_processes(
+            _run_child, arguments, processes, False, start_method="forkserver"
+        )
     try:
         while not children.join(timeout=0.2, grace_period=GRACE_SECONDS):
             if stop_request.received:
@@ -97,14 +158,22 @@ def _run_in_children(work: Callable[[], None], processes: int) -> None:
 
 
 def _run_child(
-    rank: int, work: bytes, environment: dict[str, str], threads: int, errors: SimpleQueue
+    rank: int,
+    packed: bytes,
+    plugins: list[str],
+    environment: dict[str, str],
+    threads: int,
+    errors: SimpleQueue,
 ) -> None:
     enter_child(environment | {"LOCAL_RANK": str(rank)}, threads)
-    configure_console(logging.INFO if rank == 0 else logging.WARNING)
     try:
         with stop_request.handled():
-            _run(pickle.loads(work))
+            load_plugins(plugins)
+            work, blocks, backbones = cloudpickle.loads(packed)
+            BLOCKS.update(blocks)
+            BACKBONES.update(backbones)
+            _run(work, rank)
     except InputError as error:
         errors.put(str(error))
         raise
-    torch.distributed.destroy_process_group()
+    distributed.destroy_process_group()

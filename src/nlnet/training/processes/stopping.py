@@ -1,13 +1,18 @@
 """Requests to stop: SIGTERM from a scheduler, and SIGINT from Ctrl-C."""
 
+import logging
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from nlnet.training.processes.children import die_with_parent
+from nlnet.weights.checkpoint import LAST_CHECKPOINT
+
+log = logging.getLogger(__name__)
 
 
 class Stopped(SystemExit):
@@ -28,9 +33,11 @@ class StopRequest:
     @contextmanager
     def handled(self) -> Iterator[None]:
         self.received, self.deferred = 0, False
-        previous = {signal.SIGTERM: signal.signal(signal.SIGTERM, self._receive)}
-        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-            previous[signal.SIGINT] = signal.signal(signal.SIGINT, self._receive)
+        previous = {}
+        if threading.current_thread() is threading.main_thread():  # no other gets signals
+            previous[signal.SIGTERM] = signal.signal(signal.SIGTERM, self._receive)
+            if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+                previous[signal.SIGINT] = signal.signal(signal.SIGINT, self._receive)
         try:
             yield
         finally:
@@ -45,6 +52,17 @@ class StopRequest:
 
 
 stop_request = StopRequest()
+
+
+@contextmanager
+def saying_how_to_resume(folder: Path, sweep: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except Stopped:
+        if (folder / LAST_CHECKPOINT).exists():
+            advice = "To go on from the checkpoint, run the same command with"
+            log.info("\nStopped. %s run_dir=%s", advice, sweep or folder)
+        raise
 
 
 def outlive_sigterm(worker: int) -> None:

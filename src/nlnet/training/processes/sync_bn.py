@@ -10,8 +10,11 @@ from nlnet.nn.norm import BATCH_NORMS
 
 
 class SyncBatchNormAnywhere(TorchSyncBatchNorm):
+    def __init__(self, *, on_gpu: bool) -> None:
+        self.on_gpu = on_gpu  # the model cannot say, since Lightning moves it only afterwards
+
     def apply(self, model: nn.Module) -> nn.Module:
-        if next(model.parameters()).is_cuda:
+        if self.on_gpu:
             return super().apply(model)
         for module in model.modules():
             if isinstance(module, BATCH_NORMS):

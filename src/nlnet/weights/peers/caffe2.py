@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nlnet.models.resnet import ModelSpec
+from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.peers.choices import Choices
 from nlnet.weights.peers.layout import Layout

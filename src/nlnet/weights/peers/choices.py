@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nlnet.errors import InputError
-from nlnet.models.resnet import ModelSpec
+from nlnet.models.spec import ModelSpec
 
 T = TypeVar("T")
 

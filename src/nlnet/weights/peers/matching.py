@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from nlnet.errors import InputError
-from nlnet.models.resnet import ModelSpec, VideoResNet
+from nlnet.models.base import block_key
+from nlnet.models.build import build
+from nlnet.models.spec import ModelSpec
 from nlnet.weights.peers.layout import Layout
 from nlnet.weights.peers.reading import PeerFile
 
@@ -48,10 +50,9 @@ def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
 
     def places_with(*keys: str) -> list[str]:
         return [
-            f"{stage}.{index}"
-            for stage, length in spec.stages.items()
-            for index in range(length)
-            if any(has(f"non_local.{stage}_{index}.{key}") for key in keys)
+            place
+            for place in spec.layers
+            if any(has(f"non_local.{block_key(place)}.{key}") for key in keys)
         ]
 
     places = places_with("g.weight", "w_z.weight")
@@ -68,7 +69,7 @@ def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
 def match_weights(file: PeerFile, layout: Layout, spec: ModelSpec) -> dict[str, Tensor]:
     """Our state dict. Each of its tensors is in the file, and each of the file's is in it."""
     with torch.random.fork_rng(devices=[]):
-        needed = VideoResNet(spec).state_dict()
+        needed = build(spec).state_dict()
     left = {name: v for name, v in file.weights.items() if not layout.is_training_state(name)}
     state = {}
     faults: dict[str, list[str]] = {}

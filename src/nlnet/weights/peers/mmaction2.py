@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from nlnet.models.resnet import ModelSpec
+from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.peers.choices import SAME_SHAPES, Choices
 from nlnet.weights.peers.layout import Layout

@@ -6,8 +6,7 @@ from typing import Any
 import yaml
 
 from nlnet.errors import InputError
-from nlnet.models.depths import STAGES
-from nlnet.models.resnet import ModelSpec
+from nlnet.models.spec import STAGES, ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.peers import caffe2
 from nlnet.weights.peers.choices import Choices

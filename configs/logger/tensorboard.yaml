@@ -1,0 +1,6 @@
+# TensorBoard, besides metrics.csv: tensorboard --logdir runs
+_target_: pytorch_lightning.loggers.TensorBoardLogger
+save_dir: null # null: the run's folder
+name: tensorboard
+version: ""
+default_hp_metric: false

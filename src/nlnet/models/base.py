@@ -1,0 +1,111 @@
+"""A video network: a backbone's layers, with blocks after some of them, and a head."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from nlnet.models.geometry import GEOMETRIES
+from nlnet.models.head import Head
+from nlnet.models.spec import ModelSpec
+from nlnet.models.speedups import recomputed
+from nlnet.nn.equations import KINDS
+from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
+from nlnet.nn.registry import build_block
+
+Layers = Iterable[tuple[str, nn.Module]]
+BLOCK_OPTIONS = ("extent", "subsample", "scale", "norm")  # of the paper's blocks, as nl_<name>
+
+
+class VideoModel(nn.Module):
+    """Normalised clips [B, 3, T, H, W] -> logits [B, classes].
+
+    A backbone is a subclass that makes its modules in `__init__` and lists them in `layers`.
+    Blocks live in `non_local`, keyed by place ("res4_3"), so the backbone's keys are the same with
+    and without them.
+
+    With `checkpoint_activations`, training keeps only each layer's input, and the backward pass
+    computes the rest again: the same results in less memory and more time.
+    """
+
+    checkpoint_activations = False
+    # A run or a checkpoint fills in these two.
+    class_names: list[str]
+    preprocessing: Any = None
+
+    def layers(self) -> Layers:
+        """Named modules, in the order that they run. Each returns [B, C, T, H, W]."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `layers`.")
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.head(self.features(clips))
+
+    def features(self, clips: Tensor) -> Tensor:
+        """[B, 3, T, H, W] -> the last layer's map, [B, C, T', H', W']."""
+        return self.run(self.layers(), clips.contiguous())
+
+    def use_fastest_layout(self) -> Self:
+        """A backbone may lay its weights out anew here, before it trains or scores."""
+        return self
+
+    def run(self, layers: Layers, x: Tensor) -> Tensor:
+        recompute = self.checkpoint_activations and torch.is_grad_enabled()
+        for name, layer in self.with_blocks(layers):
+            # A block holds little, and running it again would run its hooks again.
+            keep = not recompute or name.startswith("non_local.")
+            x = layer(x) if keep else recomputed(layer, layer, x)
+        return x
+
+    def with_blocks(self, layers: Layers) -> Iterator[tuple[str, nn.Module]]:
+        for name, layer in layers:
+            yield name, layer
+            if (key := block_key(name)) in self.non_local:
+                yield f"non_local.{key}", self.non_local[key]
+
+    def add_blocks_and_head(self, spec: ModelSpec) -> None:
+        self.spec, self.class_names = spec, []
+        head = self._modules.pop("head", None)
+        if head is None:
+            head = Head(spec)
+        if spec.frozen_bn:
+            _freeze_batch_norms(self, learn_affine=False)
+
+        self.non_local = nn.ModuleDict()
+        # Drawn aside, so that every later random number is the same with and without blocks.
+        with torch.random.fork_rng(devices=[]):
+            for place in spec.places:
+                block = build_block(spec.nl, spec.layers[place], **_block_options(spec, place))
+                if not type(block).__module__.startswith("nlnet."):
+                    block.register_forward_pre_hook(_in_the_usual_layout)
+                self.non_local[block_key(place)] = block
+        if spec.frozen_bn:
+            _freeze_batch_norms(self.non_local, learn_affine=True)
+        self.head: nn.Module = head
+
+
+def block_key(place: str) -> str:
+    return place.replace(".", "_")
+
+
+def _in_the_usual_layout(block: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """Our ResNets keep channels last in memory, on which a block's `view` could fail."""
+    return inputs[0].contiguous()
+
+
+def _block_options(spec: ModelSpec, place: str) -> dict[str, Any]:
+    if spec.nl not in KINDS:
+        return spec.nl_options
+    options = {name: getattr(spec, f"nl_{name}") for name in BLOCK_OPTIONS}
+    if spec.geometry and place.startswith("res3.") and spec.nl_extent == "spacetime":
+        options["group_frames"] = GEOMETRIES[spec.geometry].res3_group_frames
+    return options | spec.nl_options
+
+
+def _freeze_batch_norms(model: nn.Module, *, learn_affine: bool) -> None:
+    for name, norm in list(model.named_modules()):
+        if isinstance(norm, BATCH_NORMS):
+            learns = learn_affine and norm.affine
+            frozen = FrozenBatchNorm(norm.num_features, learn_affine=learns, eps=norm.eps)
+            frozen.load_state_dict(frozen.state_dict() | norm.state_dict())
+            model.set_submodule(name, frozen)

@@ -1,0 +1,145 @@
+"""From a `ModelSpec` to a network, and to its shapes and costs."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from nlnet.models.base import BLOCK_OPTIONS, VideoModel, block_key
+from nlnet.models.resnet import VideoResNet
+from nlnet.models.spec import RESNETS, ModelSpec
+from nlnet.nn.block import EXTENTS, NORMS, SUBSAMPLES, use_plain_form
+from nlnet.nn.equations import KINDS
+from nlnet.nn.options import check_choice
+from nlnet.nn.registry import BLOCKS, Factory, Registry
+
+BACKBONES = Registry("backbone", first_arguments=0)
+
+
+def register_backbone(name: str) -> Callable[[Factory], Factory]:
+    """Name a subclass of `VideoModel`. Its constructor's arguments are `model.arch_options`.
+
+    One that is called `spec` receives the `ModelSpec`.
+    """
+    return BACKBONES.register(name)
+
+
+for _arch in RESNETS:
+    register_backbone(_arch)(VideoResNet)
+
+
+def build_model(arch: str = "c2d", depth: int | None = 50, **options: Any) -> VideoModel:
+    """A randomly initialised network. `options` are the other fields of `ModelSpec`."""
+    return build(complete(ModelSpec(arch=arch, depth=depth, **options)))
+
+
+def build(spec: ModelSpec) -> VideoModel:
+    """`spec` is complete, as is any stored one."""
+    check_plugins(spec)
+    model = _backbone(spec)
+    model.add_blocks_and_head(spec)
+    return model
+
+
+def check_plugins(spec: ModelSpec, subject: str = "It") -> None:
+    """A stored spec says which modules it needs. Only the user may have them imported."""
+    absent = [spec.arch] * (spec.arch not in BACKBONES) + [spec.nl] * (spec.nl not in BLOCKS)
+    if names := " and ".join(name for name in absent if name != "none"):
+        plugins = [shlex.quote(name) for name in spec.plugins if name != "__main__"]
+        if not plugins:
+            raise ValueError(
+                f"{subject} needs {names}. Register it as its run did, or upgrade nlnet."
+            )
+        raise ValueError(
+            f"{subject} needs {names}, from the plugin {', '.join(plugins)}. If you trust that "
+            f"code, add --plugins {','.join(plugins)} (in Python, import it first)."
+        )
+
+
+def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
+    """Check `spec` against the registered code, and fill in what only that code knows."""
+    try:
+        check_choice("arch", spec.arch, BACKBONES)
+        check_choice("nl", spec.nl, ["none", *BLOCKS])
+    except ValueError as error:
+        raise ValueError(f"{error} One of your own needs plugins=[its_module].") from None
+    found: dict[str, Any] = {"nl_options": {}}
+    homes = [BACKBONES.module_of(spec.arch)]
+    if spec.nl in ("none", *KINDS):
+        for key, choices in (("extent", EXTENTS), ("subsample", SUBSAMPLES), ("norm", NORMS)):
+            check_choice(f"nl_{key}", getattr(spec, f"nl_{key}"), choices)
+        if spec.nl != "none":
+            BLOCKS.check(spec.nl, spec.nl_options, "nl_options")
+            found["nl_options"] = spec.nl_options
+    else:
+        found = {f"nl_{name}": None for name in BLOCK_OPTIONS}
+        found["nl_options"] = BLOCKS.with_defaults(spec.nl, spec.nl_options, "nl_options")
+        homes.append(BLOCKS.module_of(spec.nl))
+    found["arch_options"] = BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options")
+    found["plugins"] = sorted({name for name in homes if not name.startswith("nlnet.")})
+    spec = replace(spec, **found)
+    if spec.arch in RESNETS:
+        return spec
+
+    with torch.random.fork_rng(devices=[]):
+        layers = list(_backbone(spec).eval().layers())
+        rows = _trace(layers, (3, frames, *[spec.train_crop or 224] * 2), on_cpu=True)
+    if not rows or len({block_key(row.name) for row in rows}) < len(rows):
+        raise ValueError(f"arch={spec.arch} must give one or more `layers`, each of its own name.")
+    if flat := [row.name for row in rows if len(row.shape) != 4]:
+        raise ValueError(f"arch={spec.arch}: {flat[0]} must return [B, C, T, H, W]. We add a head.")
+    return replace(spec, channels={row.name: row.shape[0] for row in rows})
+
+
+def _backbone(spec: ModelSpec) -> VideoModel:
+    wants_spec = BACKBONES.takes(spec.arch, "spec")
+    model = BACKBONES[spec.arch](**spec.arch_options, **({"spec": spec} if wants_spec else {}))
+    if not isinstance(model, VideoModel):
+        raise ValueError(f"arch={spec.arch} must be a subclass of nlnet.VideoModel.")
+    return model
+
+
+class Layer(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # of one clip's output
+    parameters: int
+    multiply_adds: int
+
+
+def summarise(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
+    """One row a layer, for a clip of frames×size×size.
+
+    Multiply-adds are those of convolutions and matrix products, with the non-local blocks in the
+    plain form of the equations, as the paper counts them.
+    """
+    with torch.random.fork_rng(devices=[]):
+        with torch.device("cpu" if spec.plugins else "meta"):
+            model = build(spec).eval()
+        use_plain_form(model)
+        layers = [*model.with_blocks(model.layers()), ("head", model.head)]
+        return _trace(layers, (3, frames, size, size), on_cpu=bool(spec.plugins))
+
+
+@torch.no_grad()
+def _trace(
+    layers: list[tuple[str, nn.Module]], shape: tuple[int, ...], *, on_cpu: bool
+) -> list[Layer]:
+    """Our own layers compute nothing, on the meta device. A user's may need real numbers."""
+    rows = []
+    for name, layer in layers:
+        device = "cpu" if on_cpu and not type(layer).__module__.startswith("nlnet.") else "meta"
+        try:
+            with FlopCounterMode(display=False) as counter:
+                y = layer.to(device)(torch.randn(1, *shape, device=device))
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"{name} fails on {list(shape)}: {str(error).strip('. ')}") from error
+        if not isinstance(y, Tensor) or (name.startswith("non_local.") and y.shape[1:] != shape):
+            raise ValueError(f"{name} must return one tensor, and a block one of its input's shape")
+        shape = tuple(y.shape[1:])
+        parameters = sum(parameter.numel() for parameter in layer.parameters())
+        rows.append(Layer(name, shape, parameters, counter.get_total_flops() // 2))
+    return rows

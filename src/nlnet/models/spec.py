@@ -1,0 +1,151 @@
+"""What a network is, in plain values. Checkpoints and results store it, and tables read it."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from nlnet.models.geometry import GEOMETRIES
+from nlnet.nn.options import check_choice
+
+RESNETS = ("c2d", "i3d", "i3d_3x3x3")
+STAGES = ("res2", "res3", "res4", "res5")
+# The residual blocks in each stage, by depth.
+DEPTHS = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """Everything that decides what a network computes from its weights.
+
+    None marks an option that this backbone or block does not have. A field that is added later
+    needs a default that gives the earlier behaviour, since stored specs lack it.
+    """
+
+    arch: str = "c2d"
+    depth: int | None = 50
+    width: int | None = 64  # conv1's channels
+    geometry: str | None = "paper"
+    num_classes: int = 400
+    multi_label: bool = False
+    dropout: float = 0.5
+    frozen_bn: bool = False
+    train_crop: int | None = None  # larger inputs are tested fully convolutionally
+    nl: str = "none"
+    nl_at: Any = None  # a stage, a named placement or a list of places; None is the usual stage
+    nl_extent: str | None = "spacetime"
+    nl_subsample: str | None = "before"
+    nl_scale: bool | None = True
+    nl_norm: str | None = "batch"
+    arch_options: dict[str, Any] = field(default_factory=dict)
+    nl_options: dict[str, Any] = field(default_factory=dict)
+    # `complete` fills in these two.
+    channels: dict[str, int] = field(default_factory=dict)  # after each layer, unless a ResNet
+    plugins: list[str] = field(default_factory=list)  # the modules of a user's block or backbone
+
+    def __post_init__(self) -> None:
+        settled: dict[str, Any] = {}
+        if self.arch in RESNETS:
+            check_choice("depth", self.depth, DEPTHS)
+            check_choice("geometry", self.geometry, GEOMETRIES)
+            if self.arch == "i3d_3x3x3" and not self.bottleneck:
+                settled["arch"] = "i3d"  # a basic block has one way to be inflated
+        else:
+            settled |= {"depth": None, "width": None, "geometry": None}
+        if stages := list(self.stages):
+            settled["nl_at"] = stages[-2:][0] if self.nl_at is None else self.nl_at
+            resolve_places(settled["nl_at"], self.stages)
+        for key, value in settled.items():
+            object.__setattr__(self, key, value)
+
+    def __str__(self) -> str:
+        backbone = f" ResNet-{self.depth}, geometry {self.geometry}" if self.depth else ""
+        extent = f" over {self.nl_extent}" if self.nl_extent else ""
+        blocks = f"{self.nl}{extent}, after {', '.join(self.places)}" if self.places else "none"
+        frozen = ", frozen batch norm" if self.frozen_bn else ""
+        return f"{self.arch}{backbone}{frozen}. Non-local blocks: {blocks}."
+
+    @property
+    def bottleneck(self) -> bool:
+        return self.depth in (50, 101)
+
+    @property
+    def layers(self) -> dict[str, int]:
+        """The layers that a block can follow, such as "res4.3", with the channels after each."""
+        if self.arch not in RESNETS:
+            return self.channels
+        assert self.depth is not None
+        assert self.width is not None
+        return {
+            f"{stage}.{index}": self.width * 2**number * (4 if self.bottleneck else 1)
+            for number, stage in enumerate(STAGES)
+            for index in range(DEPTHS[self.depth][number])
+        }
+
+    @property
+    def stages(self) -> dict[str, list[str]]:
+        """The layers of each stage, which is the part of their names before a dot."""
+        stages: dict[str, list[str]] = {}
+        for name in self.layers:
+            stages.setdefault(name.partition(".")[0], []).append(name)
+        return stages
+
+    @property
+    def places(self) -> list[str]:
+        """The layers that a block follows."""
+        return [] if self.nl == "none" else resolve_places(self.nl_at, self.stages)
+
+    @property
+    def frame_step(self) -> int:
+        """The network reads every `frame_step`-th frame of a clip, and no other."""
+        return GEOMETRIES[str(self.geometry)].conv1_time_stride if self.arch == "c2d" else 1
+
+    def choices(self) -> dict[str, Any]:
+        """The options that have an effect on this network, by dotted key."""
+        values: dict[str, Any] = asdict(self) | {"nl_at": self.places}
+        for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins"):
+            del values[key]
+        for key in ("arch_options", "nl_options"):
+            values |= {f"{key}.{name}": value for name, value in values.pop(key).items()}
+        if self.nl != "embedded_gaussian":
+            del values["nl_scale"]
+        return {
+            key: value
+            for key, value in values.items()
+            if (value is not None or "." in key) and (self.places or not key.startswith("nl_"))
+        }
+
+
+def resolve_places(nl_at: Any, stages: dict[str, list[str]]) -> list[str]:
+    """The layers that `nl_at` names, in network order."""
+    valid = [name for layers in stages.values() for name in layers]
+    named = _named_placements(stages)
+    wanted = nl_at if isinstance(nl_at, list | tuple) else [nl_at]
+    places = [place for item in wanted for place in named.get(str(item), [str(item)])]
+
+    if not places or any(place not in valid for place in places):
+        ranges = ", ".join(" to ".join(dict.fromkeys([s[0], s[-1]])) for s in stages.values())
+        raise ValueError(
+            f"nl_at={nl_at} does not fit this network. Choose from: {', '.join(named)}, "
+            f"or a list of places such as [{valid[0]},{valid[-1]}] from {ranges}."
+        )
+    if len(set(places)) < len(places):
+        raise ValueError(f"nl_at={nl_at} names a place twice. Give each place once.")
+    return [place for place in valid if place in places]
+
+
+def _named_placements(stages: dict[str, list[str]]) -> dict[str, list[str]]:
+    # The paper puts a single block right before a stage's last residual block.
+    named = {stage: layers[-2:][:1] for stage, layers in stages.items()}
+    middle = list(stages.values())[-3:-1] or list(stages.values())  # res3 and res4
+    if len(middle) < 2 or len(middle[0]) != 4 or len(middle[1]) not in (6, 23):
+        # No room for five or ten, so the paper's rules for them: every other block, and every one.
+        every = [name for layers in middle for name in layers]
+        return named | {"sparse": every[1::2] if len(middle[0]) > 1 else every[:1], "dense": every}
+
+    res3, res4 = middle
+    five, ten = [1, 3, 5], [0, 1, 2, 3, 4, 5]
+    if len(res4) > 6:
+        # The five are the authors' release. The paper gives no ten, so we add one before each.
+        five, ten = [6, 13, 20], [2, 6, 9, 13, 16, 20]
+    named["5"] = [*res3[1::2], *(res4[index] for index in five)]
+    named["10"] = [*res3, *(res4[index] for index in ten)]
+    return named | {"sparse": named["5"], "dense": named["10"]}

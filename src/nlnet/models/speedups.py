@@ -1,0 +1,97 @@
+"""Exact ways to run a network faster, or in less memory. A first reading can skip this file."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from nlnet.nn.fast.folding import is_unaltered
+from nlnet.nn.fast.precision import without_autocast
+from nlnet.nn.norm import FrozenBatchNorm, is_fixed, scale_and_shift
+
+
+def conv_norm(layer: nn.Conv3d, norm: nn.Module, x: Tensor) -> Tensor:
+    """norm(layer(x)), as one convolution where the norm's statistics are fixed."""
+    if needs_float32(layer, x):
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+        weights = {name: weight.float() for name, weight in layer.named_parameters()}
+        with without_autocast(x):
+            y = torch.func.functional_call(layer, weights, x.float())
+        return norm(y.to(dtype))
+    return folded(layer, norm, x, layer.stride) if can_fold(layer, norm) else norm(layer(x))
+
+
+def conv_norm_pool(layer: nn.Conv3d, norm: nn.Module, pool: Any, x: Tensor) -> Tensor:
+    """pool(ReLU(norm(layer(x))))."""
+    if is_unaltered(pool, nn.MaxPool3d) and can_fold(layer, norm) and not needs_float32(layer, x):
+        kernel, stride = pool.kernel_size, pool.stride
+        if kernel[0] == 1 and stride[0] > 1:
+            # The pool drops whole frames, and no statistics read them, so step over them.
+            x = folded(layer, norm, x, (layer.stride[0] * stride[0], *layer.stride[1:]))
+            return F.max_pool3d(x.relu_(), kernel, (1, *stride[1:]), pool.padding)
+    return pool(conv_norm(layer, norm, x).relu_())
+
+
+def needs_float32(layer: nn.Module, x: Tensor) -> bool:
+    """On a CPU in bfloat16, oneDNN can give a wrong gradient to a kernel larger than its input."""
+    return (
+        x.is_cpu
+        and (x.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"))
+        and torch.is_grad_enabled()
+        and isinstance(layer, nn.Conv3d)
+        and any(size < span for size, span in zip(x.shape[2:], layer.kernel_size, strict=True))
+    )
+
+
+def can_fold(layer: nn.Conv3d, norm: nn.Module) -> bool:
+    return (
+        is_fixed(norm)
+        and is_unaltered(norm, nn.BatchNorm3d, nn.SyncBatchNorm, FrozenBatchNorm)
+        and is_unaltered(layer, nn.Conv3d)
+        and layer.bias is None
+        and layer.padding_mode == "zeros"
+    )
+
+
+def folded(layer: nn.Conv3d, norm: nn.Module, x: Tensor, stride: tuple[int, ...]) -> Tensor:
+    """That one convolution. Nothing keeps its weights, so they cannot go stale."""
+    scale, shift = scale_and_shift(norm)
+    weight = layer.weight * scale.view(-1, 1, 1, 1, 1)
+    return F.conv3d(x, weight, shift, stride, layer.padding, layer.dilation, layer.groups)
+
+
+def recomputed(function: Callable[[Tensor], Tensor], module: nn.Module, x: Tensor) -> Tensor:
+    """function(x), which keeps only x for the backward pass. `module` holds its batch norms."""
+    if torch.compiler.is_compiling():  # the compiler moves updates out of what it computes again
+        return checkpoint(function, x, use_reentrant=False)
+    # Torch keeps the random state, so dropout draws the same mask both times.
+    return checkpoint(
+        function,
+        x,
+        use_reentrant=False,
+        context_fn=lambda: (nullcontext(), _SpareBuffers(module)),
+    )
+
+
+class _SpareBuffers:
+    """While it is entered, a module updates copies of its buffers, which are then thrown away."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+    def __enter__(self) -> None:
+        self.originals = [
+            (layer, name, buffer)
+            for layer in self.module.modules()
+            for name, buffer in layer.named_buffers(recurse=False)
+        ]
+        for layer, name, buffer in self.originals:
+            setattr(layer, name, buffer.clone())
+
+    def __exit__(self, *_: object) -> None:
+        for layer, name, buffer in self.originals:
+            setattr(layer, name, buffer)

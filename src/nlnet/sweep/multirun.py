@@ -1,0 +1,137 @@
+"""`nlnet train` through Hydra's own command line, for -m and its other flags."""
+
+import gc
+import logging
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from nlnet.console import configure_console
+from nlnet.errors import InputError
+from nlnet.options import compose
+from nlnet.options.resolve import resolve
+from nlnet.options.schema import Options, parse
+from nlnet.runs.folder import locked, new_folder, record_error
+from nlnet.sweep import jobs as sweep
+from nlnet.sweep.worker import train_unchanged
+from nlnet.tables.files import write_tables
+from nlnet.training.processes.children import forget_start_method
+from nlnet.training.processes.launch import check_shared_folder, launcher
+from nlnet.training.train import train
+
+log = logging.getLogger(__name__)
+
+OmegaConf.register_new_resolver(
+    "sweep_folder",
+    lambda run_dir: os.path.expanduser(str(run_dir or new_folder("sweep"))),
+    use_cache=True,
+)
+
+
+def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | None) -> None:
+    if config_dir is not None:
+        compose.check_config_dir(config_dir)
+        flags = [*flags, f"--config-dir={config_dir}"]
+    sys.argv[1:] = [*flags, *map(compose.prepare_override, overrides)]  # where Hydra reads them
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and we print them
+    CheckSweep.folder = None
+    try:
+        _run()
+    except compose.CONFIG_ERRORS as error:
+        raise InputError(compose.explain(error)) from None
+    finally:
+        if (folder := CheckSweep.folder) and any(folder.glob("*/result.json")):
+            print(f"\n{write_tables(folder)}\n\nTables and plots: {folder}")
+
+
+@hydra.main(f"pkg://{compose.CONFIG_MODULE}", "train", version_base="1.3")
+def _run(config: DictConfig) -> None:
+    hydra_config = HydraConfig.get()
+    if hydra_config.mode != RunMode.MULTIRUN:
+        try:
+            train(resolve(_options(config), _plugin_folders(hydra_config)))
+        except InputError as error:
+            sys.exit(f"Error: {error}")  # before Hydra adds a line of its own
+    elif reason := _run_job(config, hydra_config):
+        # Hydra keeps this through the other jobs, and then raises it again. The first error would
+        # have kept the job's frames, and with them its activations.
+        gc.collect()
+        raise InputError(reason)
+
+
+def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
+    """Why the job failed, if it did."""
+    # A launcher may have moved this job to a new process.
+    configure_console()
+    forget_start_method()
+    overrides = " ".join(item.removeprefix("++") for item in hydra_config.overrides.task)
+    log.info("\nJob %d: %s", hydra_config.job.num, overrides)
+    folder = Path(hydra_config.runtime.output_dir)
+    try:
+        options = _options(config)
+        options = options.changed(**sweep.in_sweep(options, folder.parent, folder.name))
+        train_unchanged(options, _plugin_folders(hydra_config), folder.parent)
+    except Exception as error:
+        log.error(
+            "This job failed: %s",
+            error if isinstance(error, InputError) else traceback.format_exc(),
+        )
+        record_error(folder, str(error))
+        if launcher():  # the others may be in mid-step, and would mix two jobs' gradients
+            sys.exit("Error: Under torchrun or srun, a failed job ends the sweep.")
+        return str(error) or repr(error)
+    return None
+
+
+def _options(config: DictConfig) -> Options:
+    return parse(Options, compose.to_values(config))
+
+
+def _plugin_folders(hydra_config: Any) -> tuple[str, ...]:
+    sources = [
+        source.path for source in hydra_config.runtime.config_sources if source.schema == "file"
+    ]
+    return compose.plugin_folders(sources[0] if sources else None)
+
+
+class CheckSweep(Callback):
+    """Checks every job of a sweep before the first one starts, and lists them for the table."""
+
+    folder: Path | None = None  # of a sweep whose table this process is to write
+
+    def on_multirun_start(self, config: DictConfig, config_name: str, **_: Any) -> None:  # type: ignore[override]
+        elsewhere = "slurm" in config.hydra.runtime.choices["hydra/launcher"]
+        folders = _plugin_folders(config.hydra)
+        # Hydra turns a callback's exceptions into warnings, so this one has to exit.
+        try:
+            jobs = []
+            for number, overrides in enumerate(
+                compose.combinations(list(config.hydra.overrides.task))
+            ):
+                options = _options(hydra.compose(config_name, overrides))
+                check_shared_folder(options.run_dir)
+                jobs.append(
+                    sweep.plan_job(str(number), None, options, folders, elsewhere=elsewhere)
+                )
+            sweep.check_one_folder(jobs)
+            digests = sweep.check_inputs(jobs)
+
+            folder = Path(config.hydra.sweep.dir).absolute()
+            jobs = [job.placed(folder) for job in jobs]
+            sweep.check_folders(folder, None, jobs, digests)
+            if not launcher() or os.environ.get("RANK", os.environ.get("SLURM_PROCID")) == "0":
+                with locked(folder):
+                    sweep.write_sweep_file(folder, None, None, jobs)
+                CheckSweep.folder = folder
+        except (*compose.CONFIG_ERRORS, InputError) as error:
+            sys.exit(f"Error: {compose.explain(error)}")
+        except Exception:  # as from a plugin
+            sys.exit(traceback.format_exc())

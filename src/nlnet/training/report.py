@@ -1,0 +1,142 @@
+"""What a run says of itself: its opening lines, its predictions, and its result."""
+
+import logging
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Trainer
+
+from nlnet.data.datasets import EvaluationItem, Split
+from nlnet.data.samples import Catalog
+from nlnet.errors import InputError
+from nlnet.files import as_csv, write_whole
+from nlnet.inference.views import score_views
+from nlnet.models.base import VideoModel
+from nlnet.models.build import summarise
+from nlnet.options.objects import targets_in
+from nlnet.options.resolve import RunPlan
+from nlnet.runs.records import Result
+from nlnet.runs.scores import Scores
+from nlnet.training.callbacks.failures import check_failures
+from nlnet.training.datamodule import count_workers
+from nlnet.training.processes.launch import merge_processes
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("nlnet", "torch", "torchvision", "pytorch-lightning", "av")
+
+
+def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
+    options, recipe, names = plan.options, plan.options.recipe, catalog.class_names
+    classes = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
+    sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
+    log.info("Data: %s, %d classes (%s); %s videos.", options.data.name, len(names), classes, sizes)
+    log.info("Model: %s", plan.model)
+    changes = ["short side {} to {}".format(*recipe.short_side), f"random crop of {recipe.crop}"]
+    changes.append("mirroring" if recipe.flip else "no mirroring")
+    changes.append(
+        f"colour jitter {recipe.colour_jitter:g}" if recipe.colour_jitter else "no colour jitter"
+    )
+    changes += [
+        name.split(".")[-1] for name in targets_in([recipe.transforms, recipe.batch_transforms])
+    ]
+    log.info("Augmentation: %s.", ", ".join(changes))
+    log.info(
+        "Recipe: %s. Batch of %d = %d %s device(s) × %d clip(s) × %d pass(es). "
+        "Precision %s, %d loader worker(s) a device.",
+        *(recipe.name, recipe.batch_size, plan.batch.devices, trainer.strategy.root_device.type),
+        *(*plan.batch[1:], trainer.precision, count_workers(options.data.workers, trainer)),
+    )
+
+
+@dataclass
+class Predictions:
+    """What came of each video of a split, by its position there."""
+
+    probabilities: dict[int, np.ndarray] = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
+
+    def add(self, model: VideoModel, item: EvaluationItem) -> None:
+        if item.failure is not None:
+            self.failures[item.position] = item.failure
+        elif item.views is not None:
+            probabilities = score_views(model, item.views).cpu().numpy()
+            if not np.isfinite(probabilities).all():
+                raise InputError(
+                    "The network's scores are not finite. Use trainer.precision=32-true, "
+                    "or train again with a lower recipe.lr."
+                )
+            self.probabilities[item.position] = probabilities
+
+    def gather(self) -> None:
+        self.probabilities = merge_processes(self.probabilities)
+        self.failures = merge_processes(self.failures)
+
+    def scores(self, split: Split) -> Scores:
+        videos = [split.videos[position] for position in self.probabilities]
+        return Scores(
+            videos=[video.name for video in videos],
+            class_names=list(split.class_numbers),
+            probabilities=np.array(list(self.probabilities.values())),
+            targets=np.array([split.target(video).numpy() for video in videos]),
+        )
+
+    def unreadable(self, split: Split) -> dict[str, str]:
+        return {split.videos[position].name: why for position, why in self.failures.items()}
+
+
+def write_scores(
+    folder: Path,
+    module: Any,
+    catalog: Catalog,
+    facts: dict[str, Any],
+    unreadable_in_training: dict[str, str] | None = None,
+) -> Result:
+    """Write what a tested `VideoClassifier` predicted. Returns the result, which holds `facts`."""
+    model, data, name = module.model, module.trainer.datamodule, catalog.scored
+    split = data.splits[name]
+    failures = {"train": unreadable_in_training or {}}
+    failures["val"] = module.val.unreadable(data.splits.get("val"))
+    failures[name] = module.test.unreadable(split)
+    rows = [(video, part, why) for part, bad in failures.items() for video, why in bad.items()]
+    rows += [(v.name, part, "missing") for part, gone in catalog.missing.items() for v in gone]
+    if rows:
+        write_whole(folder / "skipped.csv", as_csv([("video", "split", "reason"), *rows]))
+        log.warning("skipped.csv lists %d missing or unreadable videos.", len(rows))
+    check_failures(failures[name], len(split.videos), len(split.videos), name)
+
+    scores = module.test.scores(split)
+    scores.save(folder)
+    metrics, device = scores.metrics(), module.trainer.strategy.root_device
+    crop = model.spec.train_crop or model.preprocessing.test_size
+    layers = summarise(model.spec, model.preprocessing.frames, crop)
+    listed = len(catalog.listed(name))
+    return Result(
+        video_top1=metrics.get("top1"),
+        video_top5=metrics.get("top5"),
+        video_map=metrics.get("map"),
+        videos_listed=listed,
+        # data.allow_missing declares that the videos present are the data set.
+        videos_expected=len(split.videos) if data.options.allow_missing else listed,
+        videos_scored=len(scores.videos),
+        protocol={"split": name, **asdict(model.preprocessing)},
+        model=model.spec,
+        class_names=model.class_names,
+        parameters=sum(layer.parameters for layer in layers),
+        multiply_adds=sum(layer.multiply_adds for layer in layers),
+        data_digests=catalog.digests(),
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        **facts,
+    )
+
+
+def announce(folder: Path) -> Result | None:
+    result = Result.read(folder)
+    log.info("%s\nRun folder: %s", result, folder)
+    return result
