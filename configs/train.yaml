@@ -25,12 +25,13 @@ model:
   default_nl_at: res4 # the stage for a single block
   # Below, null takes the value of the checkpoint in `pretrained`, or else the first one named.
   nl: null # none, gaussian, embedded_gaussian, dot_product, concatenation, or your own
-  # With nl left as null, setting any of these six asks for embedded_gaussian.
+  # With nl left as null, setting any of these asks for embedded_gaussian.
   nl_at: null # default_nl_at, another stage, 5, 10, sparse, dense, or a list such as [res3.1,res4.3]
   nl_extent: null # spacetime, space or time
   nl_subsample: null # before or after φ and g, or none
   nl_scale: null # true: embedded Gaussian logits × D^-0.5
   nl_norm: null # batch, frozen or none
+  nl_position: null # none, or time: the block knows the order of frames
   nl_options: {} # other arguments of the block
   dropout: null # 0.5
   geometry: null # recipe.geometry
@@ -45,6 +46,7 @@ recipe:
   frames: 8 # null: that of the checkpoint in model.pretrained, or else 8
   stride: 8 # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
   fps: 30 # null counts the stride in each video's own frames
+  sampling: dense # frames a stride apart; or uniform: one from each equal part of the video
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
   crop: 224
@@ -87,6 +89,9 @@ data:
   train: null # or a list file for each split
   val: null
   test: null
+  path_column: null # of a list; null: found by its name
+  label_column: null
+  label_separator: null # between several labels in one cell, or none; null: found
   split: 1 # of UCF101 and HMDB51
   holdout: 0 # the share of training videos that become val when there is none
   holdout_seed: 0 # apart from `seed`, so that every run of a sweep holds out the same videos

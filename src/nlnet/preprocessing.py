@@ -14,6 +14,7 @@ class Preprocessing:
     frames: int
     stride: int  # between a clip's frames, counted at `fps`
     fps: float | None  # None counts the stride in each video's own frames
+    sampling: str = "dense"  # or "uniform": one frame from each equal part of the video
     test_size: int  # the short side at test time, and the side of each square crop
     test_clips: int
     test_crops: int

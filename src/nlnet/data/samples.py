@@ -25,6 +25,17 @@ class Sample(NamedTuple):
     name: str  # relative to the catalog's root with forward slashes, or absolute
     label: str | None
     intervals: tuple[Interval, ...] = ()
+    group: str | None = None  # what no split may divide; None: nothing but the file itself
+    segment: tuple[float, float] | None = None  # its start and end in the file, in seconds
+
+    @property
+    def id(self) -> str:
+        """Different for each sample of a split. A segment's is a media fragment: a.mp4#t=2,3.5."""
+        return (
+            self.name
+            if self.segment is None
+            else "{}#t={:.10g},{:.10g}".format(self.name, *self.segment)
+        )
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -82,6 +82,7 @@ class ModelOptions(Section):
     nl_subsample: str | None
     nl_scale: bool | None
     nl_norm: str | None
+    nl_position: str | None
     nl_options: dict[str, Any]
     arch_options: dict[str, Any]
     compile: bool
@@ -108,6 +109,9 @@ class DataOptions(Section):
     group_pattern: str | None = None
     folds: Annotated[int, Field(ge=2)] | None = None
     fold: Natural | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    label_separator: str | None = None
 
 
 class Recipe(Section):
@@ -115,6 +119,7 @@ class Recipe(Section):
     frames: Count | None
     stride: Count | None
     fps: Positive | None
+    sampling: Literal["dense", "uniform"]
     geometry: str
     crop: Count
     short_side: Annotated[list[Count], Field(min_length=2, max_length=2)]
@@ -225,6 +230,7 @@ class Protocol(Section):
     frames: Count
     stride: Count
     fps: Positive | None
+    sampling: Literal["dense", "uniform"]
     test_size: Count
     test_clips: Count
     test_crops: Literal[1, 3]

@@ -30,13 +30,18 @@ LATER_OPTIONS: dict[str, Any] = {
     "data.folds": None,
     "data.group": None,
     "data.group_pattern": None,
+    "data.label_column": None,
+    "data.label_separator": None,
     "data.list": None,
+    "data.path_column": None,
     "model.arch_options": {},
     "model.nl_options": {},
+    "model.nl_position": None,
     "recipe.balance_classes": False,
     "recipe.batch_transforms": [],
     "recipe.label_smoothing": 0,
     "recipe.loss": None,
+    "recipe.sampling": "dense",
     "recipe.transforms": [],
 }
 # Stating one of Lightning's defaults is the same as leaving it out.

@@ -80,14 +80,14 @@ class Predictions:
     def scores(self, split: Split) -> Scores:
         videos = [split.videos[position] for position in self.probabilities]
         return Scores(
-            videos=[video.name for video in videos],
+            videos=[video.id for video in videos],
             class_names=list(split.class_numbers),
             probabilities=np.array(list(self.probabilities.values())),
             targets=np.array([split.target(video).numpy() for video in videos]),
         )
 
     def unreadable(self, split: Split) -> dict[str, str]:
-        return {split.videos[position].name: why for position, why in self.failures.items()}
+        return {split.videos[position].id: why for position, why in self.failures.items()}
 
 
 def write_scores(
@@ -104,7 +104,7 @@ def write_scores(
     failures["val"] = module.val.unreadable(data.splits.get("val"))
     failures[name] = module.test.unreadable(split)
     rows = [(video, part, why) for part, bad in failures.items() for video, why in bad.items()]
-    rows += [(v.name, part, "missing") for part, gone in catalog.missing.items() for v in gone]
+    rows += [(v.id, part, "missing") for part, gone in catalog.missing.items() for v in gone]
     if rows:
         write_whole(folder / "skipped.csv", as_csv([("video", "split", "reason"), *rows]))
         log.warning("skipped.csv lists %d missing or unreadable videos.", len(rows))
