@@ -28,10 +28,11 @@ def test_import_says_what_it_found(theirs, tmp_path, capsys):
     out = tmp_path / "new" / "ours.ckpt"
     run("--frames", 8, theirs, out)
     printed = capsys.readouterr().out
-    assert "I3D ResNet-50" in printed
-    assert "embedded_gaussian (from the only choice that slowfast published)" in printed
+    assert "i3d ResNet-50" in printed
+    assert "blocks: embedded_gaussian" in printed
+    assert "nl from the only choice that slowfast published; frames from --frames" in printed
     assert "res3.1, res3.3, res4.1, res4.3, res4.5" in printed
-    assert "8 frames (from --frames), stride 8 at 30 fps" in printed
+    assert "8 frames, stride 8 at 30 fps" in printed
     assert f"model.pretrained={out}" in printed
     assert nlnet.load_model(out).class_names == ["0", "1", "2"]
     origin = read_checkpoint(out).origin

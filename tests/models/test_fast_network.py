@@ -162,6 +162,20 @@ def test_checkpointing_gives_the_same_bits_and_calls_each_block_once(frozen_bn):
     assert len(calls) == 2
 
 
+def test_dropout_in_a_recomputed_layer_gets_the_gradients_of_its_own_mask():
+    model, x, results = awake_model(), clips(), []
+    model.res3[0].bn1 = nn.Sequential(model.res3[0].bn1, nn.Dropout())
+    model.res3[0].bn1.register_forward_hook(lambda _, __, y: masks.append(y == 0))
+    for checkpoint_activations in (False, True):
+        twin, masks = copy.deepcopy(model), []
+        twin.checkpoint_activations = checkpoint_activations
+        torch.manual_seed(1)
+        results.append((step(twin, x), torch.get_rng_state()))
+    assert len(masks) == 2  # it did run again
+    assert masks[0].any()
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("device", devices)
 def test_checkpointing_halves_the_memory_of_a_long_clip(device):
     model = build_model("c2d", 50, width=16, nl="embedded_gaussian", nl_at=5).to(device)

@@ -174,7 +174,7 @@ def test_a_users_block_compiles_whole(mine, x):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"kep": 1}, "kep.*Its options: keep"), ({"keep": 1}, "must keep its input's shape")],
+    [({"kep": 1}, "kep.*Its options are: keep"), ({"keep": 1}, "must keep its input's shape")],
 )
 def test_a_users_block_that_is_refused_changes_nothing(options, message, mine, x):
     model = Net()

@@ -6,13 +6,9 @@ import shlex
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nlnet.errors import InputError
 from nlnet.files import check_output, writing
-
-if TYPE_CHECKING:
-    from nlnet.weights.checkpoint import Checkpoint
 
 _KINDS = ("none", "gaussian", "embedded_gaussian", "dot_product", "concatenation")
 _EXAMPLES = """examples:
@@ -23,7 +19,11 @@ _EXAMPLES = """examples:
 
 def main(arguments: list[str]) -> None:
     given = _parser().parse_args(arguments)
-    _check_paths(given.input, given.output)
+    if not given.input.is_file():
+        raise InputError(f"{given.input}: no such file. Give the checkpoint to convert, then OUT.")
+    check_output(given.output, "OUT", ())
+    if given.output.suffix == ".safetensors":
+        raise InputError(f"{given.output} would be a torch file. End its name in .ckpt.")
     names = _read_class_names(given.classes) if given.classes else None
 
     from nlnet.weights.peers.convert import convert
@@ -41,8 +41,19 @@ def main(arguments: list[str]) -> None:
     with writing(given.output):
         checkpoint.save(given.output)
 
-    print(_summary(checkpoint, named=names is not None))
+    clip, origin, classes = checkpoint.preprocessing, checkpoint.origin, checkpoint.class_names
+    rate = f" at {clip.fps:g} fps" if clip.fps else ""
+    reasons = "; ".join(f"{key} from {reason}" for key, reason in origin["settled_by"].items())
     print(
+        f"Network:  {checkpoint.spec}\n"
+        f"Clip:     {clip.frames} frames, stride {clip.stride}{rate}\n"
+        f"Test:     {clip.test_clips} clips × {clip.test_crops} crops of {clip.test_size} pixels\n"
+        f"Colours:  RGB, mean {clip.mean}, std {clip.std}\n"
+        f"Classes:  {len(classes)}, {classes[0]!r} to {classes[-1]!r}"
+        f"{'' if names else ' (--classes FILE names them)'}\n"
+        f"Settings: {reasons}\n"
+        f"Tensors:  all {origin['tensors_used']} used; "
+        f"{origin['training_state_skipped']} entries of training state skipped\n"
         f"Wrote {given.output}. To fine-tune it:\n"
         "  nlnet train data=folder data.root=videos/ recipe=finetune model=checkpoint "
         f"model.pretrained={shlex.quote(str(given.output))}"
@@ -67,9 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--nl", choices=_KINDS, metavar="KIND", help="one of: %(choices)s")
     parser.add_argument("--frames", type=int, metavar="N", help="the frames in a training clip")
     parser.add_argument(
-        "--pool2",
-        choices=("yes", "no"),
-        help="whether time is pooled after res2; 'no' for the models named nopool",
+        "--pool2", choices=("yes", "no"), help="whether time is pooled after res2; 'no' for nopool"
     )
     parser.add_argument(
         "--classes", type=_path, metavar="FILE", help="class names, one a line, in label order"
@@ -83,14 +92,6 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
-def _check_paths(source: Path, target: Path) -> None:
-    if not source.is_file():
-        raise InputError(f"{source}: no such file. Give the checkpoint to convert, then OUT.")
-    check_output(target, "OUT", ())
-    if target.suffix == ".safetensors":
-        raise InputError(f"{target} would be a torch file. End its name in .ckpt.")
-
-
 def _read_class_names(path: Path) -> list[str]:
     from nlnet.data.sources.annotations import numbered_lines, read_text
 
@@ -98,26 +99,3 @@ def _read_class_names(path: Path) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"--classes {path} repeats {repeated[0]!r}. Give each class its own name.")
     return names
-
-
-def _summary(checkpoint: "Checkpoint", *, named: bool) -> str:
-    spec, clip, origin = checkpoint.spec, checkpoint.preprocessing, checkpoint.origin
-    reasons = origin["settled_by"]
-    frozen = ", frozen batch norm" if spec.frozen_bn else ""
-    rate = f" at {clip.fps:g} fps" if clip.fps else ""
-    names = checkpoint.class_names
-    rows = {
-        "network": f"{spec.arch.upper()} ResNet-{spec.depth}{frozen}",
-        "geometry": f"{spec.geometry} (pool2 from {reasons['pool2']})",
-        "blocks": f"{spec.nl} (from {reasons['nl']}) after {', '.join(spec.places)}"
-        if spec.places
-        else "none",
-        "clip": f"{clip.frames} frames (from {reasons['frames']}), stride {clip.stride}{rate}",
-        "test": f"{clip.test_clips} clips × {clip.test_crops} crops of {clip.test_size} pixels",
-        "colours": f"RGB, mean {clip.mean}, std {clip.std}",
-        "classes": f"{len(names)}, {names[0]!r} to {names[-1]!r}"
-        + ("" if named else " (--classes FILE names them)"),
-        "tensors": f"all {origin['tensors_used']} used; "
-        f"{origin['training_state_skipped']} entries of training state skipped",
-    }
-    return "\n".join(f"{label:<9} {text}" for label, text in rows.items())

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from nlnet.nn.fast.folding import is_unaltered
 from nlnet.nn.fast.precision import without_autocast
-from nlnet.nn.norm import FrozenBatchNorm, is_fixed, scale_and_shift
+from nlnet.nn.norm import FrozenBatchNorm, SpareBuffers, is_fixed, scale_and_shift
 
 
 def conv_norm(layer: nn.Conv3d, norm: nn.Module, x: Tensor) -> Tensor:
@@ -69,29 +69,5 @@ def recomputed(function: Callable[[Tensor], Tensor], module: nn.Module, x: Tenso
     if torch.compiler.is_compiling():  # the compiler moves updates out of what it computes again
         return checkpoint(function, x, use_reentrant=False)
     # Torch keeps the random state, so dropout draws the same mask both times.
-    return checkpoint(
-        function,
-        x,
-        use_reentrant=False,
-        context_fn=lambda: (nullcontext(), _SpareBuffers(module)),
-    )
-
-
-class _SpareBuffers:
-    """While it is entered, a module updates copies of its buffers, which are then thrown away."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
-
-    def __enter__(self) -> None:
-        self.originals = [
-            (layer, name, buffer)
-            for layer in self.module.modules()
-            for name, buffer in layer.named_buffers(recurse=False)
-        ]
-        for layer, name, buffer in self.originals:
-            setattr(layer, name, buffer.clone())
-
-    def __exit__(self, *_: object) -> None:
-        for layer, name, buffer in self.originals:
-            setattr(layer, name, buffer)
+    contexts = nullcontext(), SpareBuffers(module)  # of the first pass, and of the second
+    return checkpoint(function, x, use_reentrant=False, context_fn=lambda: contexts)

@@ -65,9 +65,8 @@ def _subclass(plain_class: type) -> type[nn.Module]:
     return type(f"{plain_class.__name__}WithNonLocal", (WithNonLocal, plain_class), members)
 
 
-def _extend(module: nn.Module) -> None:
-    plain_class: type = type(module)
-    module.__class__ = _subclass(plain_class)
+def _extend(module: Any) -> None:
+    module.__class__ = _subclass(module.__class__)
 
 
 @cache

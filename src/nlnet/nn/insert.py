@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -11,32 +10,16 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nlnet.nn.attach import WithNonLocal, attach
-from nlnet.nn.norm import BATCH_NORMS
+from nlnet.nn.fast.precision import under_autocast
+from nlnet.nn.norm import BATCH_NORMS, SpareBuffers
 from nlnet.nn.options import check_choice
 from nlnet.nn.registry import build_block
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Layers that put their channels on axis 1 or on the last axis, and the attribute that counts them.
-CHANNELS_FIRST: dict[type[nn.Module], str] = {
-    nn.modules.conv._ConvNd: "out_channels",
-    nn.modules.batchnorm._NormBase: "num_features",
-    nn.GroupNorm: "num_channels",
-}
-CHANNELS_LAST: dict[type[nn.Module], str] = {
-    nn.Linear: "out_features",
-    nn.Embedding: "embedding_dim",
-}
-
-
-@dataclass(frozen=True)
-class Features:
-    """A tensor that a module returned."""
-
-    shape: torch.Size
-    device: torch.device
-    dtype: torch.dtype
-    autocast: bool  # if so, `dtype` may be narrower than that of the weights around it
+# What layers call their width, if they put channels on axis 1, and if they put them last.
+CHANNELS_FIRST = ("out_channels", "num_features", "num_channels")
+CHANNELS_LAST = ("out_features", "embedding_dim")
 
 
 def insert_non_local(
@@ -66,14 +49,7 @@ def insert_non_local(
     check_choice("channel_axis", channel_axis, (None, 1, -1))
     _check_model(model)
     chains = {name: _last_layers(_find(model, name)) for name in _names(after)}
-    try:
-        outputs = _probe(model, example_input, (m for chain in chains.values() for m in chain))
-    except Exception as error:
-        error.add_note(
-            "The model failed on example_input, before any block was added. A tuple is passed as "
-            "the arguments, a dict as the keyword arguments, and anything else as one argument."
-        )
-        raise
+    outputs = _probe(model, example_input, (m for chain in chains.values() for m in chain))
 
     # Drawn aside, so that every later random number is the same with and without blocks.
     with ExitStack() as undo, torch.random.fork_rng(devices=[]):
@@ -88,10 +64,16 @@ def insert_non_local(
                 raise ValueError(f"'{name}' already has a non-local block after it.")
             with torch.device("cpu"):  # one seed gives the same block on every device
                 block = build_block(kind, features.shape[axis], **block_options)
-            block.to(features.device, _weight_dtype(features, model)).train(chain[0].training)
+            block.to(features).train(chain[0].training)
             attach(block, place, name, axis, undo)
             blocks[name] = block
-        _check_blocks_run(model, example_input, blocks)
+        outputs = _probe(model, example_input, blocks.values())
+        for name, block in blocks.items():
+            if len(outputs[block]) != 1:
+                raise ValueError(
+                    f"A block after '{name}' would run {len(outputs[block])} times in a pass, "
+                    "since that module runs all its children. Name a layer inside or after it."
+                )
         undo.pop_all()
     return model
 
@@ -111,9 +93,8 @@ def _names(after: str | Iterable[str]) -> list[str]:
     names = list(after) if isinstance(after, Iterable) and not isinstance(after, str) else [after]
     if not names or not all(isinstance(name, str) for name in names):
         raise ValueError('after takes the names of one or more modules, such as ["layer3.4"].')
-    for name in names:
-        if names.count(name) > 1:
-            raise ValueError(f"after names '{name}' twice. Name each module once.")
+    if len(set(names)) < len(names):
+        raise ValueError(f"after={names} names a module twice. Name each once.")
     return names
 
 
@@ -145,7 +126,7 @@ def _last_layers(module: nn.Module) -> list[nn.Module]:
     return [module, *_last_layers(module[-1])]
 
 
-def _features(name: str, calls: list[Features | type]) -> Features:
+def _features(name: str, calls: list[Tensor | type]) -> Tensor:
     """The output of the module's one call, if a block can take it."""
     if not calls:
         raise ValueError(
@@ -170,7 +151,7 @@ def _features(name: str, calls: list[Features | type]) -> Features:
     return output
 
 
-def _default_axis(name: str, features: Features, module: nn.Module, model: nn.Module) -> int:
+def _default_axis(name: str, features: Tensor, module: nn.Module, model: nn.Module) -> int:
     """1, unless the widths of the layers suggest that axis 1 holds positions, as in a transformer.
 
     A block would run on such features too, but would take their channels for positions.
@@ -186,77 +167,46 @@ def _default_axis(name: str, features: Features, module: nn.Module, model: nn.Mo
     return 1
 
 
-def _widths(scope: nn.Module, attributes: dict[type[nn.Module], str]) -> set[int]:
-    return {
-        getattr(layer, attribute)
-        for layer in scope.modules()
-        for layer_class, attribute in attributes.items()
-        if isinstance(layer, layer_class)
-    }
-
-
-def _weight_dtype(features: Features, model: nn.Module) -> torch.dtype:
-    if not features.autocast:
-        return features.dtype
-    return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
-
-
-def _check_blocks_run(model: nn.Module, example_input: Any, blocks: dict[str, nn.Module]) -> None:
-    try:
-        outputs = _probe(model, example_input, blocks.values())
-    except Exception as error:
-        error.add_note(f"The model failed with blocks after {list(blocks)}, so none was added.")
-        raise
-    for name, block in blocks.items():
-        if len(outputs[block]) != 1:
-            raise ValueError(
-                f"A block after '{name}' would run {len(outputs[block])} times in a pass, since "
-                "that module runs all its children or has had its `forward` replaced. "
-                "Name a layer inside it, or the module after it."
-            )
+def _widths(scope: nn.Module, attributes: Iterable[str]) -> list[object]:
+    return [getattr(layer, name, None) for layer in scope.modules() for name in attributes]
 
 
 def _probe(
     model: nn.Module, example_input: Any, modules: Iterable[nn.Module]
-) -> dict[nn.Module, list[Features | type]]:
+) -> dict[nn.Module, list[Tensor | type]]:
     """What each call of each module returns, in one pass in eval mode that leaves no trace."""
-    outputs: dict[nn.Module, list[Features | type]] = {module: [] for module in modules}
+    outputs: dict[nn.Module, list[Tensor | type]] = {module: [] for module in modules}
+    weights = [weight for weight in model.parameters() if weight.is_floating_point()]
 
     def record(module: nn.Module, _: object, output: object) -> None:
-        outputs[module].append(_describe(output) if isinstance(output, Tensor) else type(output))
+        if not isinstance(output, Tensor):
+            outputs[module].append(type(output))
+            return
+        dtype = output.dtype
+        if output.is_floating_point() and under_autocast(output):  # then weights are wider
+            dtype = weights[0].dtype if weights else torch.float32
+        # A stand-in that takes no memory, in the type that a block's weights should have.
+        outputs[module].append(output.new_empty((), dtype=dtype).expand(output.shape))
 
     inputs = tree_map_only(Tensor, torch.clone, example_input)  # a first layer may work in place
-    with ExitStack() as restore, torch.no_grad():
-        _keep_random_streams([*model.parameters(), *tree_leaves(inputs)], restore)
+    devices = {x.device for x in [*weights, *tree_leaves(inputs)] if isinstance(x, Tensor)}
+    # Some layers, such as quantisation observers, update their buffers in any mode.
+    with ExitStack() as restore, torch.no_grad(), torch.random.fork_rng([]), SpareBuffers(model):
+        for device in devices - {torch.device("cpu"), torch.device("meta")}:
+            restore.enter_context(torch.random.fork_rng([device], device_type=device.type))
         for module in model.modules():
             # Flag by flag, since train() would give all of a module's children the same mode.
             restore.callback(setattr, module, "training", module.training)
             module.training = False
-            # Some layers, such as quantisation observers, update their buffers in any mode.
-            for name, buffer in list(module.named_buffers(recurse=False)):
-                restore.callback(setattr, module, name, buffer)
-                setattr(module, name, buffer.clone())
         for module in outputs:
             restore.enter_context(module.register_forward_hook(record, prepend=True))
-
-        if type(inputs) is tuple:
-            model(*inputs)
-        elif isinstance(inputs, dict):
-            model(**inputs)
-        else:
-            model(inputs)
+        arguments = inputs if type(inputs) is tuple else (inputs,)
+        try:
+            model(**inputs) if isinstance(inputs, dict) else model(*arguments)
+        except Exception as error:
+            error.add_note(
+                "The model failed on example_input, so no block was added. A tuple is passed as "
+                "the arguments, a dict as the keyword arguments, and anything else as one argument."
+            )
+            raise
     return outputs
-
-
-def _describe(x: Tensor) -> Features:
-    kind = x.device.type
-    autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    return Features(x.shape, x.device, x.dtype, autocast)
-
-
-def _keep_random_streams(values: list[object], restore: ExitStack) -> None:
-    """Fork the CPU's stream, and that of each accelerator that holds one of `values`."""
-    restore.enter_context(torch.random.fork_rng(devices=[]))
-    for device in {value.device for value in values if isinstance(value, Tensor)}:
-        if device.type not in ("cpu", "meta"):
-            restore.enter_context(torch.random.fork_rng([device], device_type=device.type))

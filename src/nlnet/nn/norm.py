@@ -1,4 +1,4 @@
-"""Batch norm with fixed statistics, which is one scale and one shift for each channel."""
+"""Batch norm with fixed statistics, and ways to leave a layer's statistics as they are."""
 
 from typing import Any
 
@@ -49,3 +49,23 @@ def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
     """For a norm that `is_fixed`, norm(x) = scale · x + shift."""
     scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
     return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
+
+
+class SpareBuffers:
+    """While it is entered, a module updates copies of its buffers, which are then thrown away."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+    def __enter__(self) -> None:
+        self.originals = [
+            (layer, name, buffer)
+            for layer in self.module.modules()
+            for name, buffer in layer.named_buffers(recurse=False)
+        ]
+        for layer, name, buffer in self.originals:
+            setattr(layer, name, buffer.clone())
+
+    def __exit__(self, *_: object) -> None:
+        for layer, name, buffer in self.originals:
+            setattr(layer, name, buffer)

@@ -1,31 +1,16 @@
 """Reading and writing weight files safely."""
 
 import io
-import pickle
-import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from nlnet.errors import InputError
 from nlnet.files import write_whole
-
-# What torch.load raises depends on where in the file the damage lies.
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    LookupError,
-    ValueError,
-    pickle.UnpicklingError,
-    struct.error,
-    SafetensorError,
-)
 
 
 def read_weights(path: Path) -> dict[str, Any]:
@@ -37,7 +22,7 @@ def read_weights(path: Path) -> dict[str, Any]:
             contents = load_file(path)
         else:
             contents = torch.load(path, map_location="cpu", weights_only=True)
-    except _UNREADABLE as error:
+    except Exception as error:  # which one depends on where in the file the damage lies
         raise InputError(
             f"{path} is damaged, or holds more than tensors and plain values. Copy it again, "
             "or convert another codebase's checkpoint with `nlnet import`."

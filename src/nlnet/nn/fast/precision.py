@@ -17,7 +17,7 @@ LARGE = 2**26  # multiply-adds; under this, setting up a convolution costs more 
 
 def working_dtype(x: Tensor, kind: str) -> torch.dtype:
     """The type in which to multiply matrices."""
-    if not _under_autocast(x) or x.dtype == torch.float64:
+    if not under_autocast(x) or x.dtype == torch.float64:
         return x.dtype
     dtype = torch.get_autocast_dtype(x.device.type)
     # A softmax only averages g. Without one, y grows as a power of x and passes float16's 65,504.
@@ -25,14 +25,14 @@ def working_dtype(x: Tensor, kind: str) -> torch.dtype:
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager[object]:
-    return torch.autocast(x.device.type, enabled=False) if _under_autocast(x) else nullcontext()
+    return torch.autocast(x.device.type, enabled=False) if under_autocast(x) else nullcontext()
 
 
 def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _under_autocast(x: Tensor) -> bool:
+def under_autocast(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.peers.choices import Choices
-from nlnet.weights.peers.layout import Layout
+from nlnet.weights.peers.matching import Layout
 from nlnet.weights.peers.reading import PeerFile
 
 MEAN, STD = (0.45,) * 3, (0.225,) * 3
@@ -28,12 +28,8 @@ LAYOUT = Layout(
     layers={
         "conv1": "conv1",
         "bn1": "res_conv1_bn",
-        "res.conv1": "res{stage}_{index}_branch2a",
-        "res.bn1": "res{stage}_{index}_branch2a_bn",
-        "res.conv2": "res{stage}_{index}_branch2b",
-        "res.bn2": "res{stage}_{index}_branch2b_bn",
-        "res.conv3": "res{stage}_{index}_branch2c",
-        "res.bn3": "res{stage}_{index}_branch2c_bn",
+        "res.conv": "res{stage}_{index}_branch2{letter}",
+        "res.bn": "res{stage}_{index}_branch2{letter}_bn",
         "res.downsample.0": "res{stage}_{index}_branch1",
         "res.downsample.1": "res{stage}_{index}_branch1_bn",
         "non_local.res.theta": "nonlocal_conv{stage}_{index}_theta",
@@ -60,16 +56,8 @@ def describe(file: PeerFile, spec: ModelSpec, choices: Choices) -> tuple[ModelSp
     frames = choices.settle("frames", published=list(clips))
     choices.settle("pool2", published=["yes"])
     stride, geometry = clips[frames]
-    spec = replace(
-        spec, geometry=geometry, train_crop=224, nl=kind, nl_subsample="before", nl_scale=True
+    spec = replace(spec, geometry=geometry, train_crop=224, nl=kind)
+    clip = Preprocessing(
+        frames=frames, stride=stride, fps=None, test_size=256, test_clips=10, test_crops=3
     )
-    return spec, Preprocessing(
-        frames=frames,
-        stride=stride,
-        fps=None,
-        test_size=256,
-        test_clips=10,
-        test_crops=3,
-        mean=MEAN,
-        std=STD,
-    )
+    return spec, replace(clip, mean=MEAN, std=STD)

@@ -21,18 +21,13 @@ class Choices:
     reasons: dict[str, str] = field(default_factory=dict)  # where each setting came from
 
     def settle(
-        self,
-        option: str,
-        *,
-        stated: T | None = None,
-        published: Sequence[T],
-        others: Sequence[T] = (),
+        self, option: str, published: Sequence[T], stated: T | None = None, others: Sequence[T] = ()
     ) -> T:
         """What the file states, else the option, else the source's only published choice.
 
         `others` are what the source's code can run besides.
         """
-        given = self.given[option]
+        given = self.given.get(option)
         possible = [*published, *others]
         if stated is not None:
             if given not in (None, stated):

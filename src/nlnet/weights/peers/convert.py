@@ -6,31 +6,22 @@ from nlnet.errors import InputError
 from nlnet.weights.checkpoint import Checkpoint, is_checkpoint
 from nlnet.weights.peers import caffe2, mmaction2, slowfast
 from nlnet.weights.peers.choices import Choices
-from nlnet.weights.peers.layout import Layout
-from nlnet.weights.peers.matching import find_network, match_weights
+from nlnet.weights.peers.matching import Layout, find_network, match_weights
 from nlnet.weights.peers.reading import PeerFile, read_peer_file
 
 # Each has `find_layout`, for its tensors' names, and `describe`, for what tensors do not show.
 ADAPTERS = {"caffe2": caffe2, "slowfast": slowfast, "mmaction2": mmaction2}
 
 
-def convert(
-    path: Path,
-    source: str,
-    *,
-    nl: str | None = None,
-    frames: int | None = None,
-    pool2: str | None = None,
-) -> Checkpoint:
-    """The file's network as `source` runs it, with its classes named "0", "1", …"""
+def convert(path: Path, source: str, **given: str | int | None) -> Checkpoint:
+    """The file's network as `source` runs it. `given` may hold nl, frames and pool2."""
     file = read_peer_file(path)
     layout = _layout(file, source)
     spec = find_network(file, layout)
-    state = match_weights(file, layout, spec)
+    state, used = match_weights(file, layout, spec)
 
-    choices = Choices(path, source, {"nl": nl, "frames": frames, "pool2": pool2})
+    choices = Choices(path, source, given)
     spec, preprocessing = ADAPTERS[source].describe(file, spec, choices)
-    training_state = sum(layout.is_training_state(name) for name in file.weights)
     return Checkpoint(
         spec=spec,
         preprocessing=preprocessing,
@@ -39,8 +30,8 @@ def convert(
         origin={
             "imported_from": source,
             "file": path.name,
-            "tensors_used": len(file.weights) - training_state,
-            "training_state_skipped": training_state,
+            "tensors_used": used,
+            "training_state_skipped": len(file.weights) - used,
             "settled_by": choices.reasons,
         },
     )

@@ -1,7 +1,8 @@
 """From a file's tensors to the network that they make up, and its state dict."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,12 +11,44 @@ from nlnet.errors import InputError
 from nlnet.models.base import block_key
 from nlnet.models.build import build
 from nlnet.models.spec import ModelSpec
-from nlnet.weights.peers.layout import Layout
 from nlnet.weights.peers.reading import PeerFile
 
 _BN_EPS = 1e-5
 _NAMES_SHOWN = 5
 _NARROWEST_CONVOLUTIONS = ("conv1", "res2.0.conv1", "res2.0.conv2")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How a codebase names the tensors of our network."""
+
+    # Our layers' names, with "res" for any place, to theirs. There {stage} is 2 to 5, {layer} is
+    # 1 to 4, {index} counts a stage's residual blocks, and their layers are {n} or {letter}.
+    layers: Mapping[str, str]
+    # Their name for a layer's "weight", "bias", "running_mean" and so on.
+    join: Callable[[str, str], str] = "{}.{}".format
+    # Matches the names of what is stored among the weights but is none.
+    training_state: str = ""
+    may_lack_statistics: bool = False  # frozen batch norm is stored as a scale and a shift
+    may_lack_block_norm: bool = False
+    may_lack_embeddings: bool = False  # it has the Gaussian form, without θ and φ
+    may_lack_w_z_bias: bool = False  # where a norm follows
+
+    def name(self, key: str) -> str | None:
+        """Their name for a key of our state dict. None if their code has no such layer."""
+        layer, _, field = key.replace(".w_f", ".w_f.weight").rpartition(".")
+        fields: dict[str, object] = {}
+        if place := re.search(r"res(\d)[._](\d+)", layer):
+            fields = {"stage": place[1], "layer": int(place[1]) - 1, "index": place[2]}
+            layer = layer.replace(place[0], "res")
+        if part := re.fullmatch(r"(res\.(?:conv|bn))([123])", layer):
+            fields |= {"n": part[2], "letter": "abc"[int(part[2]) - 1]}
+            layer = part[1]
+        template = self.layers.get(layer)
+        return template and self.join(template.format(**fields), field)
+
+    def names_a_stem(self, names: Container[str]) -> bool:
+        return any(self.name(key) in names for key in ("conv1.weight", "bn1.weight"))
 
 
 def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
@@ -49,11 +82,8 @@ def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
     )
 
     def places_with(*keys: str) -> list[str]:
-        return [
-            place
-            for place in spec.layers
-            if any(has(f"non_local.{block_key(place)}.{key}") for key in keys)
-        ]
+        blocks = {place: f"non_local.{block_key(place)}." for place in spec.layers}
+        return [place for place, block in blocks.items() if any(has(block + key) for key in keys)]
 
     places = places_with("g.weight", "w_z.weight")
     if not places:
@@ -66,12 +96,12 @@ def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
     return replace(spec, nl=kind, nl_at=places, nl_norm="batch" if normed else "none")
 
 
-def match_weights(file: PeerFile, layout: Layout, spec: ModelSpec) -> dict[str, Tensor]:
-    """Our state dict. Each of its tensors is in the file, and each of the file's is in it."""
+def match_weights(file: PeerFile, layout: Layout, spec: ModelSpec) -> tuple[dict[str, Tensor], int]:
+    """Our state dict, and how many tensors the file gave it. None may be missing or left over."""
     with torch.random.fork_rng(devices=[]):
         needed = build(spec).state_dict()
-    left = {name: v for name, v in file.weights.items() if not layout.is_training_state(name)}
-    state = {}
+    left = {k: v for k, v in file.weights.items() if not re.fullmatch(layout.training_state, k)}
+    used, state = len(left), {}
     faults: dict[str, list[str]] = {}
     for key, like in needed.items():
         name = str(layout.name(key))
@@ -97,7 +127,7 @@ def match_weights(file: PeerFile, layout: Layout, spec: ModelSpec) -> dict[str, 
         faults["unexpected"] = list(left)
     if faults:
         raise _mismatch(file, f"{spec.arch.upper()} ResNet-{spec.depth}", faults)
-    return state
+    return state, used
 
 
 def _implied_value(key: str, layout: Layout, spec: ModelSpec) -> float | None:

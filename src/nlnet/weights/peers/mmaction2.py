@@ -6,7 +6,7 @@ from dataclasses import replace
 from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.peers.choices import SAME_SHAPES, Choices
-from nlnet.weights.peers.layout import Layout
+from nlnet.weights.peers.matching import Layout
 from nlnet.weights.peers.reading import PeerFile
 
 _RESIDUAL = "backbone.layer{layer}.{index}"
@@ -14,12 +14,8 @@ _BLOCK = f"{_RESIDUAL}.non_local_block"
 _LAYERS = {
     "conv1": "backbone.conv1.conv",
     "bn1": "backbone.conv1.bn",
-    "res.conv1": f"{_RESIDUAL}.conv1.conv",
-    "res.bn1": f"{_RESIDUAL}.conv1.bn",
-    "res.conv2": f"{_RESIDUAL}.conv2.conv",
-    "res.bn2": f"{_RESIDUAL}.conv2.bn",
-    "res.conv3": f"{_RESIDUAL}.conv3.conv",
-    "res.bn3": f"{_RESIDUAL}.conv3.bn",
+    "res.conv": _RESIDUAL + ".conv{n}.conv",
+    "res.bn": _RESIDUAL + ".conv{n}.bn",
     "res.downsample.0": f"{_RESIDUAL}.downsample.conv",
     "res.downsample.1": f"{_RESIDUAL}.downsample.bn",
     "non_local.res.theta": f"{_BLOCK}.theta.conv",

@@ -1,32 +1,27 @@
 """Reading a pickle or a `torch.save` file from another codebase, without running any of it.
 
 `torch.load` will not do: with `weights_only=True` it refuses a file for the objects in its training
-state, and without, it runs them.
+state, and without, it runs them. Here every class or function in a pickle becomes a `Sealed` record
+of its name and arguments, and our own code makes tensors from those.
 """
 
+import io
+import pickle
 import zipfile
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nlnet.errors import InputError
-from nlnet.weights.peers.pickles import Sealed, SealedUnpickler, numpy_tensor
 
 _WEIGHTS_KEYS = ("blobs", "model_state", "state_dict")
 _OLD_TORCH_MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of a file from before torch 1.6
-_DTYPES = {
-    "torch.FloatStorage": torch.float32,
-    "torch.DoubleStorage": torch.float64,
-    "torch.HalfStorage": torch.float16,
-    "torch.BFloat16Storage": torch.bfloat16,
-    "torch.LongStorage": torch.int64,
-    "torch.IntStorage": torch.int32,
-    "torch.ByteStorage": torch.uint8,
-    "torch.BoolStorage": torch.bool,
-}
+_DTYPES = torch.storage._storage_type_to_dtype_map()  # by names such as FloatStorage
 
 
 @dataclass(frozen=True)
@@ -52,54 +47,59 @@ def read_peer_file(path: Path) -> PeerFile:
     return PeerFile(path, tensors, contents)
 
 
-@dataclass
-class _Storage:
-    """Torch keeps tensors' bytes outside the pickle, which refers to them by key."""
+class Sealed:
+    """An object as the file describes it: `name(*args)`, given `state`."""
 
-    type_name: str
-    data: bytes = b""
+    name = ""
+    args: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __new__(cls, *args: Any, **_: Any) -> "Sealed":
+        record = super().__new__(cls)
+        record.args = args
+        return record
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def _discard(self, *_: Any) -> None:
+        """Training state may be a subclass of dict, list or set, which a pickle fills."""
+
+    __setitem__ = append = extend = add = _discard
 
 
-class _TorchUnpickler(SealedUnpickler):
+class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file)
-        self.storages: dict[str, _Storage] = {}
+        # Latin-1 keeps every byte of the strings in which Python 2 stored arrays.
+        super().__init__(file, encoding="latin1")
+        self.storages: dict[str, tuple[torch.dtype, bytearray]] = {}
 
-    def persistent_load(self, reference: Any) -> _Storage:
-        _, storage_type, key, *_ = reference
-        return self.storages.setdefault(key, _Storage(storage_type.name.replace(".cuda", "")))
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        return type("Sealed", (Sealed,), {"name": f"{module}.{name}"})
+
+    def persistent_load(self, reference: Any) -> tuple[torch.dtype, bytearray]:
+        """Torch keeps tensors' bytes outside the pickle, so `_load` fills them in afterwards."""
+        _, storage, key, *_ = reference
+        dtype = _DTYPES.get(storage.name.split(".")[-1], torch.uint8)
+        return self.storages.setdefault(key, (dtype, bytearray()))
 
 
-def _load(file: IO[bytes]) -> Any:
-    zipped = file.read(4) == b"PK\x03\x04"
-    file.seek(0)
-    if zipped:
-        return _load_torch_zip(file)
-    first = SealedUnpickler(file).load()
-    return _load_old_torch(file) if first == _OLD_TORCH_MAGIC else first
-
-
-def _load_torch_zip(file: IO[bytes]) -> Any:
-    with zipfile.ZipFile(file) as archive:
+def _load(file: io.BufferedReader) -> Any:
+    if file.peek().startswith(b"PK\x03\x04"):
+        archive = zipfile.ZipFile(file)
         folder = archive.namelist()[0].partition("/")[0]
-        with archive.open(f"{folder}/data.pkl") as pickled:
-            unpickler = _TorchUnpickler(pickled)
-            contents = unpickler.load()
-        for key, storage in unpickler.storages.items():
-            storage.data = archive.read(f"{folder}/data/{key}")
-    return contents
-
-
-def _load_old_torch(file: IO[bytes]) -> Any:
-    """Pickles of a version, the platform, the contents and the storages' keys; then their bytes."""
-    for _ in range(2):
-        SealedUnpickler(file).load()
-    unpickler = _TorchUnpickler(file)
-    contents = unpickler.load()
-    for key in SealedUnpickler(file).load():
-        storage = unpickler.storages[key]
-        length = int.from_bytes(file.read(8), "little")
-        storage.data = file.read(length * _DTYPES[storage.type_name].itemsize)
+        unpickler = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")))
+        contents = unpickler.load()
+        for key, (_, data) in unpickler.storages.items():
+            data.extend(archive.read(f"{folder}/data/{key}"))
+    elif (contents := _Unpickler(file).load()) == _OLD_TORCH_MAGIC:
+        # Pickles of a version, the platform, the contents and the storages' keys; then their bytes.
+        unpicklers = [_Unpickler(file) for _ in range(4)]
+        _, _, contents, keys = (unpickler.load() for unpickler in unpicklers)
+        for dtype, data in (unpicklers[2].storages[key] for key in keys):
+            data.extend(file.read(int.from_bytes(file.read(8), "little") * dtype.itemsize))
     return contents
 
 
@@ -109,7 +109,28 @@ def _tensor(value: object) -> Tensor | None:
     if value.name == "torch._utils._rebuild_parameter":
         return _tensor(value.args[0])
     if value.name != "torch._utils._rebuild_tensor_v2":
-        return numpy_tensor(value)
-    storage, offset, shape, strides, *_ = value.args
-    values = torch.frombuffer(bytearray(storage.data), dtype=_DTYPES[storage.type_name])
-    return values.as_strided(shape, strides, offset)
+        return _numpy_tensor(value)
+    (dtype, data), offset, shape, strides, *_ = value.args
+    return torch.frombuffer(data, dtype=dtype).as_strided(shape, strides, offset)
+
+
+def _numpy_tensor(record: Sealed) -> Tensor | None:
+    """The values of a pickled NumPy array, or None if the record is anything else."""
+    name = record.name.replace("numpy._core.", "numpy.core.")  # renamed in NumPy 2
+    if name == "numpy.core.multiarray._reconstruct":
+        _, shape, dtype, fortran, data = record.state
+        order = "F" if fortran else "C"
+    elif name == "numpy.core.numeric._frombuffer":  # pickle protocol 5
+        data, dtype, shape, order = record.args
+    else:
+        return None
+
+    code, byte_order = dtype.args[0], dtype.state[1]
+    if code not in ("f2", "f4", "f8", "i4", "i8"):
+        return None
+    if isinstance(data, Sealed):  # Python 3 writes bytes as encode(text) up to protocol 2
+        data = data.args[0]
+    if isinstance(data, str):
+        data = data.encode("latin1")
+    values = np.frombuffer(data, byte_order + code).astype(code)
+    return torch.from_numpy(values.reshape(shape, order="F" if order == "F" else "C"))

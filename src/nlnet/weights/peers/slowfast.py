@@ -10,19 +10,15 @@ from nlnet.models.spec import STAGES, ModelSpec
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.peers import caffe2
 from nlnet.weights.peers.choices import Choices
-from nlnet.weights.peers.layout import Layout
+from nlnet.weights.peers.matching import Layout
 from nlnet.weights.peers.reading import PeerFile
 
 LAYOUT = Layout(
     layers={
         "conv1": "s1.pathway0_stem.conv",
         "bn1": "s1.pathway0_stem.bn",
-        "res.conv1": "s{stage}.pathway0_res{index}.branch2.a",
-        "res.bn1": "s{stage}.pathway0_res{index}.branch2.a_bn",
-        "res.conv2": "s{stage}.pathway0_res{index}.branch2.b",
-        "res.bn2": "s{stage}.pathway0_res{index}.branch2.b_bn",
-        "res.conv3": "s{stage}.pathway0_res{index}.branch2.c",
-        "res.bn3": "s{stage}.pathway0_res{index}.branch2.c_bn",
+        "res.conv": "s{stage}.pathway0_res{index}.branch2.{letter}",
+        "res.bn": "s{stage}.pathway0_res{index}.branch2.{letter}_bn",
         "res.downsample.0": "s{stage}.pathway0_res{index}.branch1",
         "res.downsample.1": "s{stage}.pathway0_res{index}.branch1_bn",
         "non_local.res.theta": "s{stage}.pathway0_nonlocal{index}.conv_theta",
@@ -80,8 +76,6 @@ def describe(file: PeerFile, spec: ModelSpec, choices: Choices) -> tuple[ModelSp
         if config.get("MULTIGRID.SHORT_CYCLE")
         else config.get("DATA.TRAIN_CROP_SIZE", 224),
         nl=kind,
-        nl_subsample="before",
-        nl_scale=True,
     )
     return spec, Preprocessing(
         frames=frames,
