@@ -1,66 +1,44 @@
 """`nlnet attention`: draw what a non-local block attends to."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nlnet.cli import using
 from nlnet.errors import InputError
-from nlnet.files import check_output
 
 if TYPE_CHECKING:
-    from nlnet.inference.attention.weights import Attention
+    from nlnet.inference.attention.query import Attention
 
-_SUFFIXES = (".png", ".pdf", ".gif", ".mp4")
+_ABOUT = """Draw arrows to one query position from those that it weights most, and heat maps.
+Without --frame and --point, the query is put on what moves most."""
 _EXAMPLES = """examples:
   nlnet attention runs/mine kick.mp4 --out kick.png
   nlnet attention runs/mine kick.mp4 --out kick.gif --block res3.1 --frame 40 --point 210 155"""
 
 
 def main(arguments: list[str]) -> None:
-    parser = using.parser_for(
-        "attention",
-        "Draw arrows to one query position from those that it weights most, and heat maps.\n"
-        "Without --frame and --point, the query is put on what moves most.",
-        _EXAMPLES,
-    )
-    parser.add_argument(
-        "video", type=os.path.expanduser, metavar="VIDEO", help="a video file or a folder of frames"
-    )
+    parser = using.parser_for("attention", _ABOUT, _EXAMPLES)
+    add = parser.add_argument
+    add("videos", nargs=1, type=os.path.expanduser, metavar="VIDEO", help="a file or frame folder")
     using.add_output(parser, "a picture (.png, .pdf) or an animation (.gif, .mp4)")
-    parser.add_argument(
-        "--block",
-        metavar="PLACE",
-        help="the residual block that it follows, such as res4.1 (default: the last block of the "
-        "earliest stage that has one)",
-    )
-    parser.add_argument("--frame", type=int, metavar="N", help="the query's frame, from 0")
-    parser.add_argument(
-        "--point",
-        type=float,
-        nargs=2,
-        metavar=("X", "Y"),
-        help="the query's pixel in the video, from the top left",
-    )
-    parser.add_argument(
-        "--arrows", type=using.count, default=20, metavar="N", help="(default: %(default)s)"
-    )
+    place = "the layer that it follows, such as res4.1 (default: the last in the earliest stage)"
+    add("--block", metavar="PLACE", help=place)
+    add("--frame", type=int, metavar="N", help="the query's frame, from 0")
+    add("--point", type=float, nargs=2, metavar=("X", "Y"), help="its pixel, from the top left")
+    add("--arrows", type=using.count, default=20, metavar="N", help="(default: %(default)s)")
     using.add_predictor_options(parser)
-    given = parser.parse_args(arguments)
-
-    if Path(os.path.realpath(given.out.parent)) == Path(os.path.realpath(given.video)):
+    given = using.parse(parser, arguments, [".png", ".pdf", ".gif", ".mp4"])
+    (video,) = given.videos
+    if os.path.realpath(given.out.parent) == os.path.realpath(video):
         raise InputError(f"--out {given.out} lies among the video's frames. Choose another folder.")
-    inputs = [given.checkpoint, given.video]
-    check_output(given.out, "--out", _SUFFIXES, inputs=inputs, overwrite=given.overwrite)
 
-    from nlnet.inference.attention.drawing import save_picture
+    from nlnet.inference.attention.picture import save_picture
 
     predictor = using.load_predictor(given)
-    point = tuple(given.point) if given.point else None
-    attention = predictor.attention(given.video, block=given.block, frame=given.frame, point=point)
-    save_picture(attention, given.video, given.out, given.arrows)
+    attention = predictor.attention(video, block=given.block, frame=given.frame, point=given.point)
+    save_picture(attention, video, given.out, given.arrows)
     print(_summary(attention, predictor.model.spec.places, given.arrows))
-    print(using.printable(f"Wrote {given.out}."))
+    using.say(f"Wrote {given.out}.")
 
 
 def _summary(attention: "Attention", places: list[str], arrows: int) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from nlnet.cli import using
+from nlnet.console import progress
 from nlnet.errors import InputError, VideoError
 
 if TYPE_CHECKING:
@@ -22,31 +23,27 @@ Record = dict[str, Any]
 
 
 def main(arguments: list[str]) -> None:
-    parser = using.parser_for(
-        "predict", "Print each video's likeliest classes, with evaluation's scores.", _EXAMPLES
-    )
+    about = "Print each video's likeliest classes, with evaluation's scores."
+    parser = using.parser_for("predict", about, _EXAMPLES)
     using.add_videos(parser)
-    parser.add_argument(
-        "--top",
-        type=using.count,
-        metavar="N",
-        help=f"the classes to list (default: {TOP}, and all that a multi-label model finds)",
-    )
+    listed = f"the classes to list (default: {TOP}, and all that a multi-label model finds)"
+    parser.add_argument("--top", type=using.count, metavar="N", help=listed)
     parser.add_argument("--json", action="store_true", help="print one JSON array")
     using.add_predictor_options(parser)
-    given = parser.parse_intermixed_args(arguments)
-    using.log_to_stderr()
+    given = using.parse(parser, arguments)
 
     from nlnet.inference.batch import each_result, find_videos
 
     predictor = using.load_predictor(given)
     videos, failures = find_videos(given.videos), []
+    results = each_result(videos, predictor.read, predictor.scores)
+    if not sys.stdout.isatty():  # where the results themselves show how far it is
+        results = progress(results, len(videos), "Predicting")
 
     def records() -> Iterator[Record]:
-        for video, result in each_result(videos, predictor.read, predictor.scores):
+        for video, result in results:
             if isinstance(result, VideoError):
                 failures.append(video)
-                print(using.printable(f"Skipped {video}: {result.reason}"), file=sys.stderr)
                 yield {"video": video, "error": result.reason}
             else:
                 yield {"video": video, **_describe(predictor.model, result, given.top)}
@@ -62,19 +59,15 @@ def _describe(model: "VideoModel", scores: "Tensor", top: int | None) -> Record:
     order = sorted(range(len(names)), key=lambda number: -probabilities[number])
     found = [name for name, p in zip(names, probabilities, strict=True) if p > 0.5]
     listed = order[: top or max(TOP, len(found))]
-    return {
-        "predicted": found if model.spec.multi_label else names[order[0]],
-        "top": [
-            {"class": names[number], "probability": probabilities[number]} for number in listed
-        ],
-    }
+    best = [{"class": names[number], "probability": probabilities[number]} for number in listed]
+    return {"predicted": found if model.spec.multi_label else names[order[0]], "top": best}
 
 
 def _print_text(records: Iterable[Record]) -> None:
     for record in records:
         if "error" not in record:
             rows = [f"  {entry['probability']:6.1%}  {entry['class']}" for entry in record["top"]]
-            print(using.printable("\n".join([record["video"], *rows])), flush=True)
+            using.say("\n".join([record["video"], *rows]))
 
 
 def _print_json(records: Iterable[Record]) -> None:

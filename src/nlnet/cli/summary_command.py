@@ -1,36 +1,25 @@
 """`nlnet summary`: a network's shapes, parameters and multiply-adds."""
 
-import argparse
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from nlnet.cli.arguments import add_config_arguments
+from nlnet.cli.arguments import add_config_arguments, parser_for
 from nlnet.console import format_table
 
 if TYPE_CHECKING:
     from nlnet.models.build import Layer
 
+_ABOUT = """Print the output shapes, parameters and multiply-adds of the network that
+`nlnet train` would build, for one training clip."""
+_EXAMPLE = "Example: nlnet summary data=kinetics400 model=i3d_r50 model.nl=dot_product"
 # So that a summary needs no download.
-_CLASSES = {
-    "builtin": 2,
-    "charades": 157,
-    "hmdb51": 51,
-    "kinetics400": 400,
-    "kinetics600": 600,
-    "kinetics700": 700,
-    "ssv2": 174,
-    "ucf101": 101,
-}
+_CLASSES = {"builtin": 2, "charades": 157, "hmdb51": 51, "ssv2": 174, "ucf101": 101}
+_CLASSES |= {f"kinetics{classes}": classes for classes in (400, 600, 700)}
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="nlnet summary",
-        description="Print the output shapes, parameters and multiply-adds of the network that "
-        "`nlnet train` would build, for one training clip.",
-        epilog="Example: nlnet summary data=kinetics400 model=i3d_r50 model.nl=dot_product",
-    )
+    parser = parser_for("summary", _ABOUT, _EXAMPLE)
     add_config_arguments(parser, "as for `nlnet train`")
     given = parser.parse_intermixed_args(arguments)
 
@@ -46,17 +35,11 @@ def main(arguments: list[str]) -> None:
     frames, crop = plan.preprocessing.frames, options.recipe.crop
     layers = measure(spec, frames, crop)
 
-    print(f"Model: {spec}")
-    print(
-        f"Input: {frames}×{crop}×{crop} (recipe {options.recipe.name}), {spec.num_classes} classes."
-    )
     rows = [_row(list(run)) for _, run in groupby(layers, key=_stage)]
     total = ["total", "", *_row(layers)[2:]]
-    print(
-        "",
-        format_table([["layer", "output", "parameters", "multiply-adds"], *rows, total]),
-        sep="\n",
-    )
+    clip = f"{frames}×{crop}×{crop} (recipe {options.recipe.name})"
+    print(f"Model: {spec}\nInput: {clip}, {spec.num_classes} classes.\n")
+    print(format_table([["layer", "output", "parameters", "multiply-adds"], *rows, total]))
 
 
 def _stage(layer: "Layer") -> str:
@@ -66,9 +49,6 @@ def _stage(layer: "Layer") -> str:
 
 def _row(layers: "list[Layer]") -> list[object]:
     first, last = layers[0], layers[-1]
-    return [
-        first.name if first is last else f"{first.name} to {last.name}",
-        "×".join(map(str, last.shape)),
-        sum(layer.parameters for layer in layers),
-        sum(layer.multiply_adds for layer in layers),
-    ]
+    name = first.name if first is last else f"{first.name} to {last.name}"
+    costs = sum(each.parameters for each in layers), sum(each.multiply_adds for each in layers)
+    return [name, "×".join(map(str, last.shape)), *costs]

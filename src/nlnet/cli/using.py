@@ -4,12 +4,14 @@ import argparse
 import math
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nlnet.cli import arguments
 from nlnet.console import configure_console
+from nlnet.files import check_output
 
 if TYPE_CHECKING:
     from nlnet.inference.predictor import Predictor
@@ -21,12 +23,8 @@ def parser_for(command: str, description: str, examples: str) -> argparse.Argume
 
 
 def add_videos(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "videos",
-        nargs="+",
-        metavar="VIDEO",
-        help="a video file, a folder of frames, or a folder with videos at any depth",
-    )
+    kinds = "a video file, a folder of frames, or a folder with videos at any depth"
+    parser.add_argument("videos", nargs="+", metavar="VIDEO", help=kinds)
 
 
 def add_output(parser: argparse.ArgumentParser, description: str) -> None:
@@ -35,20 +33,31 @@ def add_output(parser: argparse.ArgumentParser, description: str) -> None:
 
 
 def add_predictor_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    parser.add_argument(
-        "--folder-fps",
-        type=_rate,
-        metavar="FPS",
-        help="the frame rate of folders of frames (default: the run's data.folder_fps)",
-    )
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is any)")
+    rate = "the frame rate of folders of frames (default: the run's data.folder_fps)"
+    parser.add_argument("--folder-fps", type=_rate, metavar="FPS", help=rate)
+
+
+def parse(
+    parser: argparse.ArgumentParser, words: list[str], suffixes: Sequence[str] = ()
+) -> argparse.Namespace:
+    """Also check --out, import the plugins, and leave stdout to the results."""
+    given = parser.parse_intermixed_args(words)
+    with redirect_stdout(sys.stderr):
+        configure_console()
+        if suffixes:
+            inputs = [given.checkpoint, *getattr(given, "videos", [])]
+            check_output(given.out, "--out", suffixes, inputs=inputs, overwrite=given.overwrite)
+        if given.plugins:
+            from nlnet.plugins import load_plugins
+
+            load_plugins(given.plugins)
+    return given
 
 
 def load_predictor(given: argparse.Namespace) -> "Predictor":
     from nlnet.inference.predictor import Predictor
-    from nlnet.plugins import load_plugins
 
-    load_plugins(given.plugins)
     return Predictor(given.checkpoint, device=given.device, folder_fps=given.folder_fps)
 
 
@@ -58,15 +67,9 @@ def count(text: str) -> int:
     return int(text)
 
 
-def log_to_stderr() -> None:
-    """Leave stdout to the results."""
-    with redirect_stdout(sys.stderr):
-        configure_console()
-
-
-def printable(text: object) -> str:
+def say(text: str) -> None:
     """A file's name may hold bytes that are not UTF-8, on which `print` would fail."""
-    return str(text).encode(errors="backslashreplace").decode()
+    print(text.encode(errors="backslashreplace").decode(), flush=True)
 
 
 def _path(text: str) -> Path:

@@ -1,5 +1,6 @@
 """Working through many videos, where a bad one costs only its own result."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -44,6 +45,7 @@ def each_result(
             try:
                 views = reading.result()
             except VideoError as error:
+                logging.getLogger(__name__).warning(f"Skipped {video}: {error.reason}")
                 yield video, error
             else:
                 yield video, compute(views)

@@ -27,17 +27,13 @@ TRACED_BATCH, CHECKED_BATCHES = 2, (1, 3)
 
 @torch.no_grad()
 def export_onnx(model: VideoModel, path: Path) -> tuple[float, float]:
-    """Write `clips` [batch, 3, T, size, size] -> `logits` [batch, classes], as the model computes.
-
-    Returns the largest difference between onnxruntime's logits and the model's own, and the
-    largest logit.
-    """
+    """Returns the largest difference of onnxruntime's logits, and the largest logit."""
     clips = _example_clips(model, max(CHECKED_BATCHES))
     expected = finite(torch.cat([model(clip[None]) for clip in clips]))
 
     plain = copy.deepcopy(model)
     use_plain_form(plain)  # the fast forms need operators that ONNX lacks
-    with _quiet():
+    with _exporting():
         program = torch.onnx.export(
             plain,
             (clips[:TRACED_BATCH],),
@@ -57,9 +53,21 @@ def export_onnx(model: VideoModel, path: Path) -> tuple[float, float]:
         model=json.dumps(asdict(model.spec)),
     )
     contents = program.model_proto.SerializeToString()
-    figures = _check(contents, clips, expected)
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()  # its own default ignores CPU limits
+    session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
+    logits = [session.run(None, {"clips": clips[:batch].numpy()})[0] for batch in CHECKED_BATCHES]
+    errors = torch.cat([torch.from_numpy(each) - expected[: len(each)] for each in logits])
+    difference, largest = errors.abs().max().item(), expected.abs().max().item()
+    allowed = TOLERANCE * max(largest, 1)
+    if not difference <= allowed:
+        raise InputError(
+            f"onnxruntime's logits differ from PyTorch's by {difference:.1e}, where {allowed:.1e} "
+            "is allowed, so nothing was written. Upgrade torch, onnxscript and onnxruntime."
+        )
     save_output(path, contents)
-    return figures
+    return difference, largest
 
 
 def _example_clips(model: VideoModel, count: int) -> Tensor:
@@ -70,32 +78,16 @@ def _example_clips(model: VideoModel, count: int) -> Tensor:
     return model.preprocessing.normalise(pixels.movedim(1, -1).byte()).contiguous()
 
 
-def _check(contents: bytes, clips: Tensor, expected: Tensor) -> tuple[float, float]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()  # its own default ignores CPU limits
-    session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
-    differences = [
-        torch.from_numpy(session.run(None, {"clips": clips[:batch].numpy()})[0]) - expected[:batch]
-        for batch in CHECKED_BATCHES
-    ]
-    difference = torch.cat(differences).abs().max().item()
-    largest = expected.abs().max().item()
-    allowed = TOLERANCE * max(largest, 1)
-    if not difference <= allowed:
-        raise InputError(
-            f"onnxruntime's logits differ from PyTorch's by {difference:.1e}, where {allowed:.1e} "
-            "is allowed, so nothing was written. Upgrade torch, onnxscript and onnxruntime."
-        )
-    return difference, largest
-
-
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter logs and warns about its own workings."""
+def _exporting() -> Iterator[None]:
+    """The exporter logs and warns about its own workings, and wraps a failure in pages of text."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"PyTorch cannot export this network to ONNX: {cause}") from error
     finally:
         logging.disable(before)

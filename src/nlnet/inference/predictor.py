@@ -23,7 +23,7 @@ class Predictor:
 
     Args:
         checkpoint: a checkpoint file or a run folder.
-        device: such as "cpu" or "cuda:1". By default a GPU, if there is one.
+        device: such as "cpu" or "cuda:1". By default a CUDA GPU if there is one, or the CPU.
         folder_fps: the frame rate of folders of images. By default the run's `data.folder_fps`.
     """
 
@@ -41,10 +41,8 @@ class Predictor:
 
     def read(self, video: VideoPath) -> Views:
         """A video's test views, which `scores` and `features` take in place of its path."""
-        model = self.model
-        return read_views(
-            Path(video), model.preprocessing, self.folder_fps, frame_step=model.spec.frame_step
-        )
+        step = self.model.spec.frame_step
+        return read_views(Path(video), self.model.preprocessing, self.folder_fps, step)
 
     @torch.no_grad()
     def scores(self, video: VideoPath | Views) -> Tensor:
@@ -53,7 +51,7 @@ class Predictor:
 
     @torch.no_grad()
     def features(self, video: VideoPath | Views) -> Tensor:
-        """res5's map, averaged over positions and views: [channels]."""
+        """The last layer's map, averaged over positions and views: [channels]."""
         return finite(pool_views(self.model, self._views(video))).cpu()
 
     def attention(
@@ -65,7 +63,7 @@ class Predictor:
         point: tuple[float, float] | None = None,
     ) -> Attention:
         """What a block attends to, from the query at pixel `point` = (x, y) of `frame`."""
-        return attend(self.model, video, self.folder_fps, block=block, frame=frame, point=point)
+        return attend(self.model, Path(video), self.folder_fps, block, frame, point)
 
     def _views(self, video: VideoPath | Views) -> Views:
         views = video if isinstance(video, Views) else self.read(video)
@@ -74,7 +72,7 @@ class Predictor:
 
 def _choose_device(name: str | None) -> torch.device:
     if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:  # by the kind of device

@@ -23,7 +23,7 @@ def score_views(model: VideoModel, views: Views) -> Tensor:
 
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:
-    """A video's feature vector: res5's map, averaged over positions and views, [channels]."""
+    """A video's feature vector: the last map, averaged over positions and views, [channels]."""
     pooled = [model.features(clips).float().mean((2, 3, 4)) for clips in _passes(model, views)]
     return torch.cat(pooled).mean(0)
 

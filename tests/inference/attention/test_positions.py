@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from torch import nn
 
 from checkpoints import make_blurring
 from nlnet.data.transforms import scale_short_side
-from nlnet.inference.attention.positions import Axis, block_axes
+from nlnet.inference.attention.positions import Axis, layer_axes
+from nlnet.models.base import VideoModel
 from nlnet.models.build import build_model
 from nlnet.models.geometry import GEOMETRIES
 
@@ -37,10 +40,43 @@ def test_centres_are_the_middles_of_what_each_position_responds_to(arch, depth, 
         first, last = np.array([row.nonzero()[[0, -1], 0].tolist() for row in lit]).T
         whole = last - first == max(last - first)  # the other fields are cut by an edge
 
-        centres = block_axes(model, block, shape)[axis].centres
+        centres = layer_axes(model, place, shape)[axis].centres
         assert len(centres) == len(lit)
         assert whole.sum() >= 2
         assert centres[whole].tolist() == ((first + last) / 2)[whole].tolist()
+
+
+class Unusual(VideoModel):
+    """Functions, nesting, dilation, uneven padding, 2D layers on frames, and a reshape."""
+
+    def __init__(self):
+        super().__init__()
+        self.flat = nn.Sequential(nn.Sequential(nn.Conv2d(3, 1, 3, 2, dilation=2), nn.AvgPool2d(2)))
+        self.same = nn.Conv3d(1, 1, (2, 3, 3), padding="same")
+
+    def layers(self):
+        yield "patches", lambda x: x.unflatten(4, (-1, 2)).mean(5)
+        yield "frames", lambda x: self.flat(x[0].transpose(0, 1)).transpose(0, 1)[None]
+        yield "shift", lambda x: x + F.pad(x, (0, 0, 0, 0, 1, 1))[:, :, 1:-1]
+        yield "skip", lambda x: self.same(x[:, :, 1::2])
+        yield "pool", lambda x: F.max_pool3d(F.pad(x, (0, 1, 2, 0)), 3, (1, 2, 2))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("axis", range(3))
+def test_centres_are_right_for_a_backbone_of_any_make(axis):
+    model, shape = Unusual().requires_grad_(False), (20, 56, 112)
+    make_blurring(model)
+    with torch.inference_mode():
+        centres = layer_axes(model, "pool", shape)[axis].centres
+    lit = []
+    for k in range(shape[axis]):
+        x = torch.zeros(1, 3, *shape).index_fill(2 + axis, torch.tensor(k), 1)
+        for _, layer in model.layers():
+            x = layer(x)
+        lit.append(x.select(2 + axis, len(centres) // 2).max() > 0)
+    assert x.shape[2 + axis] == len(centres)
+    assert centres[len(centres) // 2] == np.flatnonzero(lit)[[0, -1]].mean()
 
 
 @pytest.mark.parametrize(("height", "width"), [(90, 251), (21, 40)])

@@ -1,10 +1,11 @@
 """Where in a clip each position of a feature map lies: the centre of its receptive field."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch import nn
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlnet.models.base import VideoModel
 
@@ -20,13 +21,14 @@ class Axis(NamedTuple):
     def centres(self) -> np.ndarray:
         return self.first + self.step * np.arange(self.length)
 
-    def through(self, kernel: int, stride: int, padding: int = 0) -> "Axis":
-        """The positions that a convolution or a pooling makes of these."""
-        return Axis(
-            (self.length + 2 * padding - kernel) // stride + 1,
-            self.first + self.step * ((kernel - 1) / 2 - padding),
-            self.step * stride,
-        )
+    def to(self, length: int, first: float, step: float) -> "Axis":
+        """Other positions, with `first` and `step` counted in these."""
+        return Axis(length, self.first + self.step * first, self.step * step)
+
+    def cells(self, length: int) -> "Axis":
+        """The middles of equal parts. Pooling pairs drops an odd last position."""
+        size = 2 if length == self.length // 2 else self.length / length
+        return self.to(length, (size - 1) / 2, size)
 
     def in_original(self, crop_start: int, scale: float) -> "Axis":
         """These positions of a crop, in the pixels of a frame `scale` times the resized one."""
@@ -34,20 +36,55 @@ class Axis(NamedTuple):
         return Axis(self.length, (crop_start + self.first + 0.5) * scale - 0.5, self.step * scale)
 
 
-def block_axes(model: VideoModel, block: nn.Module, shape: tuple[int, int, int]) -> list[Axis]:
-    """The positions of a block's input along T, H and W, for clips of this shape."""
-    axes = [Axis(length) for length in shape]
-    for layer in _layers_before(model, block):
-        windows = np.array([layer.kernel_size, layer.stride, layer.padding]).T.tolist()
-        axes = [axis.through(*window) for axis, window in zip(axes, windows, strict=True)]
-    return axes
+@torch.inference_mode(False)  # where torch would show the operations under other names
+@torch.no_grad()
+def layer_axes(model: VideoModel, place: str, shape: tuple[int, int, int]) -> list[Axis]:
+    """The positions of a layer's output along T, H and W, for clips of this shape."""
+    x = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
+    with _Follower(shape) as follower:
+        for name, layer in model.layers():
+            x = layer(x)
+            if name == place:
+                break
+    return [follower.axis(dim, x.shape[dim]) for dim in (-3, -2, -1)]
 
 
-def _layers_before(model: VideoModel, block: nn.Module) -> Iterator[nn.Conv3d | nn.MaxPool3d]:
-    """The main path. Shortcuts, which lie one level deeper, have the same centres."""
-    for _, layer in model.with_blocks(model.layers()):
-        if layer is block:
-            return
-        for part in (layer, *layer.children()):
-            if isinstance(part, nn.Conv3d | nn.MaxPool3d):
-                yield part
+class _Follower(TorchDispatchMode):
+    """Follows the strides and padding of what a backbone runs, however its modules are nested.
+
+    An axis is known by its length. After any other change of length, such as a reshape into
+    patches, the positions are taken to be equal parts of the clip.
+    """
+
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.shape = shape
+        self.known = {(dim, shape[dim]): Axis(shape[dim]) for dim in (-3, -2, -1)}
+
+    def axis(self, dim: int, length: int) -> Axis:
+        return self.known.get((dim, length)) or Axis(self.shape[dim]).cells(length)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = op(*args, **kwargs or {})
+        for dim, (first, step) in _moves(op.__name__, args).items():
+            length = (output[0] if isinstance(output, tuple) else output).shape[dim]
+            self.known[dim, length] = self.axis(dim, args[0].shape[dim]).to(length, first, step)
+        return output
+
+
+def _moves(name: str, args: Any) -> dict[int, tuple[float, int]]:
+    """For each axis that an operation moves: where its first output lies, and the stride."""
+    if re.match(r"(constant|reflection|replication)_pad", name):
+        return {-1 - k: (-before, 1) for k, before in enumerate(args[1][:6:2])}
+    if name == "slice.Tensor" and len(args) == 5 and args[0].ndim == 5 and args[1] in (2, 3, 4):
+        return {args[1] - 5: (args[2] or 0, args[4])}  # as in x[:, :, ::2]
+    if name == "convolution.default" and args[0].ndim > 3 and not args[6]:
+        kernel, (stride, padding, dilation) = args[1].shape[2:], args[3:6]
+    elif pool := re.match(r"(max|avg)_pool(\d)d", name):
+        given = dict(enumerate(args))
+        kernel, stride, padding = np.resize(args[1], int(pool[2])), given.get(2), given.get(3, 0)
+        stride, dilation = stride or kernel, given.get(4, 1) if pool[1] == "max" else 1
+    else:
+        return {}
+    firsts = np.multiply(dilation, np.subtract(kernel, 1)) / 2 - padding
+    return dict(enumerate(np.broadcast(firsts, stride), -len(kernel)))

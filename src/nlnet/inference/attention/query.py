@@ -1,6 +1,8 @@
 """One query's weights in one block, placed in the video's own frames and pixels."""
 
-import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,28 +10,62 @@ from torch import Tensor
 
 from nlnet.data.sampling import clip_offsets, spread_clips
 from nlnet.data.transforms import scale_short_side
-from nlnet.data.video import VideoReader, open_video
+from nlnet.data.video import open_video
 from nlnet.errors import InputError
-from nlnet.inference.attention.positions import Axis, block_axes
-from nlnet.inference.attention.weights import Attention, Position
+from nlnet.inference.attention.positions import Axis, layer_axes
 from nlnet.inference.views import finite
-from nlnet.models.base import VideoModel
-from nlnet.nn.block import NonLocalBlock
+from nlnet.models.base import VideoModel, block_key
 
 QUERIES_TRIED = 100
 
 Point = tuple[float, float]  # x, y
 
 
+class Position(NamedTuple):
+    """Frames count from 0, and the top left pixel has its centre at x = y = 0."""
+
+    frame: int
+    x: float
+    y: float
+    step: int  # along the block's time axis
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Attention:
+    """`weights[t, h, w]` belongs to the pixel (`xs[w]`, `ys[h]`) of frame `frames[t]`."""
+
+    block: str  # the layer that it follows, such as "res4.4"
+    kind: str
+    weights: np.ndarray  # f / C for each position j, [T, H', W']; 0 outside the block's extent
+    query: Position
+    query_index: tuple[int, int, int]  # (t, h, w) in the block's input
+    xs: np.ndarray  # the centres of the receptive fields, [W']
+    ys: np.ndarray  # [H']
+    times: np.ndarray  # [T], which may fall between frames
+    frames: np.ndarray  # for each of `times`, the nearest frame that the network read
+    cell: tuple[float, float]  # the spacing of `xs` and of `ys`
+    clip: np.ndarray  # the frames that the network was given
+    crop: tuple[float, float, float, float]  # the part that it saw: left, top, right, bottom
+
+    def strongest(self, count: int = 20) -> list[tuple[Position, float]]:
+        """The positions of greatest absolute weight, strongest first. None has weight 0."""
+        order = np.argsort(-abs(self.weights), axis=None, kind="stable")[:count]
+        indices = np.transpose(np.unravel_index(order, self.weights.shape)).tolist()
+        return [
+            (Position(int(self.frames[t]), float(self.xs[w]), float(self.ys[h]), t), weight)
+            for t, h, w in indices
+            if (weight := float(self.weights[t, h, w]))
+        ]
+
+
 @torch.no_grad()
 def attend(
     model: VideoModel,
-    path: str | os.PathLike[str],
+    path: Path,
     folder_fps: float,
-    *,
-    block: str | None = None,
-    frame: int | None = None,
-    point: Point | None = None,
+    block: str | None,
+    frame: int | None,
+    point: Point | None,
 ) -> Attention:
     """Run one view of a video, and return the weights f / C of the position nearest the query.
 
@@ -37,14 +73,26 @@ def attend(
     `point` that is left out is put where the most happens; see `_queries`.
     """
     place = _choose_block(model, block)
-    module = model.non_local[place.replace(".", "_")]
-    assert isinstance(module, NonLocalBlock)
+    module: Any = model.non_local[block_key(place)]
+    if not callable(getattr(module, "attention", None)):
+        raise InputError(
+            f"The block {model.spec.nl} has no weights to draw. A block offers them with a method "
+            "attention(x, queries) -> [B, queries, T, H, W], as NonLocalBlock does."
+        )
     clip_length, size = model.preprocessing.frames, model.preprocessing.test_size
-    time, rows, columns = block_axes(model, module, (clip_length, size, size))
-    nearest_read = _nearest_read(time, np.arange(0, clip_length, model.spec.frame_step))
+    time, rows, columns = layer_axes(model, place, (clip_length, size, size))
+    # For each time step, the one or two frames nearest to its centre that the network reads.
+    read = np.arange(0, clip_length, model.spec.frame_step)
+    nearest_read = [read[row == row.min()] for row in abs(time.centres[:, None] - read)]
 
     with open_video(path) as video:
-        _check_query(video, frame, point)
+        if frame is not None and not 0 <= frame < video.frames:
+            raise InputError(f"{path} has no frame {frame}. Choose from 0 to {video.frames - 1}.")
+        if point and not (-0.5 <= point[0] < video.width and -0.5 <= point[1] < video.height):
+            raise InputError(
+                f"The point {point[0]:g} {point[1]:g} is outside {path}. "
+                f"Choose x from 0 to {video.width - 1} and y from 0 to {video.height - 1}."
+            )
         offsets = clip_offsets(model.preprocessing, video.fps or folder_fps)
         clip = _choose_clip(video.frames, offsets, np.concatenate(nearest_read), frame)
         distinct, order = np.unique(clip, return_inverse=True)
@@ -56,17 +104,24 @@ def attend(
     pixels = torch.stack([pictures[k][top : top + size, left : left + size] for k in order])
     rows, columns = rows.in_original(top, y_scale), columns.in_original(left, x_scale)
 
-    x = _block_input(model, module, pixels)
+    seen = []
+    with module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
+        device = next(model.parameters()).device
+        model(model.preprocessing.normalise(pixels[None].to(device)))
+    x = seen[0]  # [1, C, T', H', W']
     frames = _frames_to_show(clip, nearest_read, pixels, frame)
     for t, h, w in _queries(x, frames, rows, columns, frame, point):
         weights = finite(module.attention(x, [(t, h, w)])[0, 0]).cpu().numpy()
+        if weights.ndim != 3 or len(weights) != time.length:
+            raise InputError(f"{model.spec.nl}'s attention must return [B, queries, T, H, W].")
         if weights.any():  # the concatenation's ReLU leaves some queries with nothing to show
             break
 
-    key_rows, key_columns = _keys(rows, weights.shape[1]), _keys(columns, weights.shape[2])
+    key_rows, key_columns = rows.cells(weights.shape[1]), columns.cells(weights.shape[2])
+    x0, y0 = left * x_scale - 0.5, top * y_scale - 0.5
     return Attention(
         block=place,
-        kind=module.kind,
+        kind=model.spec.nl,
         weights=weights,
         frames=frames,
         ys=key_rows.centres,
@@ -76,47 +131,22 @@ def attend(
         query_index=(t, h, w),
         times=np.interp(time.centres, np.arange(clip_length), clip),
         clip=clip,
-        crop=(
-            left * x_scale - 0.5,
-            top * y_scale - 0.5,
-            (left + size) * x_scale - 0.5,
-            (top + size) * y_scale - 0.5,
-        ),
+        crop=(x0, y0, x0 + size * x_scale, y0 + size * y_scale),
     )
 
 
 def _choose_block(model: VideoModel, name: str | None) -> str:
-    places = [n.partition(".")[2].replace("_", ".") for n, _ in model.layers() if "non_local" in n]
-    if not places:
+    if not (places := model.spec.places):
         raise InputError(
             "This network has no non-local block, so it has no attention to show. "
             "Give one that was trained with model.nl set, as in model.nl=embedded_gaussian."
         )
     if name is None:
         # The last block of the earliest stage has the finest grid. The paper draws res3's.
-        stage = places[0].partition(".")[0]
-        return [place for place in places if place.startswith(stage)][-1]
+        return [p for p in places if p.split(".")[0] == places[0].split(".")[0]][-1]
     if name not in places:
         raise InputError(f"No non-local block follows {name}. Choose from: {', '.join(places)}.")
     return name
-
-
-def _check_query(video: VideoReader, frame: int | None, point: Point | None) -> None:
-    if frame is not None and not 0 <= frame < video.frames:
-        raise InputError(
-            f"{video.path} has no frame {frame}. Choose one from 0 to {video.frames - 1}."
-        )
-    if point and not (-0.5 <= point[0] < video.width and -0.5 <= point[1] < video.height):
-        raise InputError(
-            f"The point {point[0]:g} {point[1]:g} is outside {video.path}. "
-            f"Choose x from 0 to {video.width - 1} and y from 0 to {video.height - 1}."
-        )
-
-
-def _nearest_read(time: Axis, read: np.ndarray) -> list[np.ndarray]:
-    """For each time step, the one or two of the clip's `read` frames nearest to its centre."""
-    distances = abs(time.centres[:, None] - read)
-    return [read[row == row.min()] for row in distances]
 
 
 def _choose_clip(
@@ -139,16 +169,6 @@ def _crop_start(length: int, size: int, wanted: float | None) -> int:
     if wanted is None or middle <= wanted <= middle + size:
         return middle
     return min(max(round(wanted - size / 2), 0), length - size)
-
-
-def _block_input(model: VideoModel, block: NonLocalBlock, pixels: Tensor) -> Tensor:
-    """uint8 [T, size, size, 3] -> [1, C, T', H', W']."""
-    seen = []
-    with block.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
-        model.features(
-            model.preprocessing.normalise(pixels[None].to(next(model.parameters()).device))
-        )
-    return seen[0]
 
 
 def _frames_to_show(
@@ -184,8 +204,3 @@ def _queries(
     off_centre = np.hypot(h - rows.length / 2, w - columns.length / 2)  # for a single time step
     order = np.lexsort((off_centre, -event))
     return positions.T[order[miss[order] == miss.min()][:QUERIES_TRIED]].tolist()
-
-
-def _keys(axis: Axis, length: int) -> Axis:
-    """The positions j: those of the block's input, or pairs of them if it pools."""
-    return axis if length == axis.length else axis.through(2, 2)

@@ -7,9 +7,9 @@ from matplotlib.patches import ConnectionPatch
 from PIL import Image
 
 from nlnet.data.animation import write_gif
-from nlnet.inference.attention.drawing import save_picture
-from nlnet.inference.attention.picture import NEGATIVE, POSITIVE, draw_still
-from nlnet.inference.attention.weights import Attention, Position
+from nlnet.errors import InputError
+from nlnet.inference.attention.picture import NEGATIVE, POSITIVE, draw_still, save_picture
+from nlnet.inference.attention.query import Attention, Position
 from videos import decode_straight, read_numbers, write_video
 
 
@@ -111,6 +111,6 @@ def test_a_gif_keeps_its_colour_bar_whatever_the_video_shows(tmp_path):
 @pytest.mark.parametrize("name", ["a.pdf", "a.mp4"])
 def test_a_full_disk_is_reported_as_one(tmp_path, name):
     video = write_video(tmp_path / "video.mp4", 2, height=80, width=120)
-    (tmp_path / name).symlink_to("/dev/full")
-    with pytest.raises(OSError, match="No space left"):
+    (tmp_path / f".{name}.partial").symlink_to("/dev/full")
+    with pytest.raises(InputError, match="No space left"):
         save_picture(attention_of(np.zeros((1, 4, 6))), str(video), tmp_path / name, 20)
