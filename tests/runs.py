@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from nlnet.cli.main import main
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.processes.children import enter_child, fork_server
 from videos import write_video
 
@@ -62,15 +63,18 @@ def train(root, folder, *overrides):
     return result_of(folder)
 
 
-def start(*arguments, start_method=None):
+def start(*arguments, start_method=None, terminal=None):
     """Run a command in a real process that leads a process group, and has torch loaded already."""
-    process = fork_server().Process(target=_lead, args=(dict(os.environ), start_method, *arguments))
+    settings = dict(os.environ), start_method, terminal
+    process = fork_server().Process(target=_lead, args=(*settings, *arguments))
     process.start()
     return process
 
 
-def _lead(environment, start_method, *arguments):
+def _lead(environment, start_method, terminal, *arguments):
     os.setsid()
+    if terminal:
+        os.open(terminal, os.O_RDWR)  # which makes it this session's own
     enter_child(environment, threads=1)
     multiprocessing.set_start_method(start_method, force=True)
     nlnet(*arguments)
@@ -124,3 +128,29 @@ def assert_stops_saved(process, folder):
     process.kill()
     assert process.exitcode == 143
     assert steps_saved(folder) == steps_logged(folder)
+
+
+def assert_same_run(resumed, unbroken):
+    torch.testing.assert_close(weights_of(resumed), weights_of(unbroken), rtol=0, atol=0)
+    assert rows_of(resumed / "predictions.csv") == rows_of(unbroken / "predictions.csv")
+    for column in ("batch_loss", "lr", "train_loss"):
+        ours, theirs = (
+            {int(row["step"]): float(row[column]) for row in rows if row[column]}
+            for rows in (rows_of(resumed / "metrics.csv"), rows_of(unbroken / "metrics.csv"))
+        )
+        assert ours == pytest.approx(theirs)
+    steps = [row["step"] for row in rows_of(resumed / "metrics.csv") if row["lr"]]
+    assert len(steps) == len(set(steps)) == result_of(resumed)["training"]["steps"]
+
+
+def stop_in(step, *command):
+    """Run a command in this process, with SIGTERM arriving in the middle of a step, from 1."""
+
+    def signal_in_mid_step(logger, trainer, *rest, original=MetricsLogger.on_train_batch_end):
+        if trainer.global_step == step:
+            signal.raise_signal(signal.SIGTERM)
+        original(logger, trainer, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MetricsLogger, "on_train_batch_end", signal_in_mid_step)
+        assert error_of(*command) == "143"

@@ -8,8 +8,11 @@ import sys
 import venv
 from pathlib import Path
 
+import onnx
+import pytest
+
 from nlnet.cli.main import COMMANDS
-from runs import QUICK, result_of, write_classes
+from runs import QUICK, result_of, rows_of, write_classes
 
 ROOT = Path(__file__).parents[1]
 # All in one process, which imports torch once.
@@ -43,8 +46,20 @@ def install_wheel(folder):
     return folder / "env/bin", packages / "nlnet"
 
 
-def test_the_wheel_holds_every_file_and_every_command_works(tmp_path):
-    scripts, package = install_wheel(tmp_path)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return install_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+def run_all(scripts, commands, folder):
+    arguments = [scripts / "python", "-c", RUN_ALL, json.dumps(commands)]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, [line for line in done.stdout.splitlines() if "stopped:" in line]
+
+
+def test_the_wheel_holds_every_file_and_every_command_works(installed, tmp_path):
+    scripts, package = installed
     for source, target, pattern in (("src/nlnet", "", "*.py"), ("configs", "configs", "*.yaml")):
         for path in (ROOT / source).rglob(pattern):
             assert (package / target / path.relative_to(ROOT / source)).is_file()
@@ -68,12 +83,35 @@ def test_the_wheel_holds_every_file_and_every_command_works(tmp_path):
         ["import", "--help"],
     ]
     assert {command[0] for command in commands} == set(COMMANDS)
-    arguments = [scripts / "python", "-c", RUN_ALL, json.dumps(commands)]
-    done = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert [line for line in done.stdout.splitlines() if "stopped:" in line] == [
-        "import stopped: 0"
-    ]
+    assert run_all(scripts, commands, tmp_path)[1] == ["import stopped: 0"]
     assert result_of(tmp_path / "again")["video_top1"] == result_of(tmp_path / "run")["video_top1"]
     for name in ("table.tex", "attention.png", "features.npz", "model.onnx"):
         assert (tmp_path / name).stat().st_size > 0
+
+
+def test_the_example_plugin_sweeps_on_two_processes_and_then_works_everywhere(installed, tmp_path):
+    write_classes(tmp_path / "videos")
+    shutil.copytree(ROOT / "examples/my_configs", tmp_path / "my_configs")
+    shutil.copy(ROOT / "examples/my_lab.py", tmp_path / "my_configs")
+    options = ["data=folder", "data.root=videos", *QUICK, "model.arch=my_net", "recipe.epochs=1"]
+    options += ["--config-dir", "my_configs", "trainer.devices=2", "seed=0", "run_dir=a"]
+    printed, stopped = run_all(installed[0], [["sweep", "mine", *options]], tmp_path)
+    assert not stopped, printed
+    kinds = ["baseline", "gaussian", "embedded_gaussian", "dot_product", "concatenation", "mine"]
+    rows = rows_of(tmp_path / "a/table.csv")
+    assert [(row["model"], row["seeds"]) for row in rows] == [(kind, "1") for kind in kinds]
+    assert [row["baseline"] for row in rows[1:]] == ["baseline"] * 5
+    assert result_of(tmp_path / "a/mine/seed0")["training"]["devices"] == 2
+
+    first, *_ = rows_of(tmp_path / "a/mine/seed0/predictions.csv")
+    run = ["a/mine/seed0", "--plugins", "my_configs/my_lab.py"]
+    commands = [
+        ["table", "a"],
+        ["predict", "a/mine/seed0", "videos"],
+        ["predict", *run, f"videos/{first['video']}", "--top", "1"],
+        ["export", *run, "--out", "mine.onnx"],
+    ]
+    printed, (refused,) = run_all(installed[0], commands, tmp_path)
+    assert "--plugins my_lab" in refused
+    assert f"{float(first['probability']):.1%}  {first['predicted']}" in printed
+    onnx.checker.check_model(tmp_path / "mine.onnx")

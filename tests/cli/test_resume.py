@@ -9,18 +9,17 @@ import torch
 from nlnet.runs import folder as run_folder
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from runs import (
+    assert_same_run,
     assert_sigterm_saves,
     error_of,
     nlnet,
     result_of,
-    rows_of,
     start,
     steps_logged,
     steps_saved,
     train,
     training,
     wait_for,
-    weights_of,
 )
 
 # Everything that has a state or draws random numbers. An epoch is three steps.
@@ -31,19 +30,6 @@ STATEFUL = (
     "recipe.precise_bn_batches=2",
     "trainer.log_every_n_steps=1",
 )
-
-
-def assert_same_run(resumed, unbroken):
-    torch.testing.assert_close(weights_of(resumed), weights_of(unbroken), rtol=0, atol=0)
-    assert rows_of(resumed / "predictions.csv") == rows_of(unbroken / "predictions.csv")
-    for column in ("batch_loss", "lr", "train_loss"):
-        ours, theirs = (
-            {int(row["step"]): float(row[column]) for row in rows if row[column]}
-            for rows in (rows_of(resumed / "metrics.csv"), rows_of(unbroken / "metrics.csv"))
-        )
-        assert ours == pytest.approx(theirs)
-    steps = [row["step"] for row in rows_of(resumed / "metrics.csv") if row["lr"]]
-    assert len(steps) == len(set(steps)) == result_of(resumed)["training"]["steps"]
 
 
 @pytest.mark.parametrize(

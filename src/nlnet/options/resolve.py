@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import asdict, dataclass, fields, replace
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +13,9 @@ from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summar
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS
-from nlnet.options.objects import check_objects, check_types
+from nlnet.options.objects import check_objects, check_types, code_digests
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import load_plugins, source_digest
+from nlnet.plugins import load_plugins
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Plan
 from nlnet.weights.checkpoint import Checkpoint
@@ -101,17 +100,6 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = ()) -> RunPlan:
         code=code_digests(model, plugins, check_objects(options, preprocessing)),
         plugin_folders=plugin_folders,
     )
-
-
-def code_digests(
-    model: ModelSpec, plugins: list[str], objects: dict[str, list[Any]] | None = None
-) -> dict[str, str]:
-    """A digest of the user's source, by the option that names it."""
-    named = {"model.arch": [BACKBONES[model.arch]], **(objects or {})}
-    named |= {"model.nl": [BLOCKS[model.nl]]} if model.places else {}
-    named |= {"plugins": list(map(import_module, sorted(plugins)))}
-    digests = {key: [source_digest(part, plugins) for part in named[key]] for key in named}
-    return {key: " ".join(filter(None, parts)) for key, parts in digests.items() if any(parts)}
 
 
 def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec:

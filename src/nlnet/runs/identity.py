@@ -44,6 +44,8 @@ LATER_OPTIONS: dict[str, Any] = {
     "recipe.sampling": "dense",
     "recipe.transforms": [],
 }
+# What the paper's four blocks compute, by `response_digest`. An edited one is another experiment.
+RELEASED_BLOCKS = {"421968ec5c2e", "d01771c04fca", "c41f17ae179c", "f3b6c61285b0"}
 # Stating one of Lightning's defaults is the same as leaving it out.
 _DEFAULTS = {"trainer.num_nodes": 1, "trainer.sync_batchnorm": False}
 

@@ -40,6 +40,12 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
     if config_dir is not None:
         compose.check_config_dir(config_dir)
         flags = [*flags, f"--config-dir={config_dir}"]
+    if {"-m", "--multirun"} & set(flags):
+        ours = [item for item in overrides if not compose.key_of(item).startswith("hydra")]
+        for first in compose.combinations(ours)[:1]:
+            data = compose.compose_options(first, config_dir).data
+            if data.folds and data.fold is None:
+                overrides = [*overrides, f"data.fold=range({data.folds})"]
     sys.argv[1:] = [*flags, *map(compose.prepare_override, overrides)]  # where Hydra reads them
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and we print them
     CheckSweep.folder = None
@@ -82,7 +88,7 @@ def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
     except Exception as error:
         log.error(
             "This job failed: %s",
-            error if isinstance(error, InputError) else traceback.format_exc(),
+            str(error) if isinstance(error, InputError) else traceback.format_exc(),
         )
         record_error(folder, str(error))
         if launcher():  # the others may be in mid-step, and would mix two jobs' gradients

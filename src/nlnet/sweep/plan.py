@@ -76,7 +76,8 @@ def plan_sweep(
     folder = Path(rows[0].options.run_dir or os.path.abspath(default))
 
     numbers = [compose_values(seed)["seed"] for seed in seeds]
-    seeded = (_seeded(job, seed) for seed in numbers for job in rows)  # a whole table comes first
+    folds = [fold for job in rows for fold in _folds(job)]
+    seeded = (_seeded(job, seed) for seed in numbers for job in folds)  # a whole table comes first
     every = list({job.name: job for job in seeded}.values())
     if times := sweep.longer_clips:
         every = [part for job in every for part in with_longer_clips(job, times)]
@@ -100,6 +101,12 @@ def _refuse_overrides_of_rows(name: str, sweep: SweepConfig, arguments: list[str
 
 def _last_wins(overrides: list[str]) -> list[str]:
     return list({key_of(item): item for item in overrides}.values())
+
+
+def _folds(job: Job) -> list[Job]:
+    data = job.options.data
+    every = range(data.folds or 0) if data.fold is None else []
+    return [job.changed(f"{job.name}/fold{k}", data={"fold": k}) for k in every] or [job]
 
 
 def _seeded(job: Job, seed: Any) -> Job:

@@ -12,7 +12,8 @@ from nlnet.data.catalog.choose import list_videos, training_record
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.models.build import build
-from nlnet.options.resolve import RunPlan, code_digests, measure
+from nlnet.options.objects import code_digests
+from nlnet.options.resolve import RunPlan, measure
 from nlnet.options.schema import EvaluationOptions
 from nlnet.plugins import commits, load_plugins
 from nlnet.runs.folder import check_same_experiment, check_unused, claim, finished_result

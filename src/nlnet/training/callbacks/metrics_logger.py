@@ -1,9 +1,9 @@
 """What a run records as it goes: losses, accuracy, speed, and how much each block contributes."""
 
 import logging
-import time
 from collections import Counter
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -47,7 +47,7 @@ class MetricsLogger(Callback):
         self._trainer = trainer
 
     def on_train_epoch_start(self, *_: Any) -> None:
-        self._since = time.perf_counter()
+        self._since = perf_counter()
 
     def on_save_checkpoint(self, *_: Any) -> None:
         self._since = 0.0  # the next wait would include the saving
@@ -92,7 +92,7 @@ class MetricsLogger(Callback):
             row = {f"val_clip_{name}": value for name, value in scores.metrics().items()}
             self._write(trainer, row | {"val_loss": scores.loss()} if row else {})
             trainer.progress_bar_metrics.update({k: v for k, v in row.items() if "top5" not in k})
-        self._since = time.perf_counter()
+        self._since = perf_counter()
 
     def state_dict(self) -> dict[str, Any]:
         sums = self._shared_sums(self._trainer)
@@ -110,9 +110,9 @@ class MetricsLogger(Callback):
             self._contributions[name] = norm(z - x) / norm(z)
 
     def _lap(self) -> float:
-        lap = time.perf_counter() - self._since if self._since else 0.0
+        lap = perf_counter() - self._since if self._since else 0.0
         self.seconds += lap
-        self._since = time.perf_counter()
+        self._since = perf_counter()
         return lap
 
     def _shared_sums(self, trainer: Trainer) -> Row:
