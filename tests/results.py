@@ -43,11 +43,21 @@ def tables_of(root, *results, baseline=None):
     return read_tables([write_runs(root, *results)], baseline)
 
 
-def evaluation(trained, checkpoint, **changes):
-    """The result of scoring the checkpoint of the run whose result is `trained`."""
+def account(contents):
+    """What the checkpoint of the run with this result says of how it was trained."""
+    facts = {
+        key: contents["training"][key] for key in ("steps", "videos", "devices", "clips_per_pass")
+    }
+    keys = ("options", "model", "protocol", "code", "start")
+    return facts | {key: contents[key] for key in keys if key in contents}
+
+
+def evaluation(trained, checkpoint, recorded=True):
+    """The result of scoring a run's checkpoint. One of 0.2.0 has not `recorded` its training."""
     options = {key: trained["options"][key] for key in ("run_dir", "data", "trainer")}
     options |= {"checkpoint": str(checkpoint), "recipe": {}}
-    return trained | {"training": None, "options": options} | changes
+    made = {"trained": account(trained)} if recorded else {}
+    return trained | {"training": None, "options": options} | made
 
 
 def write_sweep(root, jobs, title=None):

@@ -7,9 +7,15 @@ import pytest
 from PIL import Image
 
 from nlnet.errors import InputError
-from nlnet.tables import escaping
 from nlnet.tables.files import read_tables, write_tables
-from nlnet.tables.formats import as_csv, as_latex, as_markdown, as_text
+from nlnet.tables.formats import (
+    as_csv,
+    as_latex,
+    as_markdown,
+    as_text,
+    escape_latex,
+    escape_markdown,
+)
 from nlnet.tables.plots import mean_curve, plot_scores
 from results import result, write_runs, write_sweep
 
@@ -45,9 +51,9 @@ def test_csv_holds_numbers_and_inert_names(awkward):
 def test_markdown_keeps_its_columns_and_sets_no_emphasis(awkward):
     lines = [line for line in as_markdown(awkward).splitlines() if line.startswith("|")]
     assert {line.count("|") - line.count("\\|") for line in lines} == {9}
-    assert escaping.markdown("[a](b) [1, 2]") == r"[a\](b) [1, 2]"
+    assert escape_markdown("[a](b) [1, 2]") == r"[a\](b) [1, 2]"
     assert lines[3].startswith(r"| \*a\_b\|c\* \<i\> |")
-    assert [escaping.markdown(text) for text in ("1. a", "- a", "+1.5", "-2")] == [
+    assert [escape_markdown(text) for text in ("1. a", "- a", "+1.5", "-2")] == [
         r"1\. a",
         r"\- a",
         "+1.5",
@@ -68,7 +74,7 @@ def test_latex_is_escaped(awkward):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_with_any_character(awkward, tmp_path):
-    characters = " ".join(escaping.latex(chr(code)) for code in range(0x400))
+    characters = " ".join(escape_latex(chr(code)) for code in range(0x400))
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
         + f"\n{as_latex(awkward)}\n{characters.replace(' ', chr(10))}\n"

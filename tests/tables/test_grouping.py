@@ -6,7 +6,7 @@ from nlnet.errors import InputError
 from nlnet.tables.captions import caption, notes
 from nlnet.tables.cells import columns, record, status
 from nlnet.tables.files import read_tables
-from results import evaluation, result, tables_of, write, write_sweep
+from results import account, evaluation, result, tables_of, write, write_sweep
 
 E = "embedded_gaussian"
 
@@ -237,9 +237,72 @@ def test_a_sweep_over_depths_and_numbers_of_blocks_shows_both(tmp_path):
     assert shown["blocks"] == ["1", "10", "1", "10"]
 
 
-def test_a_speed_that_the_loader_held_back_is_noted(tmp_path):
-    (table,) = tables_of(tmp_path, result(training__data_wait_share=0.6))
-    assert "waited for data up to 60%" in notes(table, [table])[0]
+def mine(seed=0, arch=None, ratio=16, code="a", **more):
+    """A run with a user's block, or with no block if `ratio` is None."""
+    if ratio:
+        more |= {f"model__nl_{key}": None for key in ("extent", "subsample", "scale", "norm")}
+        more |= {"model__nl_options": {"ratio": ratio}, "code": {"model.nl": code}}
+    if arch:
+        more |= {"model__arch": "my_net", "model__arch_options": arch, "model__nl_at": "b"}
+        more |= {"model__channels": {"a": 4, "b": 8}}
+        more |= {"options__model__pretrained": "timm/resnet10.tv_in1k"}
+    return result(seed, nl="mine" if ratio else "none", **more)
+
+
+def test_a_users_block_is_named_by_its_options_or_else_its_code(tmp_path):
+    blocks = mine(0), mine(1), mine(ratio=8), mine(ratio=8, code="b"), mine(ratio=4)
+    (table,) = tables_of(tmp_path, result(), result(nl=E), *blocks)
+    assert list(baselines(table).items())[1:] == [
+        ("embedded Gaussian", "baseline"),
+        ("mine, nl_options.ratio=16", "baseline"),
+        ("mine, nl_options.ratio=8, code of model.nl=a", "baseline"),
+        ("mine, nl_options.ratio=8, code of model.nl=b", "baseline"),
+        ("mine, nl_options.ratio=4", "baseline"),
+    ]
+    assert "from scratch, blocks after res3.0." in caption(table)
+
+
+def test_a_users_backbone_is_its_own_baseline(tmp_path):
+    own = mine(arch={"wide": 2}, ratio=None), mine(arch={"wide": 2})
+    (table,) = tables_of(tmp_path, *own)
+    network = "my_net, arch_options.wide=2, from scratch, mine blocks after b, nl_options.ratio=16."
+    assert f"Network: {network}" in caption(table)
+    (table,) = tables_of(tmp_path, *own, result(), mine())
+    assert baselines(table) == {
+        "my_net": None,
+        "my_net, 1 block": "my_net",
+        "C2D R10": None,
+        "C2D R10, 1 block": "C2D R10",
+    }
+
+
+def test_callbacks_losses_and_transforms_are_named_and_seeds_may_stop_early(tmp_path):
+    early = {"options__callbacks": {"stop": {"_target_": "pl.EarlyStopping", "patience": 2}}}
+    loss = {"options__recipe__loss": {"_target_": "my.Focal"}, "code": {"recipe.loss": "a"}}
+    mix = {"options__recipe__batch_transforms": [{"_target_": "v2.MixUp", "alpha": 0.2}]}
+    results = [
+        result(seed, nl=nl, training__steps=10 + seed + len(nl), **early, **more)
+        for nl, more in (("none", {}), (E, {}), ("none", loss), ("none", loss | mix))
+        for seed in (0, 1)
+    ]
+    (table,) = tables_of(tmp_path, *results)
+    assert baselines(table) == {
+        "baseline": None,
+        "embedded Gaussian": "baseline",
+        "baseline, loss=Focal()": None,
+        "baseline, loss=Focal(), batch_transforms=[MixUp(alpha=0.2)]": None,
+    }
+    assert "callbacks.stop=EarlyStopping(patience=2)" in caption(table)
+
+
+def test_runs_that_found_other_checkpoints_at_one_path_are_not_averaged(tmp_path):
+    starts = [result(), result(), result(options__recipe__lr=0.1)]
+    results = [
+        result(seed, options__model__pretrained="/run", start=account(start))
+        for seed, start in enumerate(starts)
+    ]
+    (table,) = tables_of(tmp_path, *results)
+    assert [list(row.finished) for row in table.rows] == [[0, 1], [2]]
 
 
 def test_seeds_that_fine_tune_their_own_earlier_jobs_share_a_row(tmp_path):
@@ -270,14 +333,23 @@ def test_evaluations_are_grouped_by_how_their_checkpoints_were_trained(tmp_path)
 
     # A run's own score is not averaged with that of its evaluation.
     assert len(read_tables([tmp_path])[0].rows) == 6
-    # Once a checkpoint's run has gone, only its path says what it is.
-    write(tmp_path / "trained/1", result(7))
-    assert [len(r.finished) for r in read_tables([tmp_path / "scored"])[0].rows] == [1, 1, 2, 1]
+    # Another run in the checkpoint's folder changes nothing.
+    write(tmp_path / "trained/1", result(7, options__recipe__lr=0.5))
+    assert names(read_tables([tmp_path / "scored"])[0]) == names(table)
+
+
+def test_an_evaluation_that_recorded_no_training_is_named_by_its_checkpoint(tmp_path):
+    run = write(tmp_path / "run", result())
+    scored = [evaluation(result(), run / name, recorded=False) for name in ("a.ckpt", "b.ckpt")]
+    (table,) = tables_of(tmp_path / "scored", *scored)
+    assert names(table) == [f"baseline, checkpoint={run}/{name}.ckpt" for name in "ab"]
+    assert "Recipe" not in caption(table)
 
 
 def test_imported_checkpoints_have_no_seed_and_can_be_compared(tmp_path):
     scored = [
-        evaluation(result(None, top1, nl), f"/{nl}.ckpt") for top1, nl in ((70, "none"), (73, E))
+        evaluation(result(None, top1, nl), f"/{nl}.ckpt", recorded=False)
+        for top1, nl in ((70, "none"), (73, E))
     ]
     (table,) = tables_of(tmp_path, *scored, baseline=str(tmp_path / "0"))
     assert cells(table)["Δ"] == ["", "+3.0"]

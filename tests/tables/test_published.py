@@ -9,13 +9,12 @@ import pytest
 import yaml
 
 from nlnet.options.compose import compose_values
-from nlnet.options.resolve import describe_model, describe_preprocessing
+from nlnet.options.resolve import _model, _preprocessing
 from nlnet.options.schema import Options, parse
 from nlnet.tables.files import read_tables
 from nlnet.tables.formats import as_text
 from nlnet.tables.published import published
-from nlnet.tables.runs import find_runs
-from results import changed, evaluation, result, tables_of, write
+from results import account, changed, evaluation, result, tables_of, write
 
 PAPER = (Path(__file__).parents[2] / "docs/paper.md").read_text("utf-8")
 FIVE = "model.nl=embedded_gaussian model.nl_at=5"
@@ -40,8 +39,8 @@ def finished(command="", data="kinetics400", **changes):
     recipe = options.recipe
     facts = {
         "options": options.model_dump(),
-        "model": asdict(replace(describe_model(options, None), num_classes=classes)),
-        "protocol": {"split": "val", **asdict(describe_preprocessing(options, None))},
+        "model": asdict(replace(_model(options, None, recipe.frames), num_classes=classes)),
+        "protocol": {"split": "val", **asdict(_preprocessing(recipe, None))},
         "class_names": list(map(str, range(classes))),
         **dict.fromkeys(("videos_listed", "videos_expected", "videos_scored"), scored),
         "training__videos": trained,
@@ -66,18 +65,14 @@ def test_every_row_of_tables_2a_to_2f(tmp_path):
 def test_long_clips_and_charades_must_start_from_the_papers_runs(tmp_path):
     network = f"model=i3d_r101 {FIVE}"
 
-    def after(folder):
-        return {"options__model__pretrained": str(tmp_path / folder)}
+    def after(start):
+        return {"options__model__pretrained": "/deleted/since", "start": account(start)}
 
-    short = write(tmp_path / "short", finished(network))
-    long = finished(f"{network} recipe=kinetics_128", **after("short"))
-    charades = finished(FIVE, "charades", **after("long"))
-    assert figures(tmp_path / "long", long) == (77.7, 93.3)
-    assert figures(tmp_path / "charades", charades) == (37.5,)
-
-    write(short, finished(network, options__recipe__lr=0.1))
-    assert figures(tmp_path / "long", long) is None
-    assert figures(tmp_path / "charades", charades) is None
+    for lr, expected in ((0.01, [(77.7, 93.3), (37.5,)]), (0.1, [None, None])):
+        short = finished(network, options__recipe__lr=lr)
+        long = finished(f"{network} recipe=kinetics_128", **after(short))
+        charades = finished(FIVE, "charades", **after(long))
+        assert [figures(tmp_path, long), figures(tmp_path, charades)] == expected
     assert figures(tmp_path / "direct", finished(f"{network} recipe=kinetics_128")) is None
 
 
@@ -117,10 +112,10 @@ def test_values_count_and_names_do_not(tmp_path):
 
 
 def test_an_evaluation_needs_the_papers_training_and_views(tmp_path):
-    trained = finished()
-    checkpoint = write(tmp_path / "run", finished(protocol__test_clips=1)) / "checkpoints/last.ckpt"
-    assert figures(tmp_path / "a", evaluation(trained, checkpoint)) == (71.8, 89.7)
-    assert figures(tmp_path / "b", evaluation(trained, "/imported.ckpt")) is None
+    scored = evaluation(finished(), "/a.ckpt")
+    assert figures(tmp_path, scored) == (71.8, 89.7)
+    assert figures(tmp_path, changed(scored, protocol__test_clips=1)) is None
+    assert figures(tmp_path, evaluation(finished(), "/imported.ckpt", recorded=False)) is None
 
 
 def test_table_2a_fits_a_terminal(tmp_path):
@@ -134,13 +129,3 @@ def test_table_2a_fits_a_terminal(tmp_path):
     assert max(map(len, text.splitlines())) <= 110
     assert "72.7 / 90.5" in text
     assert "Published figures are from Wang et al." in " ".join(text.split())
-
-
-@pytest.mark.parametrize("command", ["", "model.nl_extent=time", "model.nl=none model.nl_at=5"])
-def test_the_network_of_an_unfinished_run_is_the_one_that_it_builds(tmp_path, command):
-    contents = finished(command)
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump(contents["options"]))
-    (run,) = find_runs([tmp_path])
-    assert (
-        run.network.model_dump() | {"num_classes": 400, "multi_label": False} == contents["model"]
-    )

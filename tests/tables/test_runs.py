@@ -54,11 +54,12 @@ def test_a_job_loses_its_name_if_its_folder_holds_another_experiment(tmp_path):
 
 def test_a_run_outside_a_sweep_that_has_not_finished_joins_its_row(tmp_path):
     shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
-    options = yaml.safe_load((RELEASED / "dot_product/config.yaml").read_text())
     for folder, seed, nl in (("a", 1, "dot_product"), ("b", 0, "gaussian")):
         (tmp_path / folder).mkdir()
-        changed = options | {"seed": seed, "model": options["model"] | {"nl": nl}}
-        (tmp_path / folder / "config.yaml").write_text(yaml.safe_dump(changed))
+        contents = result(seed, nl=nl)
+        plan = {key: contents[key] for key in ("format_version", "options", "model", "protocol")}
+        (tmp_path / folder / "plan.json").write_text(json.dumps(plan))
+        (tmp_path / folder / "config.yaml").write_text(yaml.safe_dump(plan["options"]))
     (tmp_path / "b/error.txt").write_text("No.")
     (table,) = read_tables([tmp_path])
     assert {row.name: (len(row.finished), status(row, table)) for row in table.rows} == {
@@ -66,6 +67,14 @@ def test_a_run_outside_a_sweep_that_has_not_finished_joins_its_row(tmp_path):
         "dot product": (1, "1 unfinished"),
         "Gaussian": (0, "1 failed"),
     }
+
+
+def test_an_unfinished_run_without_a_plan_is_left_out_with_a_warning(monkeypatch):
+    warnings = []
+    monkeypatch.setattr("nlnet.tables.runs.log.warning", lambda _, folder: warnings.append(folder))
+    folders = [run.folder.name for run in find_runs([RELEASED.parent / "0.2.0"])]
+    assert folders == ["evaluation", "finished", "seed0", "seed0", "seed0"]
+    assert [folder.name for folder in warnings] == ["stopped"]
 
 
 def test_the_config_that_wandb_saves_is_not_a_run(tmp_path):

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from nlnet.runs.identity import LATER_OPTIONS
 from nlnet.tables.grouping import METRICS, Row, Table
 from nlnet.tables.published import published
-from nlnet.tables.row_names import assignment, backbone_name, kind_name, places_name, varies
+from nlnet.tables.row_names import assignment, backbone_name, kind_name, places_name
 
 _DATA_SETS = {
     "builtin": "Built-in task",
@@ -17,6 +18,12 @@ _DATA_SETS = {
     "kinetics700": "Kinetics-700",
     "ssv2": "Something-Something v2",
     "ucf101": "UCF101",
+}
+_RECIPE = {
+    "recipe.optimiser": "{}",
+    "recipe.lr": "lr {:g}",
+    "recipe.batch_size": "batch {}",
+    "training.steps": "{:,} steps",
 }
 
 
@@ -49,88 +56,68 @@ def data_and_protocol(table: Table) -> str:
         videos = f"only {scored:,} of {known['videos_expected']:,}"
     elif scored < listed:
         videos = f"the {scored:,} on disk of {listed:,} listed"
-    held_out = " (held out)" if known["split"] == "val" and _is_held_out(known) else ""
-    return (
-        f"{data}, {known['classes']} classes, {videos} {known['split']} videos{held_out}, "
-        f"{known['test_clips']}×{known['test_crops']} views of "
-        f"{known['frames']}×{known['test_size']}×{known['test_size']} at stride {known['stride']}"
-    )
+    # Only here do the options say that val is a hold-out.
+    is_drawn = known["data.name"] in ("ucf101", "hmdb51", "list") and not known.get("data.val")
+    videos += f" {known['split']} videos" + " (held out)" * (is_drawn and known["split"] == "val")
+    views = "{test_clips}×{test_crops} views of {frames}×{test_size}×{test_size} at stride {stride}"
+    return f"{data}, {known['classes']} classes, {videos}, {views.format_map(known)}"
 
 
 def notes(table: Table, tables: Sequence[Table]) -> list[str]:
     found = [note for row in table.rows for note in _row_notes(row, table.metrics[0])]
-    if any(row.variant.asked["model.nl"] == "none" for row in table.rows) and (
-        alone := [row.name for row in table.rows if _lacks_baseline(row, table)]
-    ):
+    alone = [
+        r.name for r in table.rows if r.has_blocks and not (r.baseline or r in table.baselines)
+    ]
+    if alone and not all(row.has_blocks for row in table.rows):
         found.append(f"No row without blocks is otherwise the same as: {'; '.join(alone)}.")
     if apart := _what_sets_apart(table, tables):
         found.append(f"Kept apart from the other tables by {', '.join(apart)}.")
     results = [result for row in table.rows for result in row.results]
     for package in ("nlnet", "torch"):
-        versions = sorted({result.versions.get(package, "unknown") for result in results})
-        if len(versions) > 1:
-            found.append(f"The runs used {package} {' and '.join(versions)}.")
+        if len(used := sorted({each.versions.get(package, "unknown") for each in results})) > 1:
+            found.append(f"The runs used {package} {' and '.join(used)}.")
     return found
 
 
-def _lacks_baseline(row: Row, table: Table) -> bool:
-    has_blocks = row.variant.asked["model.nl"] != "none"
-    return has_blocks and row.baseline is None and row not in table.baselines
-
-
-def _is_held_out(known: dict[str, Any]) -> bool:
-    """Whether val is known to be a hold-out. For class folders, no option says so."""
-    return known["data.name"] in ("ucf101", "hmdb51", "list") and not known.get("data.val")
-
-
-def _shared(table: Table) -> dict[str, Any]:
+def _shared(table: Table, blocks_only: bool = False) -> dict[str, Any]:
     """What every row has."""
-    first, *others = [row.variant.values for row in table.rows]
-    return {k: v for k, v in first.items() if all(k in row and row[k] == v for row in others)}
+    rows = [row.variant.values for row in table.rows if row.has_blocks or not blocks_only] or [{}]
+    return {k: v for k, v in rows[0].items() if all(k in row and row[k] == v for row in rows)}
 
 
 def _network(table: Table) -> str:
-    shared, rows = _shared(table), [row.variant.asked for row in table.rows]
-    words = (
-        [backbone_name(shared)]
-        if "model.arch" in shared and not varies("model.depth", rows)
-        else []
-    )
-    if not words and shared.get("model.depth"):
+    shared = _shared(table)
+    words = [backbone_name(shared)] if "model.arch" in shared else []
+    if not words and "model.depth" in shared:
         words.append(f"ResNet-{shared['model.depth']}")
     if shared.get("model.width", 64) != 64:
         words.append(f"width {shared['model.width']}")
+    words += _stated(shared, "model.arch_options.", "checkpoint")
     if "model.pretrained" in shared:
         words.append(f"from {PurePath(shared['model.pretrained'] or 'scratch').name}")
-    blocks = [row for row in rows if row["model.nl"] != "none"]
-    if blocks:
-        first, extents = blocks[0], {row.get("model.nl_extent") for row in blocks}
-        same = [
-            "" if varies("model.nl", blocks) else kind_name(first),
-            "blocks",
-            f"over {extents.pop()}" if len(extents) == 1 and None not in extents else "",
-            "" if varies("model.nl_at", blocks) else f"after {places_name(first)}",
-        ]
-        words += [" ".join(filter(None, same))] if any(same[:1] + same[2:]) else []
+    blocks = _shared(table, blocks_only=True)
+    kind = f"{kind_name(blocks)} " if "model.nl" in blocks else ""
+    where = f" over {blocks['model.nl_extent']}" if "model.nl_extent" in blocks else ""
+    where += f" after {places_name(blocks)}" if "model.nl_at" in blocks else ""
+    words += [f"{kind}blocks{where}"] if kind or where else []
+    words += _stated(blocks, "model.nl_options.")
     return f"Network: {', '.join(words)}" if words else ""
 
 
 def _recipe(table: Table) -> str:
-    trained = [run.trained for run in table.runs if run.trained]
-    names = dict.fromkeys(str(each.options["recipe"].get("name")) for each in trained)
-    if not names:
-        return ""
+    names = dict.fromkeys(
+        str(r.trained.options["recipe"].get("name")) for r in table.runs if r.trained
+    )
     shared = _shared(table)
-    phrases = {
-        "recipe.optimiser": "{}",
-        "recipe.lr": "lr {:g}",
-        "recipe.batch_size": "batch {}",
-        "training.steps": "{:,} steps",
-    }
-    words = [phrase.format(shared[key]) for key, phrase in phrases.items() if key in shared]
+    words = [phrase.format(shared[key]) for key, phrase in _RECIPE.items() if key in shared]
     if videos := table.setting.measured.get("training videos"):
         words.append(f"{videos:,} training videos")
-    return ", ".join([f"Recipe: {' or '.join(names)}", *words])
+    words += _stated(shared, "callbacks.", *(key for key in LATER_OPTIONS if "recipe." in key))
+    return ", ".join([f"Recipe: {' or '.join(names)}", *words]) if names else ""
+
+
+def _stated(values: dict[str, Any], *prefixes: str) -> list[str]:
+    return [assignment(key, value) for key, value in values.items() if key.startswith(prefixes)]
 
 
 def _columns(table: Table) -> Iterator[str]:
@@ -176,14 +163,7 @@ def _row_notes(row: Row, metric: str) -> Iterator[str]:
 def _what_sets_apart(table: Table, tables: Sequence[Table]) -> list[str]:
     """Only where two captions would not show it."""
     own = table.setting.values
-    alike = [
-        other.setting.values
-        for other in tables
-        if other is not table and data_and_protocol(other) == data_and_protocol(table)
-    ]
-    keys = dict.fromkeys(key for values in (own, *alike) for key in values)
-    return [
-        assignment(key, own.get(key, "unrecorded"))
-        for key in keys
-        if any(other.get(key) != own.get(key) for other in alike)
-    ]
+    alike = [t.setting.values for t in tables if data_and_protocol(t) == data_and_protocol(table)]
+    keys = dict.fromkeys(key for values in alike for key in values)
+    apart = [key for key in keys if any(other.get(key) != own.get(key) for other in alike)]
+    return [assignment(key, own.get(key, "unrecorded")) for key in apart]

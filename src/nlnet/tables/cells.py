@@ -3,9 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from nlnet.tables.grouping import METRICS, Row, Table
+from nlnet.tables.grouping import METRICS, Row, Summary, Table
 from nlnet.tables.published import published
-from nlnet.tables.seed_statistics import Summary
 
 
 class Column(NamedTuple):
@@ -19,7 +18,7 @@ def columns(table: Table) -> list[Column]:
     rows, metric = table.rows, table.metrics[0]
     differences = [row.difference(metric) for row in rows]
     has_interval = any(difference and difference.interval for difference in differences)
-    several_baselines = len(table.baselines) > 1
+    against = [row.baseline.name if row.baseline else "" for row in rows]
     one_hardware = len({hardware for row in rows for hardware in row.speeds()}) == 1
     every = [
         Column("model", [row.name for row in rows], is_text=True),
@@ -27,13 +26,9 @@ def columns(table: Table) -> list[Column]:
         Column("seeds", [str(len(row.finished)) for row in rows]),
         *(Column(METRICS[m], [_score(row.summary(m)) for row in rows]) for m in table.metrics),
         Column("Δ [95% CI]" if has_interval else "Δ", [_difference(row, metric) for row in rows]),
-        Column(
-            "against",
-            [row.baseline.name if row.baseline and several_baselines else "" for row in rows],
-            is_text=True,
-        ),
-        Column("params", [_size(row, "parameters") for row in rows]),
-        Column("mult-adds", [_size(row, "multiply_adds") for row in rows]),
+        Column("against", against if len(table.baselines) > 1 else [], is_text=True),
+        Column("params", [_size(row.results[0].parameters) if row.results else "" for row in rows]),
+        Column("mult-adds", [_size(r.results[0].multiply_adds) if r.results else "" for r in rows]),
         Column("clips/s", [_speed(row, one_hardware) for row in rows]),
         Column("published", [" / ".join(map(str, published(row) or ())) for row in rows]),
         Column("status", [status(row, table) for row in rows], is_text=True),
@@ -86,10 +81,8 @@ def _block_counts(rows: list[Row]) -> list[str]:
 
 
 def _score(summary: Summary | None) -> str:
-    if summary is None:
-        return ""
-    spread = "" if summary.deviation is None else f" ± {summary.deviation:.1f}"
-    return f"{summary.mean:.1f}{spread}"
+    spread = f" ± {summary.deviation:.1f}" if summary and summary.seeds > 1 else ""
+    return f"{summary.mean:.1f}{spread}" if summary else ""
 
 
 def _difference(row: Row, metric: str) -> str:
@@ -105,10 +98,7 @@ def _difference(row: Row, metric: str) -> str:
     return text
 
 
-def _size(row: Row, key: str) -> str:
-    if not row.results:
-        return ""
-    count = getattr(row.results[0], key)
+def _size(count: int) -> str:
     unit, letter = (1e9, "G") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "k")
     return _three_digits(count / unit) + letter
 

@@ -14,8 +14,6 @@ from nlnet.runs.identity import digest
 from nlnet.runs.records import Plan, Trained, read_text
 from nlnet.tables.runs import Run
 
-_CLIP = ("frames", "stride", "fps")
-
 
 @dataclass
 class Conditions:
@@ -35,7 +33,8 @@ class Conditions:
 
 def setting(run: Run) -> Conditions:
     """The data and the test protocol."""
-    asked, result = _data(run.plan), run.result
+    asked = {key: value for key, value in _data(run.plan).items() if key.startswith("data.")}
+    result = run.result
     measured = {key: value for key, value in run.plan.clip().items() if key not in ("mean", "std")}
     if split := run.options.get("data.score_on"):
         measured["split"] = split
@@ -62,35 +61,39 @@ def variant(run: Run) -> Conditions:
     asked = training(trained) if trained else run.plan.choices()
     measured: dict[str, Any] = {key: clip[key] for key in ("mean", "std") if key in clip}
     if trained:
-        facts = trained.model_dump(
-            include={"steps", "devices", "clips_per_pass"}, exclude_none=True
-        )
-        measured |= {f"training.{key}": value for key, value in facts.items()}
-    if trained and run.start and run.start.trained:
-        # Each seed fine-tunes a checkpoint of its own, so how that was made stands for its path.
-        first, own = run.start.trained, asked | _data(run.plan)
-        made = training(first) | _data(first) | {key: first.clip().get(key) for key in _CLIP}
-        made |= {} if run.start.seed == run.seed else {"seed": run.start.seed}
-        asked |= {f"start.{k}": value for k, value in made.items() if own.get(k, own) != value}
-        asked["model.pretrained"] = "an earlier job"
+        facts = {"steps", "devices", "clips_per_pass"}
+        if not run.is_evaluation and any(key.startswith("callbacks.") for key in asked):
+            facts.remove("steps")  # a callback may stop each seed at a step of its own
+        counts = trained.model_dump(include=facts, exclude_none=True)
+        measured |= {f"training.{key}": value for key, value in counts.items()}
+    if trained and (start := trained.start):
+        made = training(start) | _data(start) | {"seed": start.options.get("seed")}
+        if run.start:  # each seed fine-tunes a job of its own, so how that was made stands for it
+            own = asked | {k: v for k, v in _data(trained).items() if "." in k} | {"seed": run.seed}
+            asked |= {f"start.{k}": value for k, value in made.items() if own.get(k, own) != value}
+            asked["model.pretrained"] = "an earlier job"
+        else:  # the same path may have held another checkpoint
+            measured["digest of start"] = digest([made, start.steps])
     if run.is_evaluation:
         asked = {k: v for k, v in asked.items() if trained or not k.startswith("trainer.")}
         asked |= {key: value for key, value in run.plan.choices().items() if "code of" in key}
         asked["evaluated"] = run.options.get("trainer.precision", "32-true")
     if run.is_evaluation and trained:
-        then, now = (
-            _data(trained) | {key: trained.clip()[key] for key in _CLIP},
-            setting(run).values,
-        )
-        asked |= {f"trained.{key}": value for key, value in then.items() if now.get(key) != value}
+        now = _data(run.plan)
+        asked |= {
+            f"trained.{k}": value for k, value in _data(trained).items() if now.get(k) != value
+        }
         measured["digest of train"] = trained.data_digests.get("train")
     return Conditions(asked, measured)
 
 
 def training(trained: Trained) -> dict[str, Any]:
-    choices = trained.choices()
-    if choices.get("model.pretrained") == f"timm/resnet{trained.model.depth}.tv_in1k":
+    choices, depth = trained.choices(), trained.model.depth
+    if choices.get("model.pretrained") == f"timm/resnet{depth}.tv_in1k":
         choices["model.pretrained"] = "ImageNet"  # the same choice at every depth
+    stated = trained.options.get("model", {}).get("depth")
+    if not depth and choices.get("model.pretrained") == f"timm/resnet{stated}.tv_in1k":
+        choices["model.pretrained"] = None  # another backbone replaced the ResNet and its weights
     return choices
 
 
@@ -99,5 +102,7 @@ def is_about_blocks(key: str) -> bool:
 
 
 def _data(plan: Plan) -> dict[str, Any]:
-    options = plan.experiment()
-    return {k: v for k, v in options.items() if k.startswith("data.") and k != "data.score_on"}
+    """The videos, and the clip that is read from each."""
+    options, clip = plan.experiment(), plan.clip()
+    data = {k: v for k, v in options.items() if k.startswith("data.") and k != "data.score_on"}
+    return data | {key: clip.get(key) for key in ("frames", "stride", "fps")}

@@ -18,9 +18,8 @@ def write_tables(folder: Path) -> str:
     from nlnet.tables.plots import plot_curves, plot_scores  # matplotlib is slow to load
 
     tables = read_tables([folder])
-    save_output(folder / "table.md", as_markdown(tables))
-    save_output(folder / "table.csv", as_csv(tables))
-    save_output(folder / "table.tex", as_latex(tables))
+    for suffix, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex)):
+        save_output(folder / f"table.{suffix}", write(tables))
     save_output(folder / "table.png", plot_scores(tables, "png"))
     save_output(folder / "curves.png", plot_curves(tables, "png"))
     return as_text(tables).rstrip("\n")

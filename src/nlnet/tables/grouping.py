@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from scipy.special import stdtrit
 
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS
@@ -12,9 +15,22 @@ from nlnet.runs.records import Result
 from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
 from nlnet.tables.row_names import name_rows
 from nlnet.tables.runs import Run
-from nlnet.tables.seed_statistics import BySeed, Summary, paired_differences, summarise
 
 METRICS = {"top1": "top-1", "top5": "top-5", "map": "mAP"}
+
+
+class Summary(NamedTuple):
+    seeds: int
+    mean: float
+    deviation: float | None = None  # the sample standard deviation; one seed has none
+    interval: tuple[float, float] | None = None  # Student's 95% interval for the mean
+
+
+def summarise(values: list[float]) -> Summary | None:
+    if (n := len(values)) < 2:
+        return Summary(1, values[0]) if values else None
+    mean, half = fmean(values), float(stdtrit(n - 1, 0.975)) * stdev(values) / n**0.5
+    return Summary(n, mean, stdev(values), (mean - half, mean + half))
 
 
 @dataclass(eq=False)
@@ -27,17 +43,18 @@ class Row:
     baseline: "Row | None" = None
 
     @property
+    def has_blocks(self) -> bool:
+        return self.variant.asked["model.nl"] != "none"
+
+    @property
     def results(self) -> list[Result]:
         return [run.result for run in self.runs if run.result]
 
     @property
     def finished(self) -> dict[int | None, list[Run]]:
         """By seed. A seed has several runs if it was repeated or its folder was copied."""
-        by_seed = defaultdict(list)
-        for run in self.runs:
-            if run.result:
-                by_seed[run.seed].append(run)
-        return dict(by_seed)
+        runs = [run for run in self.runs if run.result]
+        return {run.seed: [same for same in runs if same.seed == run.seed] for run in runs}
 
     @property
     def pending(self) -> list[Run]:
@@ -45,20 +62,18 @@ class Row:
         done = self.finished
         return list({run.seed: run for run in self.runs if run.seed not in done}.values())
 
-    def scores(self, metric: str) -> BySeed:
-        by_seed = defaultdict(list)
-        for result in self.results:
-            if (score := getattr(result, f"video_{metric}")) is not None:
-                by_seed[result.seed].append(score)
-        return {seed: fmean(scores) for seed, scores in by_seed.items()}
+    def scores(self, metric: str) -> dict[int | None, float]:
+        found = [(result.seed, getattr(result, f"video_{metric}")) for result in self.results]
+        found = [(seed, score) for seed, score in found if score is not None]
+        return {seed: fmean(score for same, score in found if same == seed) for seed, _ in found}
 
     def summary(self, metric: str) -> Summary | None:
         return summarise(list(self.scores(metric).values()))
 
     def differences(self, metric: str) -> list[float]:
-        if self.baseline is None:
-            return []
-        return paired_differences(self.scores(metric), self.baseline.scores(metric))
+        """For the seeds that both have. A seed gives every variant the same start and clips."""
+        theirs = self.baseline.scores(metric) if self.baseline else {}
+        return [score - theirs[s] for s, score in self.scores(metric).items() if s in theirs]
 
     def difference(self, metric: str) -> Summary | None:
         return summarise(self.differences(metric))
@@ -145,10 +160,9 @@ def _cluster(
         known, members = max(fitting, key=lambda c: sum(m.sweep == run.sweep for m in c[1]))
         known.measured |= own.measured
         members.append(run)
-    position = {run: number for number, run in enumerate(runs)}
-    for _, members in clusters:
-        members.sort(key=position.__getitem__)
-    return sorted(clusters, key=lambda cluster: position[cluster[1][0]])
+    position = {run: number for number, run in enumerate(runs)}.__getitem__
+    clusters = [(known, sorted(members, key=position)) for known, members in clusters]
+    return sorted(clusters, key=lambda cluster: position(cluster[1][0]))
 
 
 def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
@@ -159,13 +173,9 @@ def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
         return Conditions(asked, other.variant.measured)
 
     wanted = backbone(row)
-    if row.variant.asked["model.nl"] == "none" and wanted.asked["model.arch"] in RESNETS:
+    if not row.has_blocks and wanted.asked["model.arch"] in RESNETS:
         wanted.asked["model.arch"] = "c2d"
-    fitting = [
-        other
-        for other in rows
-        if other.variant.asked["model.nl"] == "none" and backbone(other).agrees_with(wanted)
-    ]
+    fitting = [one for one in rows if not one.has_blocks and backbone(one).agrees_with(wanted)]
     return fitting[0] if len(fitting) == 1 and fitting[0] is not row else None
 
 
@@ -184,6 +194,6 @@ def _choose_baseline(tables: list[Table], given: str) -> None:
             f"--baseline {given} does not name one row. Give a run's folder, or one of: {names}."
         )
     for table in tables:
-        for baseline in set(chosen) & set(table.rows):
+        if baseline := next((row for row in chosen if row in table.rows), None):
             for row in table.rows:
                 row.baseline = None if row is baseline else baseline

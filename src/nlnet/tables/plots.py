@@ -2,21 +2,20 @@
 
 import io
 import textwrap
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
 from nlnet.runs.metrics import read_metrics
 from nlnet.tables.captions import data_and_protocol, data_name, title
 from nlnet.tables.cells import status
-from nlnet.tables.escaping import one_line
+from nlnet.tables.formats import one_line
 from nlnet.tables.grouping import METRICS, Row, Table
 from nlnet.tables.published import published
 from nlnet.tables.runs import Run
@@ -29,6 +28,8 @@ _STYLE: Any = {
     "text.usetex": False,
     "pdf.fonttype": 42,
     "font.size": 9,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -53,22 +54,22 @@ def plot_scores(tables: Sequence[Table], kind: str) -> bytes:
 def plot_curves(tables: Sequence[Table], kind: str) -> bytes:
     """For each table, every row's training and validation error, averaged over its seeds."""
     with matplotlib.rc_context(_STYLE):
-        lines = [sum(_label(row, t).count("\n") + 1 for row in t.rows) for t in tables]
-        figure, parts = _stacked([max(4.0, 1.5 + 0.21 * count) for count in lines])
+        counts = [sum(_label(row, t).count("\n") + 1 for row in t.rows) for t in tables]
+        figure, parts = _stacked([max(4.0, 1.5 + 0.21 * count) for count in counts])
         for table, part in zip(tables, parts, strict=True):
             # The curves are not of the scored videos, but those may be what parts two tables.
             data = data_and_protocol(table) if len(tables) > 1 else data_name(table)
             _entitle(part, table, f"{data}: training curves, as means over seeds")
             if table.metrics == ["map"]:  # training logs no error for several labels a video
                 loss, axes = part.subplots(1, 2)
-                _draw_curves(loss, table, {"train_loss": "--"}, "training loss")
-                drawn = _draw_curves(axes, table, {"val_clip_map": "-"}, "val mAP, one clip (%)")
-                _legend(axes, drawn, {})
+                _draw_curves(loss, table, ["train_loss"], "training loss")
+                _draw_curves(axes, table, ["val_clip_map"], "val mAP, one clip (%)")
             else:
                 axes = part.subplots()
-                styles = {"train_clip_top1": "--", "val_clip_top1": "-"}
-                drawn = _draw_curves(axes, table, styles, "top-1 error, one clip a video (%)")
-                _legend(axes, drawn, {"training": "--", "validation": "-"})
+                quantity = "top-1 error, one clip a video (%)\ndashed: training; solid: validation"
+                _draw_curves(axes, table, ["train_clip_top1", "val_clip_top1"], quantity)
+            if lines := {line.get_label(): line for panel in part.axes for line in panel.lines}:
+                axes.legend(lines.values(), lines, loc=2, bbox_to_anchor=(1.01, 1), frameon=False)
         return _save(figure, kind)
 
 
@@ -79,14 +80,9 @@ def mean_curve(row: Row, column: str) -> Curve:
 
 
 def _mean(curves: list[Curve]) -> Curve:
-    curves = [curve for curve in curves if curve]
-    values = defaultdict(list)
-    for curve in curves:
-        for step, value in curve.items():
-            values[step].append(value)
-    return {
-        step: fmean(values[step]) for step in sorted(values) if len(values[step]) == len(curves)
-    }
+    curves = [curve for curve in curves if curve] or [{}]
+    steps = [step for step in sorted(curves[0]) if all(step in curve for curve in curves)]
+    return {step: fmean(curve[step] for curve in curves) for step in steps}
 
 
 def _read_curve(run: Run, column: str) -> Curve:
@@ -107,9 +103,6 @@ def _draw_scores(axes: Axes, table: Table) -> None:
     axes.set_xlabel(f"video {METRICS[metric]} (%)\nseeds, and mean ± standard deviation{cross}")
     axes.set_yticks(range(len(table.rows)), [_label(row, table) for row in table.rows])
     axes.set_ylim(len(table.rows) - 0.4, -0.6)
-    axes.grid(axis="x", alpha=0.3)
-    if not any(row.scores(metric) for row in table.rows):
-        _say(axes, "No run has a score.")
 
 
 def _draw_differences(axes: Axes, table: Table) -> None:
@@ -123,7 +116,6 @@ def _draw_differences(axes: Axes, table: Table) -> None:
     baselines = table.baselines
     against = _fill(baselines[0].name, 30) if len(baselines) == 1 else "each row's baseline"
     axes.set_xlabel(f"difference from {against} (points)\nseeds, and mean with 95% interval")
-    axes.grid(axis="x", alpha=0.3)
 
 
 def _draw_point(
@@ -133,37 +125,18 @@ def _draw_point(
     axes.errorbar(mean, place, xerr=half, fmt="o", color=colour, capsize=3, markersize=5)
 
 
-def _draw_curves(
-    axes: Axes, table: Table, styles: dict[str, str], quantity: str
-) -> dict[str, ColorType]:
-    """Returns the colour of each name that has a curve."""
-    drawn = {}
-    for row in table.rows:
-        for column, style in styles.items():
-            if curve := mean_curve(row, column):
-                values = [100 - v if column.endswith("top1") else v for v in curve.values()]
-                colour = drawn[_label(row, table)] = _colour(table, row)
-                marker = "." if len(curve) < 20 else ""
-                width = 1.6 if style == "-" else 1
-                axes.plot(list(curve), values, style, marker=marker, color=colour, linewidth=width)
-    axes.set(xlabel="step", ylabel=quantity)
-    axes.set_xlim(left=0)
+def _draw_curves(axes: Axes, table: Table, columns: list[str], quantity: str) -> None:
+    for row, column in product(table.rows, columns):
+        if curve := mean_curve(row, column):
+            values = [100 - v if column.endswith("top1") else v for v in curve.values()]
+            style = ("--" if column.startswith("train") else "-") + "." * (len(curve) < 20)
+            # Some versions of matplotlib leave out a label that starts with an underscore.
+            label = f" {_label(row, table)}"
+            axes.plot(list(curve), values, style, color=_colour(table, row), label=label)
+    axes.set(xlabel="step", ylabel=quantity, xlim=(0, None))
     axes.locator_params(axis="x", integer=True)
-    axes.grid(alpha=0.3)
-    if not drawn:
-        _say(axes, "No finished run has this curve.")
-    return drawn
-
-
-def _legend(axes: Axes, colours: dict[str, ColorType], styles: dict[str, Any]) -> None:
-    if colours:
-        in_use = {line.get_linestyle() for line in axes.lines}
-        styles = {name: style for name, style in styles.items() if style in in_use}
-        lines = [Line2D([], [], color=colour) for colour in colours.values()]
-        lines += [Line2D([], [], color="grey", linestyle=style) for style in styles.values()]
-        # Some versions of matplotlib leave out a label that starts with an underscore.
-        labels = [f" {label}" for label in (*colours, *styles)]
-        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    if not axes.lines:
+        axes.set_title("No finished run has this curve.", y=0.5)
 
 
 def _stacked(heights: list[float]) -> tuple[Figure, list[SubFigure]]:
@@ -189,11 +162,6 @@ def _colour(table: Table, row: Row) -> ColorType:
     palette = "tab10" if len(table.rows) <= 10 else "tab20" if len(table.rows) <= 20 else "turbo"
     place = table.rows.index(row)
     return matplotlib.colormaps[palette](place / len(table.rows) if palette == "turbo" else place)
-
-
-def _say(axes: Axes, message: str) -> None:
-    axes.text(0.5, 0.5, message, ha="center", transform=axes.transAxes)
-    axes.set_xticks([])
 
 
 def _save(figure: Figure, kind: str) -> bytes:

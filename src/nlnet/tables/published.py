@@ -1,6 +1,5 @@
 """The paper's figures, for the runs that repeat its experiments. Names of configs play no part."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from nlnet.models.spec import ModelSpec, resolve_places
@@ -77,7 +76,6 @@ _SHORT: dict[str, Any] = {
     "recipe.warmup": 0,
     "recipe.train_from": "conv1",
     "recipe.precise_bn_batches": 200,
-    "training.steps": 400_000,
 }
 _LONG = _SHORT | {
     "frames": 128,
@@ -96,14 +94,10 @@ _CHARADES = _LONG | {
     "recipe.batch_size": 8,
     "recipe.steps": 200_000,
     "recipe.lr": 0.00125,
-    "training.steps": 200_000,
 }
 # Each stage starts from the one before it, and the first from ImageNet.
-_STAGES: tuple[tuple[dict[str, Any], Mapping[str, tuple[float, ...]]], ...] = (
-    (_SHORT, _TOP1_TOP5_AT_32_FRAMES),
-    (_LONG, _TOP1_TOP5_AT_128_FRAMES),
-    (_CHARADES, _MAP_ON_CHARADES),
-)
+_RECIPES: Any = (_SHORT, _LONG, _CHARADES)
+_FIGURES: Any = (_TOP1_TOP5_AT_32_FRAMES, _TOP1_TOP5_AT_128_FRAMES, _MAP_ON_CHARADES)
 # The fewest training and scored videos that count as the data set. No copy of Kinetics is whole
 # any more, so its limits are about 85% of the paper's 246k and 20k.
 _FEWEST_VIDEOS = {"kinetics400": (210_000, 17_000), "charades": (7_900, 1_800)}
@@ -121,31 +115,26 @@ def published(row: Row) -> tuple[float, ...] | None:
 
 def _figures(run: Run) -> tuple[float, ...] | None:
     tested = setting(run).values
-    for stage, (recipe, figures) in enumerate(_STAGES):
-        protocol = {key: value for key, value in recipe.items() if "." not in key}
-        if (
-            _holds(tested, protocol | {"data.name": recipe["data.name"]})
-            and tested["videos_scored"] >= _FEWEST_VIDEOS[recipe["data.name"]][1]
-            and _trained_as_published(run.trained, stage)
-        ):
-            return figures.get(_network_key(run.plan.model))
+    for stage, recipe in enumerate(_RECIPES):
+        protocol = {key: recipe[key] for key in recipe if "." not in key or key == "data.name"}
+        is_whole = tested["videos_scored"] >= _FEWEST_VIDEOS[recipe["data.name"]][1]
+        if is_whole and _holds(tested, protocol) and _trained_as_published(run.trained, stage):
+            return _FIGURES[stage].get(_network_key(run.plan.model))
     return None
 
 
 def _trained_as_published(trained: Trained | None, stage: int) -> bool:
     if trained is None:
         return False
-    recipe = {key: value for key, value in _STAGES[stage][0].items() if key not in _TEST_ONLY}
-    values = training(trained) | trained.clip() | {"training.steps": trained.steps}
+    recipe = {key: value for key, value in _RECIPES[stage].items() if key not in _TEST_ONLY}
+    values = training(trained) | trained.clip()
     values |= {"data.name": trained.options["data"]["name"], "classes": trained.model.num_classes}
     # Any other option that is set, such as a callback or a loss, makes another experiment.
     free = ("model.", *_FREE, "trainer.precision")
     others = [k for k, v in values.items() if v and "." in k and not k.startswith(free)]
-    if (
-        not _holds(values, recipe)
-        or set(others) - set(recipe)
-        or (trained.videos or 0) < _FEWEST_VIDEOS[recipe["data.name"]][0]
-    ):
+    is_whole = (trained.videos or 0) >= _FEWEST_VIDEOS[recipe["data.name"]][0]
+    is_whole &= trained.steps == recipe["recipe.steps"]
+    if not (is_whole and _holds(values, recipe)) or set(others) - set(recipe):
         return False
     if stage == 0:  # only here does batch norm see the batch, eight clips at a time
         return values["model.pretrained"] == "ImageNet" and trained.clips_per_pass == 8

@@ -9,14 +9,12 @@ from nlnet.tables.conditions import Conditions, is_about_blocks
 Values = dict[str, Any]
 
 _ARCHS = {"c2d": "C2D", "i3d": "I3D", "i3d_3x3x3": "I3D 3×3×3"}
-_KINDS: dict[str, str] = {
-    "none": "baseline",
+_KINDS = {
     "gaussian": "Gaussian",
     "embedded_gaussian": "embedded Gaussian",
     "dot_product": "dot product",
 }
 _IN_WORDS = {"model.arch", "model.depth", "model.nl", "model.nl_at", "model.nl_extent", "evaluated"}
-_UNSET = "unset"
 
 
 def name_rows(
@@ -27,23 +25,21 @@ def name_rows(
     `labels` are a sweep's own names, for every row or for none.
     """
     rows = [variant.asked for variant in variants]
+    keys = list(dict.fromkeys(key for row in rows for key in row))
     if all(labels):
         # A label speaks for the blocks and the architecture. What else varies is added to it.
         depths = varies("model.depth", rows)
-        parts = [
-            [str(label), *([f"R{row['model.depth']}"] if depths and "model.depth" in row else [])]
-            for label, row in zip(labels, rows, strict=True)
-        ]
-        said = _IN_WORDS | set(filter(is_about_blocks, _keys(rows)))
+        parts = [[str(label)] for label in labels]
+        for words, row in zip(parts, rows, strict=True):
+            words += [f"R{row['model.depth']}"] if depths and "model.depth" in row else []
+        said = _IN_WORDS | set(filter(is_about_blocks, keys))
     else:
         parts, said = [_network_words(row, rows) for row in rows], _IN_WORDS
     # A digest of code is added only where nothing else tells two rows apart.
-    keys = [key for key in _keys(rows) if key not in said and not key.startswith("code of")]
+    keys = [key for key in keys if key not in said and not key.startswith("code of")]
     usual = _add_options(parts, rows, keys)
-    names = [", ".join(words) for words in parts]
-    names = _tell_apart(names, rows)
-    names = _tell_apart(names, [variant.measured for variant in variants])
-    return names, usual
+    names = _tell_apart([", ".join(words) for words in parts], rows)
+    return _tell_apart(names, [variant.measured for variant in variants]), usual
 
 
 def backbone_name(row: Values) -> str:
@@ -52,8 +48,7 @@ def backbone_name(row: Values) -> str:
 
 
 def kind_name(row: Values) -> str:
-    kind: str = row["model.nl"]
-    return _KINDS.get(kind, kind)
+    return _KINDS.get(row["model.nl"], str(row["model.nl"]))
 
 
 def places_name(row: Values) -> str:
@@ -84,23 +79,18 @@ def _add_options(parts: list[list[str]], rows: list[Values], keys: list[str]) ->
     """Add each value that varies to its row's `parts`. One that most rows have is returned."""
     usual = []
     for key in keys:
-        shown = {n: row.get(key, _UNSET) for n, row in enumerate(rows) if _applies(key, row)}
-        counts = Counter(map(as_option, shown.values()))
-        if len(counts) < 2:
-            continue
-        commonest, count = counts.most_common(1)[0]
-        if commonest == _UNSET or count > len(shown) / 2:
-            shown = {n: value for n, value in shown.items() if as_option(value) != commonest}
-            usual += [] if commonest == _UNSET else [assignment(key, commonest)]
+        shown = {n: as_option(row[key]) for n, row in enumerate(rows) if key in row}
+        commonest, count = Counter(shown.values()).most_common(1)[0]
+        # A baseline has no block options, a user's backbone no width, and a lone checkpoint no
+        # recipe. Any other row without the key, such as a callback's, is the usual one.
+        is_optional = not key.startswith(("model.", "start."))
+        some_lack_it = any(key not in row and "checkpoint" not in row for row in rows)
+        if count > len(shown) / 2 and not (is_optional and some_lack_it):
+            shown = {n: value for n, value in shown.items() if value != commonest}
+            usual += [assignment(key, commonest)] if shown else []
         for number, value in shown.items():
             parts[number].append(assignment(key, value))
     return usual
-
-
-def _applies(key: str, row: Values) -> bool:
-    """A baseline has no block options, and a lone checkpoint has no recipe."""
-    optional = not key.startswith(("model.", "start.")) and not is_about_blocks(key)
-    return key in row or (optional and "checkpoint" not in row)
 
 
 def _network_words(row: Values, rows: list[Values]) -> list[str]:
@@ -129,28 +119,23 @@ def _placement(row: Values, rows: list[Values]) -> str:
     places = row["model.nl_at"]
     backbones: dict[object, set[tuple[str, ...]]] = {}
     for other in rows:
-        backbones.setdefault(other.get("model.depth"), set()).add(tuple(other["model.nl_at"]))
+        backbones.setdefault(_layout(other), set()).add(tuple(other["model.nl_at"]))
     if all(len({len(each) for each in used}) == len(used) for used in backbones.values()):
         return f"{len(places)} block{'s' if len(places) > 1 else ''}"
-    stages = [
-        each[0].partition(".")[0] for each in backbones[row.get("model.depth")] if len(each) == 1
-    ]
+    stages = [each[0].partition(".")[0] for each in backbones[_layout(row)] if len(each) == 1]
     stage = places[0].partition(".")[0]
     return stage if len(places) == 1 and stages.count(stage) == 1 else places_name(row)
+
+
+def _layout(row: Values) -> object:
+    """ResNets of one depth have the same layers."""
+    return row.get("model.depth", row["model.arch"])
 
 
 def _tell_apart(names: list[str], rows: list[Values]) -> list[str]:
     longer = []
     for name, row in zip(names, rows, strict=True):
         namesakes = [other for same, other in zip(names, rows, strict=True) if same == name]
-        differing = [
-            key
-            for key in row
-            if any(key not in other or other[key] != row[key] for other in namesakes)
-        ]
+        differing = [k for k in row if any(other.get(k, other) != row[k] for other in namesakes)]
         longer.append(", ".join([name, *(assignment(key, row[key]) for key in differing)]))
     return longer
-
-
-def _keys(rows: Sequence[Values]) -> list[str]:
-    return list(dict.fromkeys(key for row in rows for key in row))

@@ -52,7 +52,7 @@ class Run:
         facts = dict(self.plan) | (dict(result.training) if result and result.training else {})
         if "videos" in facts:
             facts["videos"] -= facts["videos_unreadable"]
-        facts["start"] = self.start.trained if self.start else result and result.start
+        facts["start"] = (result and result.start) or (self.start and self.start.trained)
         return Trained(**{key: facts[key] for key in facts if key in Trained.model_fields})
 
     @property
@@ -72,11 +72,8 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
     for given in folders:
         if not os.path.isdir(given):
             raise InputError(f"{given} is not a folder. Give the folder of a run or of a sweep.")
-        runs = list(_runs_under(given.resolve()))
-        if not runs:
-            raise InputError(
-                f"{given} holds no run: there is no result.json, plan.json or sweep.json in it."
-            )
+        if not (runs := list(_runs_under(given.resolve()))):
+            raise InputError(f"{given} holds no run: no result.json, plan.json or sweep.json.")
         for run in runs:
             if run.folder not in found or run.sweep:
                 found[run.folder] = run
@@ -118,9 +115,8 @@ def _jobs(sweep_folder: Path) -> list[Run]:
         plan = Result.read(folder) or job
         # The row's name would mislead if the folder holds the result of another experiment.
         row = job.row if plan.experiment() == job.experiment() else None
-        runs[job.folder] = Run(
-            folder, plan, sweep_folder, sweep.title, row, runs.get(job.start or "")
-        )
+        start = runs.get(job.start or "")
+        runs[job.folder] = Run(folder, plan, sweep_folder, sweep.title, row, start)
     return list(runs.values())
 
 
