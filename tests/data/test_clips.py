@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch._subclasses import FakeTensorMode
 from torchvision.transforms.v2.functional import resize
 
-from nlnet.data.clips import read_clip, read_views
+from nlnet.data.clips import Views, read_clip, read_views
 from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
 from nlnet.preprocessing import Preprocessing
 from videos import decode_straight, read_numbers, write_video
@@ -127,6 +128,13 @@ def test_views_have_exactly_the_pixels_of_a_straight_decode_scaled_by_torchvisio
     ]
     views = read_views(path, replace(CLIP, test_size=size, test_crops=3), 30)
     assert torch.equal(torch.stack(list(views.cut())), torch.stack(expected))
+
+
+def test_views_are_cut_on_the_device_of_their_frames():
+    with FakeTensorMode():
+        frames = torch.empty(3, 8, 8, 3, dtype=torch.uint8, device="cuda")
+        (view,) = Views(frames, torch.tensor([[0, 2]]), 1).cut()
+    assert (view.device, view.shape) == (frames.device, (2, 8, 8, 3))
 
 
 def test_three_crops_reach_both_ends_of_the_long_side():

@@ -1,7 +1,7 @@
 """From one video to a training clip, or to its test views."""
 
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ class Views(NamedTuple):
 
     def cut(self) -> Iterator[Tensor]:
         """Each view in turn: uint8 [T, size, size, 3]."""
-        for clip in self.clips:
+        for clip in self.clips.to(self.frames.device):
             # This copies whole frames, where `frames[clip]` would copy byte by byte.
             yield from square_crops(self.frames.index_select(0, clip), self.crops)
 
@@ -51,8 +51,7 @@ def read_clip(
         fps = video.fps or folder_fps
         indices = random_clip(video.frames, clip_offsets(preprocessing, fps), rng)
         transform = augmentation.draw(video.height, video.width, rng)
-        distinct, order = np.unique(repeat_unread(indices, frame_step), return_inverse=True)
-        pixels = _stack(map(transform, video.read(distinct.tolist())), order)
+        pixels = video.gather(repeat_unread(indices, frame_step).tolist(), transform)
     return Clip(pixels, start=indices[0] / fps, end=(indices[-1] + 1) / fps)
 
 
@@ -64,19 +63,7 @@ def read_views(
         offsets = clip_offsets(preprocessing, video.fps or folder_fps)
         indices = spread_clips(video.frames, offsets, preprocessing.test_clips)
         distinct, order = np.unique(repeat_unread(indices, frame_step), return_inverse=True)
-        scaled = (
-            scale_short_side(frame, preprocessing.test_size)
-            for frame in video.read(distinct.tolist())
-        )
-        frames = _stack(scaled, np.arange(len(distinct)))
+        scale = partial(scale_short_side, size=preprocessing.test_size)
+        frames = video.gather(distinct.tolist(), scale)
     clips = torch.from_numpy(order.reshape(indices.shape))
     return Views(frames, clips, preprocessing.test_crops)
-
-
-def _stack(frames: Iterator[Tensor], order: np.ndarray) -> Tensor:
-    """`torch.stack(list(frames))[order]`, with each frame put in place as it is decoded."""
-    first = next(frames)
-    stacked = first.new_empty(len(order), *first.shape)
-    for position, frame in enumerate(chain([first], frames)):
-        stacked.numpy()[order == position] = frame.numpy()
-    return stacked

@@ -91,27 +91,19 @@ class TrainingClips(Dataset[Batch]):
     def __getitem__(self, draw: Draw) -> Batch:
         rng = np.random.default_rng([self.seed, draw.epoch, 1 + draw.place])
         video, failures = self.split.videos[draw.video], {}
+        # A user's transform may move any frame to where the network reads.
+        step, fps = 1 if self.augmentation.transforms else self.frame_step, self.split.folder_fps
         for _ in range(ATTEMPTS):
             path = self.split.root / video.name
             try:
-                clip = read_clip(
-                    path,
-                    self.preprocessing,
-                    self.augmentation,
-                    rng,
-                    self.split.folder_fps,
-                    # A user's transform may move any frame to where the network reads.
-                    1 if self.augmentation.transforms else self.frame_step,
-                )
+                clip = read_clip(path, self.preprocessing, self.augmentation, rng, fps, step)
             except VideoError as error:
                 # Another video takes the slot, so that every step has the recipe's batch.
                 failures[video.name] = error.reason
                 video = self.split.videos[rng.integers(len(self.split.videos))]
             else:
-                target = self.split.target(video, clip)
-                return Batch(
-                    self.augmentation.finish(clip.pixels, rng)[None], target[None], failures
-                )
+                pixels = self.augmentation.finish(clip.pixels, rng)
+                return Batch(pixels[None], self.split.target(video, clip)[None], failures)
         return Batch(None, None, failures)
 
 

@@ -1,4 +1,7 @@
-"""Which frames make up a clip."""
+"""Which frames make up a clip.
+
+A short video holds its last frame: looping would invent a jump, and stretching would slow it.
+"""
 
 import numpy as np
 
@@ -18,14 +21,14 @@ def clip_offsets(preprocessing: Preprocessing, video_fps: float) -> np.ndarray:
 def random_clip(length: int, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One clip from anywhere in a video of `length` frames: [T]."""
     start = rng.integers(_last_start(length, offsets), endpoint=True)
-    return _hold_last_frame(start + offsets, length)
+    return np.minimum(start + offsets, length - 1)
 
 
 def spread_clips(length: int, offsets: np.ndarray, clips: int) -> np.ndarray:
     """Clips spread evenly from a video's start to its end, or one in its middle: [clips, T]."""
     shares = np.linspace(0, 1, clips) if clips > 1 else np.array([0.5])
     starts = np.rint(shares * _last_start(length, offsets)).astype(int)
-    return _hold_last_frame(starts[:, None] + offsets, length)
+    return np.minimum(starts[:, None] + offsets, length - 1)
 
 
 def repeat_unread(indices: np.ndarray, frame_step: int) -> np.ndarray:
@@ -38,8 +41,3 @@ def repeat_unread(indices: np.ndarray, frame_step: int) -> np.ndarray:
 
 def _last_start(length: int, offsets: np.ndarray) -> int:
     return max(length - 1 - int(offsets[-1]), 0)
-
-
-def _hold_last_frame(indices: np.ndarray, length: int) -> np.ndarray:
-    # Looping a short video would invent a jump, and stretching it would slow its motion.
-    return np.minimum(indices, length - 1)

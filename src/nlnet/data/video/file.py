@@ -1,70 +1,54 @@
 """A video file: seek where that is safe, and decode straight where it is not."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import av
 import torch
 
 from nlnet.data.video.index import build_index
-from nlnet.data.video.layout import is_truncated, mp4_layout
 from nlnet.data.video.limits import check_frame_rate, check_frame_size, check_regular_file
 from nlnet.data.video.picture import Display
+from nlnet.data.video.reader import VideoReader
 from nlnet.data.video.seek import UnsafeSeek, decode_by_seeking
 from nlnet.data.video.stream import Stream, blame_file
 from nlnet.errors import VideoError
 
 
-class VideoFile:
+class VideoFile(VideoReader):
     def __init__(self, path: str) -> None:
-        self.path = path
+        super().__init__(path)
         check_regular_file(path)
-        with blame_file(path):
-            self._stream = Stream(path)
-            try:
-                self._index = build_index(self._stream, self._check_layout())
-                check_frame_rate(path, self._index.fps)
-                self._display = Display(self._index.first_frame, self._stream.pixel_aspect)
-                check_frame_size(path, self._display.height, self._display.width)
-            except BaseException:
-                self.close()
-                raise
-        self.frames, self.fps = self._index.frames, self._index.fps
-        self.height, self.width = self._display.height, self._display.width
-        self._stream_is_used = False
-
-    def _check_layout(self) -> str | None:
-        with open(self.path, "rb") as file:
-            if is_truncated(file, self._stream.format):
-                raise VideoError(self.path, "is truncated; copy or download it again")
-            return mp4_layout(file) if self._stream.format == "mov" else None
+        with blame_file(path), ExitStack() as on_error:
+            stream = on_error.enter_context(closing(Stream(path)))
+            self._index = build_index(stream)
+            self._display = Display(self._index.first_frame, stream.video.sample_aspect_ratio)
+            self.frames, self.fps = self._index.frames, self._index.fps
+            self.height, self.width = self._display.height, self._display.width
+            check_frame_rate(path, self.fps)
+            check_frame_size(path, self.height, self.width)
+            on_error.pop_all()
+        # Only one read may use it: that may stay unfinished, or leave settings in the decoder.
+        self._unused: Stream | None = stream
 
     def close(self) -> None:
-        self._stream.close()
+        super().close()
+        if self._unused:
+            self._unused.close()
 
-    def read(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
-        """Yield uint8 RGB [H, W, 3] for each index. Indices are in range and increase strictly."""
+    def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
         done = 0
         with blame_file(self.path):
             if self._index.entries:
-                try:
-                    for picture in self._read_by_seeking(indices):
+                stream, self._unused = self._unused or Stream(self.path), None
+                with closing(stream), suppress(UnsafeSeek):
+                    frames = decode_by_seeking(stream, self._index, indices)
+                    for picture in self._pick(frames, indices):
                         yield picture
                         done += 1
-                except UnsafeSeek:
-                    pass
             if done < len(indices):
                 with closing(Stream(self.path)) as stream:
                     yield from self._pick(enumerate(stream.decode_straight()), indices[done:])
-
-    def _read_by_seeking(self, indices: Sequence[int]) -> Iterator[torch.Tensor]:
-        if self._stream_is_used:
-            # An earlier read may be unfinished, or have left later settings in the decoder.
-            with closing(Stream(self.path)) as stream:
-                yield from self._pick(decode_by_seeking(stream, self._index, indices), indices)
-        else:
-            self._stream_is_used = True
-            yield from self._pick(decode_by_seeking(self._stream, self._index, indices), indices)
 
     def _pick(
         self, frames: Iterator[tuple[int, av.VideoFrame]], indices: Sequence[int]

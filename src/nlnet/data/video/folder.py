@@ -9,6 +9,7 @@ import torch
 from PIL import Image, ImageOps
 
 from nlnet.data.video.limits import check_frame_count, check_frame_size, check_regular_file
+from nlnet.data.video.reader import VideoReader
 from nlnet.errors import VideoError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
@@ -17,20 +18,16 @@ _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _NUMBER = re.compile(r"([0-9]+)")
 
 
-class FrameFolder:
-    fps = None
+class FrameFolder(VideoReader):
+    """Shows every image at the size of the first."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        super().__init__(path)
         self._names = _frame_names(path)
         self.frames = len(self._names)
         self.width, self.height = self._load(self._names[0]).size
 
-    def close(self) -> None:
-        """Nothing stays open between images."""
-
-    def read(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
-        """Yield uint8 RGB [H, W, 3] for each index, at the size of the first image."""
+    def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
         for index in indices:
             image = self._load(self._names[index])
             image = image.resize((self.width, self.height), Image.Resampling.BILINEAR)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import av
 
+from nlnet.data.video.layout import is_truncated, mp4_layout
 from nlnet.data.video.limits import check_frame_count
 from nlnet.data.video.packets import ONE_FRAME_A_PACKET, PacketInspector
 from nlnet.data.video.stream import Stream
@@ -22,13 +23,9 @@ _TRIAL_FRAMES = 3
 _MAX_PAUSE_SECONDS = 10
 # A step is a pause if it is this many times as long as nine in ten steps are.
 _PAUSE_FACTOR = 10
-# An MP4's steps are sampled in this many runs of this many.
-_SAMPLE_RUNS = 16
 
 
 class Entry(NamedTuple):
-    """A packet, with the same fields as an entry of FFmpeg's own index."""
-
     timestamp: int
     pos: int
     is_keyframe: bool
@@ -49,8 +46,12 @@ class Index:
         return self.frames_before(entry + 1) > self.frames_before(entry)
 
 
-def build_index(stream: Stream, layout: str | None) -> Index:
-    """Use the cheapest exact method. `stream` is newly opened; `layout` is None unless MP4."""
+def build_index(stream: Stream) -> Index:
+    """Use the cheapest exact method. `stream` is newly opened."""
+    with open(stream.path, "rb") as file:
+        if is_truncated(file, stream.format):
+            raise VideoError(stream.path, "is truncated; copy or download it again")
+        layout = mp4_layout(file) if stream.format == "mov" else None
     index = None
     if stream.format in ("mov", "matroska", "avi") and layout != "spliced":
         if layout == "plain" and stream.codec in ONE_FRAME_A_PACKET:
@@ -61,12 +62,11 @@ def build_index(stream: Stream, layout: str | None) -> Index:
 
 
 def _from_mp4_table(stream: Stream) -> Index | None:
-    """Touch only the two ends of the sample table, so that an hour costs what a minute does."""
-    entries = stream.video.index_entries
-    count = len(entries)
-    check_frame_count(stream.path, count)
-    hidden = sorted({*_trimmed(stream, range(count)), *_trimmed(stream, range(count)[::-1])})
-    frames = count - len(hidden)
+    """Read the sample table, and only the packets at its two ends."""
+    check_frame_count(stream.path, len(stream.video.index_entries))
+    entries = [Entry(e.timestamp, e.pos, e.is_keyframe) for e in stream.video.index_entries]
+    hidden = [number for number, e in enumerate(stream.video.index_entries) if e.is_discard]
+    frames = len(entries) - len(hidden)
     # Hidden entries at the start lie among the first shown ones, since frames are reordered.
     trimmed_start = sum(number < len(hidden) + MAX_REORDER for number in hidden)
     head = list(islice(stream.packets(), trimmed_start + MAX_REORDER + 1))
@@ -75,38 +75,12 @@ def _from_mp4_table(stream: Stream) -> Index | None:
         return None
 
     # The table holds decoding times. The first and last presentation times are in the packets.
-    tail = []
-    if len(head) < count:
-        tail_start = entries[max(0, frames - MAX_REORDER - 1 + trimmed_start)].timestamp
-        stream.container.seek(tail_start, stream=stream.video, any_frame=True)
-        tail = list(stream.packets())
-    times = [p.pts for p in head + tail if p.pts is not None and not p.is_discard]
-    ticks = max(times, default=0) - min(times, default=0)
-    fps = _rate(stream, frames - 1, ticks, _sample_steps(stream))
-    return Index(frames, fps, first_frame, cast(Sequence[Entry], entries), hidden)
-
-
-def _sample_steps(stream: Stream) -> list[int]:
-    """Return a bounded number of frame-to-frame steps, from all over an MP4's table."""
-    entries = stream.video.index_entries
-    last = len(entries) - 1
-    return [
-        entries[number + 1].timestamp - entries[number].timestamp
-        for start in range(0, last, max(last // _SAMPLE_RUNS, _SAMPLE_RUNS))
-        for number in range(start, min(start + _SAMPLE_RUNS, last))
-    ]
-
-
-def _trimmed(stream: Stream, numbers: range) -> list[int]:
-    """Return the entries that an edit list hides at the end where `numbers` starts."""
-    entries = stream.video.index_entries
-    hidden: list[int] = []
-    for seen, number in enumerate(numbers):
-        if entries[number].is_discard:
-            hidden.append(number)
-        elif seen - len(hidden) > 2 * MAX_REORDER:
-            break
-    return hidden
+    tail_start = entries[max(0, frames - MAX_REORDER - 1 + trimmed_start)].timestamp
+    stream.container.seek(tail_start, stream=stream.video, any_frame=True)
+    times = [p.pts for p in [*head, *stream.packets()] if p.pts is not None and not p.is_discard]
+    steps = [b.timestamp - a.timestamp for a, b in pairwise(entries)]
+    fps = _rate(stream, frames - 1, max(times, default=0) - min(times, default=0), steps)
+    return Index(frames, fps, first_frame, entries, hidden)
 
 
 def _from_packets(stream: Stream) -> Index | None:

@@ -40,7 +40,9 @@ def mp4_layout(file: BinaryIO) -> Literal["plain", "fragmented", "spliced"]:
             if _number(file, start + 4, 4) > 1:
                 return "spliced"
         for start, _ in _find(file, track, b"edts", b"elst"):
-            if _count_edits(file, start) > 1:
+            width = 8 if _number(file, start, 1) == 1 else 4
+            starts_late = _read(file, start + 8 + width, width) == b"\xff" * width  # an empty edit
+            if _number(file, start + 4, 4) - starts_late > 1:
                 return "spliced"
         for span in _find(file, track, b"mdia", b"minf", b"stbl", b"stts"):
             if _has_squeezed_steps(file, *span):
@@ -55,13 +57,6 @@ def _has_squeezed_steps(file: BinaryIO, start: int, end: int) -> bool:
     if not ((ticks == 1) & (counts > 1)).any():
         return False
     return bool(np.average(ticks, weights=counts) > _FINE_CLOCK_TICKS)
-
-
-def _count_edits(file: BinaryIO, start: int) -> int:
-    """Count an edit list's entries, except the empty first one that marks a late start."""
-    width = 8 if _number(file, start, 1) == 1 else 4
-    starts_late = _read(file, start + 8 + width, width) == b"\xff" * width
-    return _number(file, start + 4, 4) - starts_late
 
 
 def _find(file: BinaryIO, span: tuple[int, int], *names: bytes) -> Iterator[tuple[int, int]]:

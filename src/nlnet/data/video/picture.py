@@ -1,7 +1,7 @@
 """Turn a decoded frame into what a player shows: RGB, upright, with square pixels."""
 
 import struct
-from fractions import Fraction
+from typing import SupportsFloat
 
 import av
 import numpy as np
@@ -19,11 +19,11 @@ _SQUARE_TOLERANCE = 0.01
 class Display:
     """Shows every frame at the size and orientation of the first."""
 
-    def __init__(self, first_frame: av.VideoFrame, pixel_aspect: Fraction | None) -> None:
+    def __init__(self, first_frame: av.VideoFrame, pixel_aspect: SupportsFloat | None) -> None:
         height, width = first_frame.height, first_frame.width
-        is_square = not pixel_aspect or abs(pixel_aspect - 1) <= _SQUARE_TOLERANCE
-        if pixel_aspect and not is_square and (height, width) != _KINETICS_HEIGHT_WIDTH:
-            width = max(1, round(width * pixel_aspect))
+        stretch = float(pixel_aspect or 1)
+        if abs(stretch - 1) > _SQUARE_TOLERANCE and (height, width) != _KINETICS_HEIGHT_WIDTH:
+            width = max(1, round(width * stretch))
         self._unturned = (height, width)
 
         a, b, c, d = _display_matrix(first_frame)

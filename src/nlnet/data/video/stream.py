@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from fractions import Fraction
 from typing import Any, cast
 
 import av
@@ -59,12 +58,6 @@ class Stream:
         video = max(videos, key=lambda s: s.codec_context.height * s.codec_context.width)
         check_frame_size(self.path, video.codec_context.height, video.codec_context.width)
         return video
-
-    @property
-    def pixel_aspect(self) -> Fraction | None:
-        """A pixel's width over its height, where the file states it."""
-        ratio = self.video.sample_aspect_ratio  # PyAV 19 has a type of its own for ratios.
-        return Fraction(ratio.numerator, ratio.denominator) if ratio else None
 
     def close(self) -> None:
         self.container.close()
