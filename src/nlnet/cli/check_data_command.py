@@ -3,19 +3,10 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nlnet.cli.arguments import add_config_arguments
 from nlnet.console import progress
-from nlnet.errors import InputError
 from nlnet.files import check_output
-
-if TYPE_CHECKING:
-    from nlnet.data.samples import Catalog, Sample
-    from nlnet.options.resolve import RunPlan
-    from nlnet.options.schema import Options
-
-SHEET_CLIPS = 8
 
 
 def main(arguments: list[str]) -> None:
@@ -37,7 +28,9 @@ def main(arguments: list[str]) -> None:
     from nlnet.data.catalog.choose import list_videos
     from nlnet.data.check.report import describe_counts, describe_sizes, list_problems, printable
     from nlnet.data.check.scan import Measurement, scan
+    from nlnet.data.check.sheet import save_contact_sheet
     from nlnet.options.compose import compose_options, plugin_folders
+    from nlnet.options.objects import make_augmentation
     from nlnet.options.resolve import resolve
     from nlnet.training.processes.children import usable_cores
 
@@ -49,51 +42,17 @@ def main(arguments: list[str]) -> None:
     results = scan([catalog.root / name for name in names], workers=workers, decode=not given.quick)
     outcomes = dict(zip(names, progress(results, len(names), "Reading"), strict=True))
 
-    problems = list_problems(catalog, outcomes, allow_missing=data.allow_missing)
-    problems += _obstacles(catalog, options)
+    problems = list_problems(catalog, outcomes, data)
     print(printable(describe_counts(catalog, outcomes)), end="\n\n")
     print(describe_sizes(outcomes, data.folder_fps))
     print("", *map(printable, problems), sep="\n")
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
     readable = [video for video in videos if isinstance(outcomes[video.name], Measurement)]
     if given.sheet and readable:
-        _save_sheet(
-            resolve(options, plugin_folders(given.config_dir)), catalog, readable, given.sheet
-        )
+        plan = resolve(options, plugin_folders(given.config_dir))
+        clips = plan.preprocessing, make_augmentation(plan.options.recipe)
+        save_contact_sheet(catalog.root, readable, options, *clips, given.sheet)
         print(f"Saved {given.sheet}.")
     if problems:
         sys.exit(f"Found {len(problems):,} problem(s).")
     print("No problems found.")
-
-
-def _obstacles(catalog: "Catalog", options: "Options") -> list[str]:
-    from nlnet.data.catalog.choose import scored_split
-    from nlnet.data.catalog.load import check_trainable
-
-    try:
-        check_trainable(catalog, options.data.name, options.data.split)
-        scored_split(catalog, options.data)
-    except InputError as error:
-        return [f"cannot train: {error}"]
-    return []
-
-
-def _save_sheet(plan: "RunPlan", catalog: "Catalog", videos: "list[Sample]", path: Path) -> None:
-    import numpy as np
-
-    from nlnet.data.check.report import printable
-    from nlnet.data.check.sheet import save_contact_sheet
-    from nlnet.data.clips import read_clip
-    from nlnet.options.objects import make_augmentation
-
-    options, preprocessing = plan.options, plan.preprocessing
-    augmentation, folder_fps = make_augmentation(options.recipe), options.data.folder_fps
-    rng = np.random.default_rng(options.seed)
-    clips = []
-    for place in sorted(rng.permutation(len(videos))[:SHEET_CLIPS]):
-        video = videos[place]
-        clip = read_clip(catalog.root / video.name, preprocessing, augmentation, rng, folder_fps)
-        labels = ", ".join(video.labels_between(clip.start, clip.end))
-        caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
-        clips.append((printable(caption), augmentation.finish(clip.pixels, rng)))
-    save_contact_sheet(clips, path)

@@ -36,24 +36,14 @@ def list_videos(
     if data.holdout and "train" in catalog.splits and not catalog.listed("val"):
         _hold_out_val(catalog, data, purpose)
     if purpose != "check":
-        load.check_splits(catalog, data.name, data.split, purpose)
         exclude_trained(catalog, (origin or {}).get("hold_out"), plain_folders=whole)
-        catalog.scored = scored_split(catalog, data)
+        catalog.scored = load.scored_split(catalog, data, purpose)
     return catalog
 
 
 def training_record(catalog: Catalog) -> dict[str, Any]:
     """What a checkpoint's `origin` must hold about its videos."""
     return {"data_digests": catalog.digests(), "hold_out": record_hold_out(catalog)}
-
-
-def scored_split(catalog: Catalog, data: DataOptions) -> str:
-    """The split that gives the final score."""
-    name = data.score_on or ("test" if catalog.listed("test") else "val")
-    if name not in catalog.splits:
-        remedy = "Set data.holdout=0.2 to make one" if name == "val" else "Set data.score_on=val"
-        raise InputError(f"There are no {name} videos to score. {remedy}.")
-    return name
 
 
 def _check_leaks(catalog: Catalog, purpose: Purpose) -> None:

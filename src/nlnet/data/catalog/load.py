@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nlnet.data.builtin import builtin_root
 from nlnet.data.samples import Catalog, Purpose, Sample, labels_of
-from nlnet.data.sources import hmdb51, official
+from nlnet.data.sources import official
 from nlnet.data.sources.folder import read_folder
 from nlnet.data.sources.lists import list_file, read_lists
 from nlnet.errors import InputError
@@ -34,7 +34,7 @@ SOURCES = {
         read_lists, "data.train", "data.val or data.test", ("root", "train", "val", "test")
     ),
     "ucf101": Source(official.read_ucf101, "trainlist0{}.txt", "testlist0{}.txt", splits=3),
-    "hmdb51": Source(hmdb51.read_hmdb51, "lines ending in 1", "lines ending in 2", splits=3),
+    "hmdb51": Source(official.read_hmdb51, "lines ending in 1", "lines ending in 2", splits=3),
     **dict.fromkeys(["kinetics400", "kinetics600", "kinetics700"], _KINETICS),
     "charades": Source(official.read_charades, "Charades_v1_train.csv", "Charades_v1_test.csv"),
     "ssv2": Source(official.read_ssv2, "train.json", "validation.json"),
@@ -126,22 +126,22 @@ def check_classes(catalog: Catalog, purpose: Purpose) -> None:
             )
 
 
-def check_splits(catalog: Catalog, source: str, official_split: int, purpose: Purpose) -> None:
-    def absent(what: str, splits: list[str], origin: str) -> str:
-        if any(split in catalog.missing for split in splits):
-            return f"No video {what} is on disk. Check that data.root={catalog.root} holds them"
-        return f"There are no videos {what}: data={source} needs {origin.format(official_split)}"
-
-    if purpose == "train" and "train" not in catalog.splits:
-        raise InputError(absent("to train on", ["train"], SOURCES[source].train_from) + ".")
-    if "val" not in catalog.splits and "test" not in catalog.splits:
-        problem = absent("to score", ["val", "test"], SOURCES[source].scored_from)
-        if "train" in catalog.splits and "val" not in catalog.missing:
-            problem += ", or data.holdout=0.2 to score a fifth of the training videos"
-        raise InputError(f"{problem}.")
-
-
-def check_trainable(catalog: Catalog, source: str, official_split: int) -> None:
-    """Raise where training would, for the classes and splits of a catalog listed for "check"."""
-    check_classes(catalog, "train")
-    check_splits(catalog, source, official_split, "train")
+def scored_split(catalog: Catalog, data: DataOptions, purpose: Purpose) -> str:
+    """The split that gives the final score. It must have videos, and for training, train too."""
+    source = SOURCES[data.name]
+    scored = data.score_on or ("test" if catalog.listed("test") else "val")
+    for split in ["train", scored] if purpose == "train" else [scored]:
+        if split in catalog.splits:
+            continue
+        if split in catalog.missing:
+            raise InputError(f"No {split} video is on disk. Check that data.root holds them.")
+        if split == "train":
+            needs = source.train_from.format(data.split)
+            raise InputError(f"There are no videos to train on: data={data.name} needs {needs}.")
+        remedy = "data.holdout=0.2 to score a fifth of the training videos"
+        raise InputError(
+            f"There are no videos to score as {split}: data={data.name} needs "
+            f"{source.scored_from.format(data.split)}, or "
+            f"{remedy if split == 'val' else 'data.score_on=val'}."
+        )
+    return scored

@@ -5,9 +5,11 @@ from statistics import median
 
 from nlnet.console import format_table
 from nlnet.data.catalog.duplicates import overlap
-from nlnet.data.check.scan import Measurement, find_copies
+from nlnet.data.catalog.load import check_classes, scored_split
+from nlnet.data.check.scan import Measurement
 from nlnet.data.samples import Catalog
-from nlnet.errors import VideoError
+from nlnet.errors import InputError, VideoError
+from nlnet.options.schema import DataOptions
 
 Outcomes = dict[str, Measurement | VideoError]  # by video name
 
@@ -52,7 +54,7 @@ def describe_sizes(outcomes: Outcomes, folder_fps: float) -> str:
     return format_table([["", "least", "median", "most"], *rows])
 
 
-def list_problems(catalog: Catalog, outcomes: Outcomes, *, allow_missing: bool) -> list[str]:
+def list_problems(catalog: Catalog, outcomes: Outcomes, data: DataOptions) -> list[str]:
     """One line a fault."""
     splits_of: dict[str, list[str]] = {}
     for split, videos in catalog.splits.items():
@@ -62,26 +64,22 @@ def list_problems(catalog: Catalog, outcomes: Outcomes, *, allow_missing: bool) 
     def located(name: str) -> str:
         return f"{name} ({', '.join(splits_of[name])})"
 
-    missing = {} if allow_missing else catalog.missing
+    missing = {} if data.allow_missing else catalog.missing
+    problems = [f"missing: {v.name} ({s}): not on disk" for s in missing for v in missing[s]]
+    for split, videos in catalog.repeated.items():
+        problems += [f"duplicated: {v.name} ({split}): listed more than once" for v in videos]
     leaks = overlap(catalog, "train", "val", "test")
+    problems += [f"duplicated: {v.name} (train): also in {s} as {to.name}" for v, s, to in leaks]
     linked = {twin.name for _, _, twin in leaks}  # already reported, so not again as copies
-    readable = {n: o for n, o in outcomes.items() if isinstance(o, Measurement) and n not in linked}
-    return [
-        *(f"missing: {v.name} ({split}): not on disk" for split in missing for v in missing[split]),
-        *(
-            f"broken: {located(name)}: {outcome.reason}"
-            for name, outcome in outcomes.items()
-            if isinstance(outcome, VideoError)
-        ),
-        *(
-            f"duplicated: {video.name} ({split}): listed more than once"
-            for split, videos in catalog.repeated.items()
-            for video in videos
-        ),
-        *(f"duplicated: {v.name} (train): also in {s} as {twin.name}" for v, s, twin in leaks),
-        *(
-            f"duplicated: {located(copy)}: the same contents as {located(first)}"
-            for first, *copies in find_copies(readable)
-            for copy in copies
-        ),
-    ]
+    first_with: dict[str, str] = {}
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, VideoError):
+            problems.append(f"broken: {located(name)}: {outcome.reason}")
+        elif name not in linked and (first := first_with.setdefault(outcome.digest, name)) != name:
+            problems.append(f"duplicated: {located(name)}: the same contents as {located(first)}")
+    try:
+        check_classes(catalog, "train")
+        scored_split(catalog, data, "train")
+    except InputError as error:
+        problems.append(f"cannot train: {error}")
+    return problems

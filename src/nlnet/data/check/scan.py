@@ -1,7 +1,6 @@
 """Opening every video of a data set, to find the broken ones and the copies."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -36,14 +35,6 @@ def scan(paths: list[Path], *, workers: int, decode: bool) -> Iterator[Measureme
             ) from None
         finally:
             pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
-
-
-def find_copies(measurements: dict[str, Measurement]) -> list[list[str]]:
-    """The names in each group of videos with the same contents."""
-    groups = defaultdict(list)
-    for name, measurement in measurements.items():
-        groups[measurement.digest].append(name)
-    return [names for names in groups.values() if len(names) > 1]
 
 
 def _measure(path: Path, *, decode: bool) -> Measurement | VideoError:

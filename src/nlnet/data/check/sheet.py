@@ -5,23 +5,39 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from torch import Tensor
 
+from nlnet.data.check.report import printable
+from nlnet.data.clips import read_clip
+from nlnet.data.samples import Sample
+from nlnet.data.transforms import Augmentation
 from nlnet.files import save_output
+from nlnet.options.schema import Options
+from nlnet.preprocessing import Preprocessing
 
-COLUMNS = 8
+ROWS = COLUMNS = 8
 
 
-def save_contact_sheet(clips: list[tuple[str, Tensor]], path: Path) -> None:
-    """One row for each caption and uint8 clip [T, H, W, 3], with up to COLUMNS of its frames."""
-    frames = len(clips[0][1])
+def save_contact_sheet(
+    root: Path,
+    videos: list[Sample],
+    options: Options,
+    preprocessing: Preprocessing,
+    augmentation: Augmentation,
+    path: Path,
+) -> None:
+    """One row for each of a few random clips, with up to COLUMNS of its frames."""
+    rng, frames = np.random.default_rng(options.seed), preprocessing.frames
+    chosen = [videos[place] for place in sorted(rng.permutation(len(videos))[:ROWS])]
     shown = np.linspace(0, frames - 1, min(frames, COLUMNS)).round().astype(int)
-    figure = Figure(figsize=(max(1.5 * len(shown), 6), 1.8 * len(clips)), layout="constrained")
-    for axes, (caption, clip) in zip(
-        figure.subplots(len(clips), squeeze=False)[:, 0], clips, strict=True
-    ):
-        axes.imshow(np.concatenate(clip.numpy()[shown], axis=1))
-        axes.set_title(caption, loc="left", fontsize=8, parse_math=False)
+    figure = Figure(figsize=(max(1.5 * len(shown), 6), 1.8 * len(chosen)), layout="constrained")
+    for axes, video in zip(figure.subplots(len(chosen), squeeze=False)[:, 0], chosen, strict=True):
+        clip = read_clip(
+            root / video.name, preprocessing, augmentation, rng, options.data.folder_fps
+        )
+        labels = ", ".join(video.labels_between(clip.start, clip.end))
+        caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
+        axes.imshow(np.concatenate(augmentation.finish(clip.pixels, rng).numpy()[shown], axis=1))
+        axes.set_title(printable(caption), loc="left", fontsize=8, parse_math=False)
         axes.set_axis_off()
     figure.savefig(file := io.BytesIO(), format="png", dpi=120)
     save_output(path, file.getbuffer())

@@ -1,6 +1,5 @@
 """A user's own lists of videos and labels: data.train, data.val and data.test."""
 
-import logging
 import os
 import re
 from functools import cached_property
@@ -19,8 +18,6 @@ from nlnet.data.sources.disk import (
 from nlnet.data.sources.table import Row, read_rows
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
-
-log = logging.getLogger(__name__)
 
 # Spreadsheets, pandas and NumPy write 3 as 3.0, 3,00 or 3.000000e+00.
 DECORATED_NUMBER = re.compile(r"-?\d+[.,]0{1,2}|-?\d(\.\d+)?[eE]\+0\d")
@@ -45,14 +42,18 @@ def read_lists(data: DataOptions, root: Path) -> Catalog:
         _read_list(catalog, split, file, labels)
     if not (catalog.splits or catalog.missing):
         raise InputError("data=list needs data.train, data.val or data.test: lists of path,label.")
-    catalog.class_names = labels.class_names()
+    catalog.class_names = sorted_labels(labels.by_spelling.values())
     return catalog
 
 
 def _read_list(catalog: Catalog, split: str, file: Path, labels: "Labels") -> None:
     locator = Locator(catalog.root, other_bases=[Path.cwd(), file.absolute().parent])
-    lists_files = False
+    lists_files, splits = False, set()
     for row in read_rows(file, exists=lambda path: locator.find(path) is not None):
+        splits.add(row.split.lower())
+        if len(splits) > 1:
+            problem = f"the list mixes the splits {' and '.join(map(repr, sorted(splits)))}."
+            raise line_error(file, row.line, f"{problem} Give each split its own file.")
         if not row.path:
             raise line_error(file, row.line, "the path is empty. Fill it in, or remove the line.")
         if "://" in row.path:
@@ -78,20 +79,13 @@ class Labels:
     """The labels of all the lists, each in one spelling."""
 
     def __init__(self) -> None:
-        self._by_spelling: dict[str, str] = {}
+        self.by_spelling: dict[str, str] = {}
         self._first_alike: dict[str, tuple[str, str]] = {}
 
     def read(self, file: Path, row: Row) -> str:
-        if row.label not in self._by_spelling:
-            self._by_spelling[row.label] = self._read_new(file, row)
-        return self._by_spelling[row.label]
-
-    def class_names(self) -> list[str]:
-        names = sorted_labels(self._by_spelling.values())
-        words = [name for name in names if not name.removeprefix("-").isdecimal()]
-        if 0 < len(words) < len(names) / 2:
-            log.warning("Most labels are numbers, but %r is also taken for a class.", words[0])
-        return names
+        if row.label not in self.by_spelling:
+            self.by_spelling[row.label] = self._read_new(file, row)
+        return self.by_spelling[row.label]
 
     def _read_new(self, file: Path, row: Row) -> str:
         if NO_VALUE.fullmatch(row.label):
@@ -129,7 +123,7 @@ class Locator:
             spellings = [os.path.expanduser(parent)]
             spellings += [normalize("NFC", spellings[0]), normalize("NFD", spellings[0])]
             places = dict.fromkeys(base / name for base in self._bases for name in spellings)
-            self._folders[parent] = [Folder(place, self._root) for place in places]
+            self._folders[parent] = [Folder(p, self._root) for p in places if os.path.isdir(p)]
         for folder in self._folders[parent]:
             if name := folder.find(last):
                 return folder.prefix + name
@@ -145,17 +139,13 @@ class Folder:
     def find(self, name: str) -> str | None:
         if name in self._files:
             return name
-        if not self._exists or name in ("", ".", ".."):
+        if name in ("", ".", ".."):
             return None
         path = os.path.join(self._path, name)
         # A file that the listing lacks may still open, where letter case is ignored.
         if is_frame_folder(path) or os.path.isfile(path):
             return name
         return self._by_other_spelling.get(normalize("NFC", name))
-
-    @cached_property
-    def _exists(self) -> bool:
-        return os.path.isdir(self._path)
 
     @cached_property
     def _files(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""UCF101, Kinetics, Charades and Something-Something, from their files as they are downloaded."""
+"""UCF101, HMDB51, Kinetics, Charades and Something-Something, from their files as downloaded."""
 
 import json
 import logging
@@ -17,13 +17,14 @@ from nlnet.data.sources.annotations import (
     numbered_lines,
     read_text,
 )
-from nlnet.data.sources.disk import index_videos, stem_of
+from nlnet.data.sources.disk import index_videos, is_hidden, stem_of
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
 log = logging.getLogger(__name__)
 
 CHARADES_CLASSES = "Charades_v1_classes.txt"
+HMDB51_SPLITS = {"0": None, "1": "train", "2": "test"}
 
 
 def read_ucf101(data: DataOptions, root: Path) -> Catalog:
@@ -59,6 +60,32 @@ def _ucf101_classes(path: Path) -> list[str]:
             raise line_error(path, number, f"expected '<number> <class>', but found {line!r}.")
         classes.append((int(fields[0]), fields[1]))
     return [name for _, name in sorted(classes)]
+
+
+def read_hmdb51(data: DataOptions, root: Path) -> Catalog:
+    ending = f"_test_split{data.split}.txt"
+    usual = ["testTrainMulti_7030_splits", "test_train_splits", "hmdb51"]
+    folder = find_annotations(data.annotations, root, [f"*{ending}"], usual)
+    files = {
+        path.name.removesuffix(ending): path
+        for path in folder.glob(f"*{ending}")
+        if not is_hidden(path.name)
+    }
+    index = index_videos(root, ".avi")
+
+    catalog = Catalog(root, sorted(files), {})
+    for label in catalog.class_names:
+        for number, line in numbered_lines(read_text(files[label])):
+            fields = line.rsplit(maxsplit=1)
+            if len(fields) != 2 or fields[1] not in HMDB51_SPLITS:
+                problem = f"expected '<video> <0, 1 or 2>', but found {line!r}."
+                raise line_error(files[label], number, f"{problem} Use the official file.")
+            listed, code = fields
+            if split := HMDB51_SPLITS[code]:
+                name = index.get(stem_of(listed))
+                video = Sample(name or f"{label}/{listed}", label)
+                catalog.add(split, video, on_disk=name is not None)
+    return catalog
 
 
 def read_kinetics(data: DataOptions, root: Path) -> Catalog:
