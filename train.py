@@ -2,7 +2,8 @@
 
 import sys
 
-from nlnet.cli.main import main
+from nlnet.cli import train_command
+from nlnet.cli.main import run
 
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    run(train_command.main, sys.argv[1:])

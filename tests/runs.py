@@ -20,6 +20,7 @@ from videos import write_video
 
 TRAIN_PY = Path(__file__).parents[1] / "train.py"
 PATIENCE = 120  # seconds, after which a process counts as hung
+GATE = f"plugins=[{Path(__file__).with_name('gate.py')}]"
 QUICK = [
     "model=tiny",
     "model.width=4",

@@ -10,7 +10,7 @@ import pytest
 from pytorch_lightning import Trainer
 
 from nlnet.cli.main import COMMANDS
-from nlnet.options.compose import GROUPS, combinations, compose_values
+from nlnet.options.compose import GROUPS, combinations, compose_options, compose_values
 from nlnet.options.resolve import resolve
 from nlnet.options.schema import LoggerOptions, Options, parse
 from nlnet.sweep.plan import plan_sweep
@@ -65,7 +65,7 @@ def test_named_options_configs_and_commands_exist(page):
         for name in names.rstrip(",").split(","):
             assert name in configs_in(group) or (group, name) in own
     for name in re.findall(r"nlnet sweep (\w+)", text):
-        assert name in configs_in("sweep") or ("sweep", name) in own
+        assert name in configs_in("sweep") or f"sweep/{name}.yaml" in text
     assert set(re.findall(r"(?:^ {4}|`)nlnet ([a-z][\w-]+)", text, re.MULTILINE)) <= set(COMMANDS)
     targets = re.findall(r"^([\w-]+):", text_of(ROOT / "Makefile"), re.MULTILINE)
     assert set(re.findall(r"(?:^ {4}|`)make ([\w-]+)", text, re.MULTILINE)) <= set(targets)
@@ -99,3 +99,23 @@ def test_the_example_configs_work(tmp_path):
         16,
     )
     assert (last.options.data.root, last.options.data.holdout) == ("/data/lab_videos", 0.2)
+
+
+def test_the_way_to_the_equation_is_short():
+    section = text_of(ROOT / "docs/architecture.md").split("## ")[1]
+    paths = [
+        ROOT / path for path in re.findall(r"^\| \[.*?\]\(\.\./(.*?)\)", section, re.MULTILINE)
+    ]
+    assert (len(paths), paths[-1].name) == (8, "equations.py")
+    assert sum(len(text_of(path).splitlines()) for path in paths) <= 1200
+
+
+def test_the_page_on_extending_shows_the_example_and_a_config_that_works(tmp_path):
+    page = text_of(ROOT / "docs/extending.md")
+    block, backbone, _ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert text_of(ROOT / "examples/my_lab.py").endswith(f"{block}\n\n{backbone}")
+    (tmp_path / "experiment").mkdir()
+    (contents,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "experiment/regularised.yaml").write_text(contents)
+    options = resolve(compose_options(["+experiment=regularised"], tmp_path)).options
+    assert (list(options.callbacks), options.recipe.label_smoothing) == (["stop", "best"], 0.1)

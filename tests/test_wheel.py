@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import site
 import subprocess
 import sys
 import venv
@@ -42,7 +41,7 @@ def install_wheel(folder):
     subprocess.run([*pip, "install", "--no-deps", "--no-index", *folder.glob("*.whl")], check=True)
     # A bare path lends this environment's dependencies, but not its editable install of nlnet.
     (packages,) = folder.glob("env/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    (packages / "dependencies.pth").write_text(str(Path(onnx.__file__).parents[1]))
     return folder / "env/bin", packages / "nlnet"
 
 

@@ -9,6 +9,7 @@ import torch
 from nlnet.runs import folder as run_folder
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from runs import (
+    GATE,
     assert_same_run,
     assert_sigterm_saves,
     error_of,
@@ -59,11 +60,12 @@ def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_sigkill_and_sigterm_to_real_processes(videos, tmp_path, devices):
-    options = (*STATEFUL, "data.workers=1", "recipe.epochs=12", f"trainer.devices={devices}")
+def test_sigkill_and_sigterm_to_real_processes(videos, tmp_path, monkeypatch, devices):
+    options = (*STATEFUL, GATE, "data.workers=1", "recipe.epochs=6", f"trainer.devices={devices}")
     train(videos, tmp_path / "unbroken", *options)
     folder, rng = tmp_path / "broken", random.Random(0)
 
+    monkeypatch.setenv("HOLD", "8")
     process = start(*training(videos, folder, *options, "checkpoint_minutes=0"))
     wait_for(lambda: steps_logged(folder) >= 2, process)
     time.sleep(rng.uniform(0, 0.05))
@@ -71,9 +73,11 @@ def test_sigkill_and_sigterm_to_real_processes(videos, tmp_path, devices):
     process.join()
 
     beyond_the_first_try = max(steps_logged(folder) + 2, 7)
+    monkeypatch.setenv("HOLD", "13")
     process = start(*training(videos, folder, *options))
     assert_sigterm_saves(process, folder, after=beyond_the_first_try)
 
+    monkeypatch.delenv("HOLD")
     train(videos, folder, *options)
     assert_same_run(folder, tmp_path / "unbroken")
 

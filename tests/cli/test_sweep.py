@@ -9,7 +9,18 @@ from nlnet.options.compose import compose_values
 from nlnet.options.schema import Options, parse
 from nlnet.sweep.local import share_gpus
 from nlnet.sweep.plan import plan_sweep
-from runs import QUICK, error_of, nlnet, result_of, rows_of, start, training, wait_for, weights_of
+from runs import (
+    GATE,
+    QUICK,
+    error_of,
+    nlnet,
+    result_of,
+    rows_of,
+    start,
+    training,
+    wait_for,
+    weights_of,
+)
 
 
 @pytest.fixture
@@ -25,9 +36,11 @@ def results_in(folder):
     return {str(path.parent.relative_to(folder)): path for path in folder.rglob("result.json")}
 
 
-def test_a_killed_sweep_goes_on_with_what_is_left(quick, tmp_path, capsys):
-    command = ("sweep", "variants", *quick, "seed=0")
-    process = start(*command, "--jobs", "2")
+def test_a_killed_sweep_goes_on_with_what_is_left(quick, tmp_path, monkeypatch, capsys):
+    command = ("sweep", "variants", *quick, "seed=0", GATE)
+    with monkeypatch.context() as patch:
+        patch.setenv("HOLD", "dot_product")
+        process = start(*command, "--jobs", "2")
     wait_for(lambda: len(list(tmp_path.rglob("result.json"))) >= 2, process)
     process.kill()
     process.join()
@@ -81,9 +94,8 @@ def test_hydras_own_sweep_with_two_processes_a_job(videos, tmp_path, capsys):
     assert list(results_in(tmp_path / "a")) == ["1"]
     jobs = json.loads((tmp_path / "a/sweep.json").read_text())["jobs"]
     assert [job["options"]["recipe"]["lr"] for job in jobs] == [1e30, 0.1]
-    capsys.readouterr()
-    nlnet("table", "a")
-    assert "failed" in capsys.readouterr().out
+    assert "1 failed" in capsys.readouterr().out  # in the table that it ends with
+    assert len(rows_of(tmp_path / "a/table.csv")) == 2
     assert "different experiment" in error_of(*training(videos, "a", "-m", "seed=0,1"))
 
 

@@ -5,19 +5,22 @@ import os
 import signal
 import struct
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from nlnet.training.callbacks.metrics_logger import MetricsLogger
+from nlnet.training import loggers
 from runs import (
     assert_stops_saved,
     error_of,
     result_of,
     start,
     steps_logged,
+    stop_in,
     train,
     training,
     wait_for,
@@ -82,14 +85,8 @@ def test_a_sweep_has_one_run_a_job_with_its_true_status(videos, tmp_path):
         assert runs[job].summary["video_top1"] == result_of(tmp_path / f"rates/{job}")["video_top1"]
 
 
-def test_a_resumed_job_keeps_its_run(videos, tmp_path, monkeypatch):
-    def stop_in_step_four(journal, trainer, *rest, original=MetricsLogger.on_train_batch_start):
-        if trainer.global_step == 3:
-            signal.raise_signal(signal.SIGTERM)
-        original(journal, trainer, *rest)
-
-    monkeypatch.setattr(MetricsLogger, "on_train_batch_start", stop_in_step_four)
-    assert error_of(*training(videos, "a", *WANDB)) == "143"
+def test_a_resumed_job_keeps_its_run(videos, tmp_path):
+    stop_in(4, *training(videos, "a", *WANDB))
     stopped = read_run(tmp_path / "a")
     train(videos, tmp_path / "a", *WANDB)
     resumed = read_run(tmp_path / "a")
@@ -119,3 +116,22 @@ def test_a_run_saves_when_sigterm_ends_wandbs_process_too(videos, tmp_path):
 
 def test_wandbs_settings_need_wandb():
     assert "needs logger=wandb" in error_of("train", "logger.project=mine")
+
+
+def test_a_stopped_job_does_not_wait_long_for_an_upload(videos, tmp_path, monkeypatch):
+    network_is_back, finish = threading.Event(), wandb.Run.finish
+    returned = []
+
+    def finish_late(*arguments):
+        returned.append(network_is_back.wait(60))
+        finish(*arguments)
+
+    monkeypatch.setattr(wandb.Run, "finish", finish_late)
+    monkeypatch.setattr(loggers, "FINISH_SECONDS", 0)
+    before = set(threading.enumerate())
+    stop_in(1, *training(videos, "a", *WANDB))
+    assert not returned
+    network_is_back.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join(60)
+    assert read_run(tmp_path / "a").exits == [143]

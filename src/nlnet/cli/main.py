@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from nlnet.cli.arguments import parser_for
@@ -36,13 +37,18 @@ def main(arguments: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
 
+    run(import_module(f"nlnet.cli.{command.replace('-', '_')}_command").main, arguments[1:])
+
+
+def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
+    """Run a command, and end without a traceback where a user can do without one."""
     # Torch reads both when it loads. Huge pages spare a CPU most of its page faults, and threads
     # that sleep between operations leave their cores to the video decoders.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     configure_console()
     try:
-        import_module(f"nlnet.cli.{command.replace('-', '_')}_command").main(arguments[1:])
+        command(arguments)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
