@@ -71,7 +71,8 @@ def test_devices_must_match_a_launchers_processes(monkeypatch):
         monkeypatch.setenv(key, value)
     two = compose_options(["trainer.accelerator=cpu", "trainer.devices=2"])
     assert build_trainer(two.trainer).world_size == 2  # a lone task starts its own processes
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    for key in ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"):
+        monkeypatch.setenv(key, "2")
     assert "started 2 processes" in error_of("train", "run_dir=a")
 
 

@@ -3,11 +3,14 @@
 import struct
 from collections import Counter
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Callback
+from tensorboardX import event_file_writer
 from tensorboardX.proto.event_pb2 import Event
 
 from nlnet import build_model, load_model
@@ -123,7 +126,9 @@ def test_balancing_draws_each_class_equally_often(tmp_path):
     assert list(order) != list(replace(order, epoch=1))
 
 
-def test_tensorboard_gets_the_rows_and_the_score(videos, tmp_path):
+def test_tensorboard_gets_the_rows_and_the_score(videos, tmp_path, monkeypatch):
+    # Its files are named by the second, and this whole run may take less.
+    monkeypatch.setattr(event_file_writer, "time", SimpleNamespace(time=count(10**9).__next__))
     result = train(videos, tmp_path / "a", "logger=tensorboard", EACH_STEP)
     scalars = []
     for path in sorted((tmp_path / "a/tensorboard").rglob("events.*")):

@@ -1,5 +1,6 @@
 """`nlnet train`: one run, or with -m one for each combination of comma-separated values."""
 
+import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -20,9 +21,7 @@ def main(arguments: list[str]) -> None:
     pairs = [item for item in rest if "=" in item and not item.startswith("-")]
     flags = [item for item in rest if item not in pairs]  # Hydra's, such as -m
 
-    if any(item.startswith("-") for item in flags) or any(
-        "hydra" in p.partition("=")[0] for p in pairs
-    ):
+    if any(re.match(r"-|[+~]*hydra[./]", item) for item in rest):
         from nlnet.sweep.multirun import run_with_hydra
 
         return run_with_hydra(flags, pairs, given.config_dir)
@@ -41,6 +40,4 @@ def _options() -> str:
         lines.append(f"  {group}={', '.join(names)}")
     text = configs.joinpath("train.yaml").read_text("utf-8")
     options = text[text.index("seed:") : text.index("\nhydra:")].replace("%", "%%")
-    return "\n".join(
-        [*lines, "\noptions, such as recipe.lr=0.1; those configs change some:", options]
-    )
+    return "\n".join([*lines, "\noptions, which those configs may change:", options])

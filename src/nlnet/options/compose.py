@@ -140,7 +140,7 @@ def compose_values(
     overrides: Sequence[str], config_dir: str | Path | None = None
 ) -> dict[str, Any]:
     """The training config with `overrides`. A group's choices include those in `config_dir`."""
-    return _compose("train", [prepare_override(item) for item in overrides], config_dir)
+    return _compose("train", list(map(prepare_override, overrides)), config_dir)
 
 
 def compose_sweep(name: str, config_dir: Path | None) -> dict[str, Any]:

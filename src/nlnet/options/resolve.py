@@ -15,9 +15,9 @@ from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS
 from nlnet.options.objects import check_objects, check_types, code_digests
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import load_plugins
+from nlnet.plugins import commits, load_plugins
 from nlnet.preprocessing import Preprocessing
-from nlnet.runs.records import Plan
+from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.pretrained import check_transfer, starting_checkpoint
 
@@ -38,6 +38,8 @@ class RunPlan:
     preprocessing: Preprocessing
     batch: BatchPlan
     code: dict[str, str]  # a digest of the user's source, by the option that names it
+    commits: dict[str, str | None]
+    start: Trained | None  # how the checkpoint in `pretrained` came about
     plugin_folders: tuple[str, ...]
 
     def for_data(self, catalog: Catalog) -> "RunPlan":
@@ -56,12 +58,9 @@ class RunPlan:
         return {"max_epochs": recipe.epochs or min(max(for_500_steps, 6), 30), "max_steps": -1}
 
     def record(self) -> Plan:
-        return Plan(
-            options=self.options.model_dump(),
-            model=self.model,
-            protocol=asdict(self.preprocessing),
-            code=self.code,
-        )
+        options, protocol = self.options.model_dump(), asdict(self.preprocessing)
+        same = {key: getattr(self, key) for key in ("model", "code", "commits")}
+        return Plan(options=options, protocol=protocol, **same)
 
 
 def resolve(options: Options, plugin_folders: tuple[str, ...] = ()) -> RunPlan:
@@ -98,6 +97,8 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = ()) -> RunPlan:
         preprocessing=preprocessing,
         batch=batch,
         code=code_digests(model, plugins, check_objects(options, preprocessing)),
+        commits=commits([*model.plugins, *plugins]),
+        start=start.trained() if start else None,
         plugin_folders=plugin_folders,
     )
 

@@ -212,9 +212,7 @@ class Options(Section):
     @field_validator("logger")
     @classmethod
     def _check_logger(cls, logger: dict[str, Any]) -> dict[str, Any]:
-        return (
-            logger if "_target_" in logger else parse(LoggerOptions, logger, "logger.").model_dump()
-        )
+        return logger if "_target_" in logger else dict(parse(LoggerOptions, logger, "logger."))
 
     def changed(self, **changes: Any) -> "Options":
         """A section's changes are a dict of some of its options."""

@@ -85,6 +85,7 @@ class Plan(Record):
     model: Annotated[ModelSpec, PlainValidator(_as_spec), PlainSerializer(asdict)]
     protocol: dict[str, Any] = {}  # the clip, the views, and once it is known the scored split
     code: dict[str, str] = {}  # a digest of the user's source, by the option that names it
+    commits: dict[str, str | None] = {}
 
     def experiment(self) -> dict[str, Any]:
         return experiment(self.options) | {f"code of {k}": v for k, v in self.code.items()}
@@ -154,11 +155,10 @@ class Result(Plan):
     data_digests: dict[str, str] = {}
     seed: int | None
     device: str | None = None
-    training: Training | None
+    training: Training | None = None
     start: Trained | None = None  # the checkpoint that a run fine-tuned
     trained: Trained | None = None  # the checkpoint that an evaluation scored
     versions: dict[str, str]
-    commits: dict[str, str | None] = {}
     _folder: Path = PrivateAttr()
 
     @classmethod

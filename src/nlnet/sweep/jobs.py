@@ -1,6 +1,7 @@
 """A sweep's jobs: checked before any starts, and listed in sweep.json for the table."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from nlnet.data.catalog.choose import list_videos
 from nlnet.errors import InputError
 from nlnet.models.base import BLOCK_OPTIONS
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
-from nlnet.options.schema import Options
+from nlnet.options.schema import DataOptions, Options
 from nlnet.runs import records
 from nlnet.runs.folder import check_same_experiment, finished_result
 from nlnet.runs.identity import digest
@@ -53,9 +54,8 @@ class Job:
         return digest([others, used if spec.places else None])
 
     def changed(self, name: str, **options: Any) -> "Job":
-        return replace(
-            self, name=name, plan=replace(self.plan, options=self.options.changed(**options))
-        )
+        plan = replace(self.plan, options=self.options.changed(**options))
+        return replace(self, name=name, plan=plan)
 
     def placed(self, sweep: Path) -> "Job":
         model = {"pretrained": str(sweep / self.start)} if self.start else {}
@@ -105,34 +105,27 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
     return [short, Job(f"long/{job.name}", job.row, plan, short.name)]
 
 
-def check_one_folder(jobs: list[Job]) -> None:
+def shared_run_dir(jobs: list[Job]) -> str | None:
     if len({job.options.run_dir for job in jobs}) > 1:
         raise InputError("A sweep has one run_dir. Each job gets a folder in it.")
+    return jobs[0].options.run_dir
 
 
-def check_inputs(jobs: list[Job]) -> dict[str, dict[str, str]]:
-    """List each collection of videos once. Returns the data's digests, by job.
+def data_digests(jobs: list[Job]) -> list[dict[str, str]]:
+    """Lists each collection of videos once, and fetches the weights: nodes may have no network."""
 
-    Weights are fetched here too, since a cluster's nodes may have no network.
-    """
-    by_source = {}
-    by_job: dict[str, dict[str, str]] = {}
-    for job in jobs:
-        source = data, weights = job.options.data, job.plan.pretrained
-        if source not in by_source:
-            start = starting_checkpoint(weights)
-            by_source[source] = list_videos(
-                data, "train", start.origin if start else None
-            ).digests()
-            if weights:
-                fetch(weights)
-        by_job[job.name] = by_source[source]
-    return by_job
+    @cache
+    def listed(data: DataOptions, weights: str | None) -> dict[str, str]:
+        start = starting_checkpoint(weights)
+        digests = list_videos(data, "train", start.origin if start else None).digests()
+        if weights:
+            fetch(weights)
+        return digests
+
+    return [listed(job.options.data, job.plan.pretrained) for job in jobs]
 
 
-def check_folders(
-    folder: Path, name: str | None, jobs: list[Job], digests: dict[str, dict[str, str]]
-) -> None:
+def check_folders(folder: Path, name: str | None, jobs: list[Job], digests: list[dict]) -> None:
     """No folder holds another sweep, another experiment, or a result on other videos."""
     if (folder / "config.yaml").exists():
         raise InputError(f"{folder} holds a single run. Choose another run_dir for the sweep.")
@@ -140,9 +133,9 @@ def check_folders(
         raise InputError(
             f"{folder} holds the sweep {earlier.name or 'of -m'}. Choose another run_dir."
         )
-    for job in jobs:
+    for job, videos in zip(jobs, digests, strict=True):
         check_same_experiment(job.folder, job.plan.record())
-        finished_result(job.folder, digests[job.name])
+        finished_result(job.folder, videos)
 
 
 def write_sweep_file(folder: Path, name: str | None, title: str | None, jobs: list[Job]) -> None:

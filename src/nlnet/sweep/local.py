@@ -15,7 +15,7 @@ import torch
 
 from nlnet.runs.folder import record_error
 from nlnet.sweep.jobs import Job
-from nlnet.sweep.worker import run_job
+from nlnet.sweep.run import run_job
 from nlnet.training.processes.children import CORES_VARIABLE, enter_child, fork_server, usable_cores
 from nlnet.training.processes.stopping import stop_request
 
@@ -57,9 +57,7 @@ class LocalPool:
 
         with stop_request.handled(), ThreadPoolExecutor(len(shares)) as pool:
             try:
-                for done in as_completed(
-                    [pool.submit(self._run, job, free, cores) for job in jobs]
-                ):
+                for done in as_completed(pool.submit(self._run, job, free, cores) for job in jobs):
                     on_end(done.result())
             except BaseException:  # Ctrl-C or SIGTERM: the running jobs save and stop
                 with self._lock:
@@ -85,8 +83,10 @@ class LocalPool:
                 self._running.remove(process)
         finally:
             free.put(gpus)
-        if process.exitcode not in (0, 1) and not self._stopping:
-            record_error(job.folder, _describe_exit(process.exitcode or 0))
+        if (code := process.exitcode) not in (0, 1) and not self._stopping:
+            killed = "was killed, as happens when memory runs out"
+            how = killed if code == -signal.SIGKILL else f"ended with status {code}"
+            record_error(job.folder, f"The job {how}.")
         return job
 
 
@@ -99,9 +99,3 @@ def _visible_gpus() -> list[str]:
     count = torch.cuda.device_count()
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else [str(number) for number in range(count)]
-
-
-def _describe_exit(code: int) -> str:
-    if code == -signal.SIGKILL:
-        return "The job was killed, as happens when memory runs out."
-    return f"The job ended with status {code}."

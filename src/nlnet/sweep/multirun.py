@@ -19,9 +19,9 @@ from nlnet.errors import InputError
 from nlnet.options import compose
 from nlnet.options.resolve import resolve
 from nlnet.options.schema import Options, parse
-from nlnet.runs.folder import locked, new_folder, record_error
+from nlnet.runs.folder import locked, new_folder
 from nlnet.sweep import jobs as sweep
-from nlnet.sweep.worker import train_unchanged
+from nlnet.sweep.run import record_failure, train_unchanged
 from nlnet.tables.files import write_tables
 from nlnet.training.processes.children import forget_start_method
 from nlnet.training.processes.launch import check_shared_folder, launcher
@@ -86,14 +86,10 @@ def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
         options = options.changed(**sweep.in_sweep(options, folder.parent, folder.name))
         train_unchanged(options, _plugin_folders(hydra_config), folder.parent)
     except Exception as error:
-        log.error(
-            "This job failed: %s",
-            str(error) if isinstance(error, InputError) else traceback.format_exc(),
-        )
-        record_error(folder, str(error))
+        reason = record_failure(folder, error)
         if launcher():  # the others may be in mid-step, and would mix two jobs' gradients
             sys.exit("Error: Under torchrun or srun, a failed job ends the sweep.")
-        return str(error) or repr(error)
+        return reason
     return None
 
 
@@ -102,10 +98,8 @@ def _options(config: DictConfig) -> Options:
 
 
 def _plugin_folders(hydra_config: Any) -> tuple[str, ...]:
-    sources = [
-        source.path for source in hydra_config.runtime.config_sources if source.schema == "file"
-    ]
-    return compose.plugin_folders(sources[0] if sources else None)
+    sources = hydra_config.runtime.config_sources
+    return compose.plugin_folders(next((s.path for s in sources if s.schema == "file"), None))
 
 
 class CheckSweep(Callback):
@@ -114,21 +108,17 @@ class CheckSweep(Callback):
     folder: Path | None = None  # of a sweep whose table this process is to write
 
     def on_multirun_start(self, config: DictConfig, config_name: str, **_: Any) -> None:  # type: ignore[override]
-        elsewhere = "slurm" in config.hydra.runtime.choices["hydra/launcher"]
+        away = "slurm" in config.hydra.runtime.choices["hydra/launcher"]
         folders = _plugin_folders(config.hydra)
         # Hydra turns a callback's exceptions into warnings, so this one has to exit.
         try:
-            jobs = []
-            for number, overrides in enumerate(
-                compose.combinations(list(config.hydra.overrides.task))
-            ):
+            jobs: list[sweep.Job] = []
+            for overrides in compose.combinations(list(config.hydra.overrides.task)):
                 options = _options(hydra.compose(config_name, overrides))
                 check_shared_folder(options.run_dir)
-                jobs.append(
-                    sweep.plan_job(str(number), None, options, folders, elsewhere=elsewhere)
-                )
-            sweep.check_one_folder(jobs)
-            digests = sweep.check_inputs(jobs)
+                jobs.append(sweep.plan_job(f"{len(jobs)}", None, options, folders, elsewhere=away))
+            sweep.shared_run_dir(jobs)
+            digests = sweep.data_digests(jobs)
 
             folder = Path(config.hydra.sweep.dir).absolute()
             jobs = [job.placed(folder) for job in jobs]

@@ -11,17 +11,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from nlnet.errors import InputError
-from nlnet.options.compose import (
-    combinations,
-    compose_options,
-    compose_sweep,
-    compose_values,
-    key_of,
-    plugin_folders,
-)
+from nlnet.options import compose
+from nlnet.options.compose import combinations, key_of
 from nlnet.options.schema import Count, Section, parse
 from nlnet.runs.identity import digest
-from nlnet.sweep.jobs import Job, check_one_folder, plan_job, with_longer_clips
+from nlnet.sweep.jobs import Job, plan_job, shared_run_dir, with_longer_clips
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +40,7 @@ class SweepPlan:
 def plan_sweep(
     name: str, arguments: list[str], config_dir: Path | None, *, slurm: bool
 ) -> SweepPlan:
-    sweep = parse(SweepConfig, compose_sweep(name, config_dir))
+    sweep = parse(SweepConfig, compose.compose_sweep(name, config_dir))
     _refuse_overrides_of_rows(name, sweep, arguments)
     for_slurm = [item for item in arguments if item.startswith("slurm.")]
     if for_slurm and not slurm:
@@ -59,23 +53,23 @@ def plan_sweep(
         raise InputError("The sweep has no jobs, since a range of values is empty.")
 
     jobs: dict[str, Job] = {}
+    folders = compose.plugin_folders(config_dir)
     for setting in settings:
         varied = [item for item in setting if not all(item in other for other in settings)]
         for row, overrides in sweep.rows.items():
             name_in_sweep = "/".join(_folder_name(part) for part in [*varied, row])
-            options = compose_options(_last_wins([*setting, *overrides]), config_dir)
-            job = plan_job(name_in_sweep, row, options, plugin_folders(config_dir), elsewhere=slurm)
+            options = compose.compose_options(_last_wins([*setting, *overrides]), config_dir)
+            job = plan_job(name_in_sweep, row, options, folders, elsewhere=slurm)
             first = jobs.setdefault(job.identity(), job)
             if first.row != row:
                 log.info("Here the row %s is the row %s, so it runs once.", row, first.row)
 
     rows = list(jobs.values())
-    check_one_folder(rows)
     # Named after the experiment, so that the same command finds it again and no other does.
     default = f"runs/{_folder_name(name)}-{rows[0].options.data.name}-{digest(sorted(jobs))[:6]}"
-    folder = Path(rows[0].options.run_dir or os.path.abspath(default))
+    folder = Path(shared_run_dir(rows) or os.path.abspath(default))
 
-    numbers = [compose_values(seed)["seed"] for seed in seeds]
+    numbers = [compose.compose_values(seed)["seed"] for seed in seeds]
     folds = [fold for job in rows for fold in _folds(job)]
     seeded = (_seeded(job, seed) for seed in numbers for job in folds)  # a whole table comes first
     every = list({job.name: job for job in seeded}.values())

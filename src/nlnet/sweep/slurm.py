@@ -17,7 +17,7 @@ from nlnet.errors import InputError
 from nlnet.runs.folder import ERROR_FILE, record_error
 from nlnet.runs.identity import digest
 from nlnet.sweep.jobs import Job
-from nlnet.sweep.worker import run_job
+from nlnet.sweep.run import run_job
 from nlnet.training.processes.stopping import Stopped, stop_request
 
 log = logging.getLogger(__name__)
@@ -64,10 +64,8 @@ class Slurm:
             resources.pop("gpus_per_node", None)
         # srun does not inherit the cores, and would let other tasks wait for one that has failed.
         srun = [f"--cpus-per-task={self.settings['cpus_per_task']}", "--kill-on-bad-exit=1"]
-        ours = {
-            "job_name": self.name,
-            "srun_args": srun + str(self.settings.get("srun_args", "")).split(),
-        }
+        srun += str(self.settings.get("srun_args", "")).split()
+        ours = {"job_name": self.name, "srun_args": srun}
         try:
             executor.update_parameters(**resources | self.settings | ours)
         except ValueError as error:
@@ -86,10 +84,8 @@ class Slurm:
 def _resources(job: Job) -> dict[str, int]:
     """One task for each device."""
     trainer = job.options.trainer
-    tasks = {"nodes": trainer.get("num_nodes", 1), "ntasks_per_node": trainer["devices"]}
-    return tasks | (
-        {} if trainer["accelerator"] == "cpu" else {"gpus_per_node": trainer["devices"]}
-    )
+    gpus = {} if trainer["accelerator"] == "cpu" else {"gpus_per_node": trainer["devices"]}
+    return {"nodes": trainer.get("num_nodes", 1), "ntasks_per_node": trainer["devices"], **gpus}
 
 
 class _Task(submitit.helpers.Checkpointable):

@@ -1,8 +1,8 @@
 """Loaders for training clips and evaluation views."""
 
 import sys
+from copy import copy
 from dataclasses import replace
-from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
@@ -47,16 +47,11 @@ class VideoData(LightningDataModule):
         self.scored, self.options, self.plan, self.start = catalog.scored, options, plan, start
         self.preprocessing, self.frame_step = model.preprocessing, model.spec.frame_step
 
-    def train_dataloader(self) -> DataLoader:
-        return self.training_loader(self.start or Position())
-
-    def training_loader(self, start: Position) -> DataLoader:
+    def train_dataloader(self, start: Position | None = None) -> DataLoader:
         assert self.plan is not None
-        split, options, clips = (
-            self.splits["train"],
-            self.plan.options,
-            self.plan.batch.clips_per_pass,
-        )
+        start = start or self.start or Position()
+        split, options = self.splits["train"], self.plan.options
+        clips = self.plan.batch.clips_per_pass
         # Lightning starts the workers before it tells the sampler the epoch, so it must know.
         order = TrainingOrder(
             len(split.videos),
@@ -91,7 +86,7 @@ class VideoData(LightningDataModule):
             EvaluationViews(split, views, self.frame_step),
             batch_size=None,
             sampler=evaluation_order(len(split.videos), rank, processes),
-            collate_fn=_unchanged,
+            collate_fn=copy,  # as it is
             **self._shared_settings(prefetch=1),  # a video's views can be 80 MB
         )
 
@@ -108,7 +103,3 @@ class VideoData(LightningDataModule):
             # A loader draws a seed. With a generator of its own, it leaves dropout's stream alone.
             "generator": torch.Generator(),
         }
-
-
-def _unchanged(item: Any) -> Any:
-    return item

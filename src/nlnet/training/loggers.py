@@ -46,33 +46,27 @@ class Loggers(ExitStack):
     ) -> None:
         super().__init__()
         self.folder, self.wandb = folder, None
-        self.ours: list[Logger] = [Rows(folder, lambda row: None)]
-        self.theirs: list[Logger] = []
+        self.all: list[Logger] = [Rows(folder, lambda row: None)]
         if silent:
             return
         file = MetricsFile(folder / "metrics.csv", columns, steps_done)
-        self.ours = [Rows(folder, file.write)]
+        self.all = [Rows(folder, file.write)]
         if "_target_" in options.logger:
             unset = [key for key, value in options.logger.items() if value is None]
             place = {"save_dir": str(folder)} if "save_dir" in unset else {}
-            self.theirs = [make("logger", options.logger | place)]
-            self.theirs[0].log_hyperparams(options.model_dump())
+            self.all.insert(0, make("logger", options.logger | place))  # as `trainer.logger`
+            self.all[0].log_hyperparams(options.model_dump())
         elif options.logger["name"] == "wandb":
             self.wandb = run = self.enter_context(_wandb_run(options, folder, file.earlier_rows))
-            self.ours.append(Rows(folder, _service_may_have_stopped()(run.log)))
-
-    def __iter__(self) -> Iterator[Logger]:
-        return iter([*self.ours, *self.theirs])
+            self.all.append(Rows(folder, _service_may_have_stopped()(run.log)))
 
     def conclude(self, result: Result) -> None:
         plot_curves(self.folder)
         figures = result.model_dump(exclude={"options"})
         if self.wandb:
             self.wandb.summary.update(figures)
-        for logger in self.theirs:
-            scores = {
-                k: v for k, v in figures.items() if k.startswith("video_") and type(v) is float
-            }
+        if not isinstance(logger := self.all[0], Rows):
+            scores = {k: v for k, v in figures.items() if type(v) is float}
             logger.log_metrics(scores, figures["training"]["steps"] - 1)
             logger.finalize("success")
 

@@ -80,12 +80,10 @@ class VideoClassifier(LightningModule):
             )
 
         self.log("batch_loss", loss, prog_bar=True, logger=False)
-        metrics = {"train_loss": loss.detach()}
+        metrics = {}
         if labels.dim() == 1:
-            metrics = {
-                "train_clip_top1": 100 * (logits.argmax(1) == labels).float().mean()
-            } | metrics
-        return {"loss": loss, "metrics": metrics}
+            metrics["train_clip_top1"] = 100 * (logits.argmax(1) == labels).float().mean()
+        return {"loss": loss, "metrics": metrics | {"train_loss": loss.detach()}}
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """`targets` are class numbers [B], or a share for each class [B, classes]."""
@@ -98,9 +96,7 @@ class VideoClassifier(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         recipe, kinds = self.recipe, (*BATCH_NORMS, FrozenBatchNorm)
-        norms = {
-            p for layer in self.modules() if isinstance(layer, kinds) for p in layer.parameters()
-        }
+        norms = {p for m in self.modules() if isinstance(m, kinds) for p in m.parameters()}
         groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
         for parameter in self.parameters():
             if parameter.requires_grad:

@@ -39,12 +39,9 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     log.info("Model: %s", plan.model)
     changes = ["short side {} to {}".format(*recipe.short_side), f"random crop of {recipe.crop}"]
     changes.append("mirroring" if recipe.flip else "no mirroring")
-    changes.append(
-        f"colour jitter {recipe.colour_jitter:g}" if recipe.colour_jitter else "no colour jitter"
-    )
-    changes += [
-        name.split(".")[-1] for name in targets_in([recipe.transforms, recipe.batch_transforms])
-    ]
+    jitter, own = recipe.colour_jitter, targets_in([recipe.transforms, recipe.batch_transforms])
+    changes.append(f"colour jitter {jitter:g}" if jitter else "no colour jitter")
+    changes += [target.rpartition(".")[2] for target in own]
     log.info("Augmentation: %s.", ", ".join(changes))
     log.info(
         "Recipe: %s. Batch of %d = %d %s device(s) × %d clip(s) × %d pass(es). "
@@ -125,14 +122,13 @@ def write_scores(
         videos_expected=len(split.videos) if data.options.allow_missing else listed,
         videos_scored=len(scores.videos),
         protocol={"split": name, **asdict(model.preprocessing)},
-        model=model.spec,
         class_names=model.class_names,
         parameters=sum(layer.parameters for layer in layers),
         multiply_adds=sum(layer.multiply_adds for layer in layers),
         data_digests=catalog.digests(),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
-        **facts,
+        **{key: value for key, value in facts.items() if key != "protocol"},
     )
 
 

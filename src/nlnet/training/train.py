@@ -1,10 +1,9 @@
 """Training a network and scoring it, from the plan to the finished folder."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -17,8 +16,8 @@ from nlnet.options.resolve import RunPlan, measure
 from nlnet.options.schema import EvaluationOptions
 from nlnet.plugins import commits, load_plugins
 from nlnet.runs.folder import check_same_experiment, check_unused, claim, finished_result
-from nlnet.runs.records import Plan, Result, Trained, Training
-from nlnet.training.callbacks.checkpoint import CheckNodesAgree, Progress, SaveLast
+from nlnet.runs.records import Plan, Result, Training
+from nlnet.training.callbacks.checkpoint import Progress, SaveLast
 from nlnet.training.callbacks.failures import WatchFailures, open_a_few
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.callbacks.precise_bn import precise_batch_norm
@@ -56,21 +55,16 @@ def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
     label = f"{options.data.name}-{options.model.name}-{plan.model.nl}"
     with claim(options.run_dir, label, plan.record(), trainer.is_global_zero) as folder:
         describe_run(plan, catalog, trainer)
-        progress = Progress.read(folder, catalog.digests())
-        earlier = start.trained() if start else None
+        progress = Progress(folder, catalog.digests())
         with saying_how_to_resume(folder, sweep):
-            work = partial(_fit_and_test, plan, catalog, folder, progress, earlier)
-            launch(work, trainer, options.plugins)
+            launch(
+                partial(_fit_and_test, plan, catalog, folder, progress), trainer, options.plugins
+            )
     return announce(folder) if trainer.is_global_zero else None
 
 
 def _fit_and_test(
-    plan: RunPlan,
-    catalog: Catalog,
-    folder: Path,
-    progress: Progress,
-    start: Trained | None,
-    rank: int,
+    plan: RunPlan, catalog: Catalog, folder: Path, progress: Progress, rank: int
 ) -> None:
     """What the process of each device does."""
     options, recipe, videos = plan.options, plan.options.recipe, len(catalog.splits["train"])
@@ -80,13 +74,10 @@ def _fit_and_test(
     pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
     data = VideoData(catalog, model, options.data, plan, progress.position)
 
-    # How the network came about. Its checkpoints carry that, and so does its result.
-    made = {
-        "code": plan.code,
-        "commits": commits(plan.model.plugins),
-        "start": start and start.model_dump(),
-    }
-    origin = made | {"options": options.model_dump(), "videos": videos, **plan.batch._asdict()}
+    # A checkpoint tells how it came about, wherever it is taken.
+    origin = plan.record().model_dump(exclude={"model", "protocol"})
+    origin |= {"start": plan.start and plan.start.model_dump(), "videos": videos}
+    origin |= plan.batch._asdict()
     if rank == 0:  # this looks at every training file
         origin |= training_record(catalog)
     module = VideoClassifier(model, plan, pretrained, origin)
@@ -101,8 +92,8 @@ def _fit_and_test(
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[CheckNodesAgree(progress, catalog.digests()), watch, metrics, save, *theirs],
-            logger=list(loggers),
+            callbacks=[progress, watch, metrics, save, *theirs],
+            logger=loggers.all,
             default_root_dir=folder,
         )
         trainer.fit(module, datamodule=data, ckpt_path=save.path if progress.steps else None)
@@ -112,7 +103,8 @@ def _fit_and_test(
         if rank > 0:
             return
 
-        training = Training(
+        facts = dict(plan.record()) | {"seed": options.seed, "start": plan.start}
+        facts["training"] = Training(
             videos=videos,
             videos_unreadable=len(watch.failures),
             steps=trainer.global_step,
@@ -121,8 +113,7 @@ def _fit_and_test(
             data_wait_share=metrics.waited / metrics.seconds,
             **plan.batch._asdict(),
         )
-        facts = made | {"options": options.model_dump(), "seed": options.seed, "training": training}
-        result = write_scores(folder, module, catalog, facts, unreadable_in_training=watch.failures)
+        result = write_scores(folder, module, catalog, facts, watch.failures)
         loggers.conclude(result)
     result.write(folder)
 
@@ -148,31 +139,19 @@ def evaluate(
     plan = Plan(
         options=options.model_dump(),
         model=spec,
-        protocol=asdict(checkpoint.preprocessing),
         code=code_digests(spec, plugins),
+        commits=commits(spec.plugins),
     )
-    facts: dict[str, Any] = {
-        "options": plan.options,
-        "code": plan.code,
-        "commits": commits(spec.plugins),
-    }
-    facts |= {"seed": trained and trained.options.get("seed"), "training": None, "trained": trained}
+    facts = dict(plan) | {"seed": trained and trained.options.get("seed"), "trained": trained}
     label = f"{options.data.name}-evaluation"
     with claim(options.run_dir, label, plan, trainer.is_global_zero) as folder:
-        launch(partial(_test, checkpoint, options, catalog, folder, facts), trainer, plugins)
+
+        def test(rank: int) -> None:
+            module = VideoClassifier(checkpoint.build())
+            data = VideoData(catalog, module.model, options.data)
+            build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
+            if rank == 0:
+                write_scores(folder, module, catalog, facts).write(folder)
+
+        launch(test, trainer, plugins)
     return announce(folder) if trainer.is_global_zero else None
-
-
-def _test(
-    checkpoint: Checkpoint,
-    options: EvaluationOptions,
-    catalog: Catalog,
-    folder: Path,
-    facts: dict[str, Any],
-    rank: int,
-) -> None:
-    module = VideoClassifier(checkpoint.build())
-    data = VideoData(catalog, module.model, options.data)
-    build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
-    if rank == 0:
-        write_scores(folder, module, catalog, facts).write(folder)

@@ -16,7 +16,7 @@ from nlnet.options.resolve import accelerator
 from nlnet.options.schema import unknown_option
 from nlnet.training.callbacks.checkpoint import AtomicCheckpointIO
 from nlnet.training.callbacks.progress import ProgressLines
-from nlnet.training.processes.launch import cluster_environment, launched_processes
+from nlnet.training.processes.launch import cluster_environment, launcher
 from nlnet.training.processes.sync_bn import SyncBatchNormAnywhere
 
 log = logging.getLogger(__name__)
@@ -79,13 +79,14 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     # Lightning's handler of SIGTERM does not save, and would act in the middle of a step.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
-    launched, wanted = launched_processes(), trainer.num_devices * options.get("num_nodes", 1)
-    if launched and launched != wanted:
+    wanted = trainer.num_devices * options.get("num_nodes", 1)
+    started = cluster_environment().world_size()
+    if launcher() and started != wanted:
         raise InputError(
-            f"torchrun or srun started {launched} processes, but trainer.devices × "
+            f"{launcher()} started {started} processes, but trainer.devices × "
             f"trainer.num_nodes is {wanted}. Set trainer.devices to the processes on each node."
         )
-    if not launched and options.get("num_nodes", 1) > 1:
+    if not launcher() and options.get("num_nodes", 1) > 1:
         raise InputError("trainer.num_nodes above 1 needs a launcher. Use torchrun or srun.")
     return trainer
 

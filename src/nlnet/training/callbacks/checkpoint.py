@@ -11,7 +11,7 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -30,16 +30,13 @@ log = logging.getLogger(__name__)
 VALIDATION_SECONDS = 30  # that a request to stop waits for a validation which the save must follow
 
 
-class Progress(NamedTuple):
-    """What an earlier try has left in a run's folder."""
+class Progress(Callback):
+    """What an earlier try has left in a run's folder. Each node looks for itself."""
 
-    steps: int = 0
-    position: Position = Position()
-
-    @classmethod
-    def read(cls, folder: Path, digests: dict[str, str]) -> "Progress":
+    def __init__(self, folder: Path, digests: dict[str, str]) -> None:
+        self.steps, self.position, self.digests = 0, Position(), digests
         if not (path := folder / LAST_CHECKPOINT).exists():
-            return cls()
+            return
         contents = read_weights(path)
         origin = parse_checkpoint(contents, path).origin
         if "position" not in contents:
@@ -48,18 +45,12 @@ class Progress(NamedTuple):
                 f"new one from its weights, set model.pretrained={folder} and another run_dir."
             )
         check_same_videos(folder, origin["data_digests"], digests)
-        log.info("Resuming after step %d.", contents["global_step"])
-        return cls(contents["global_step"], Position(**contents["position"]))
-
-
-class CheckNodesAgree(Callback):
-    """Each node lists the videos and looks for a checkpoint by itself."""
-
-    def __init__(self, progress: Progress, digests: dict[str, str]) -> None:
-        self.seen = progress, digests
+        self.steps, self.position = contents["global_step"], Position(**contents["position"])
+        log.info("Resuming after step %d.", self.steps)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        if any(s != self.seen for s in merge_processes({trainer.global_rank: self.seen}).values()):
+        ours = self.steps, self.digests
+        if any(seen != ours for seen in merge_processes({trainer.global_rank: ours}).values()):
             raise InputError(
                 "The nodes see different videos or checkpoints. Put run_dir on a file system that "
                 "they share, and give each the same videos."

@@ -48,7 +48,7 @@ def precise_batch_norm(model: VideoModel, data: VideoData, batches: int, trainer
     """Measure the statistics on fresh training clips."""
     if batches == 0 or model.spec.frozen_bn:
         return
-    loaders = (data.training_loader(Position(epoch)) for epoch in count(trainer.current_epoch + 1))
+    loaders = (data.train_dataloader(Position(epoch)) for epoch in count(trainer.current_epoch + 1))
     passes = islice(chain.from_iterable(loaders), batches * trainer.accumulate_grad_batches)
     clips = (batch.require_clips().to(trainer.strategy.root_device) for batch in passes)
     # A block's dropout must not depend on what this process drew before.

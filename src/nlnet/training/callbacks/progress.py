@@ -37,9 +37,7 @@ class ProgressLines(Callback):
         progress = self.training.describe(trainer.global_step, "steps")
         log.info("Epoch %d: %s; %s", trainer.current_epoch + 1, ", ".join(figures), progress)
 
-    def on_test_batch_start(
-        self, trainer: Trainer, module: Any, item: Any, index: int, *_: Any
-    ) -> None:
+    def on_test_batch_start(self, trainer: Trainer, _: Any, v: Any, index: int, *__: Any) -> None:
         if index == 0:
             batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
             self.scoring = Pace(int(batches[0]) * trainer.world_size)

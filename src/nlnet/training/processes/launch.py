@@ -10,8 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
-from multiprocessing.queues import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cloudpickle
 import torch
@@ -46,11 +45,6 @@ def launcher() -> str | None:
         with suppress(OSError), open("/dev/tty"):
             return None  # the shell of `srun --pty`, which is alone whatever its variables say
     return "srun" if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None  # not sbatch
-
-
-def launched_processes() -> int:
-    variable = {"torchrun": "WORLD_SIZE", "srun": "SLURM_STEP_NUM_TASKS"}
-    return int(os.environ[variable[name]]) if (name := launcher()) else 0
 
 
 def cluster_environment() -> environments.ClusterEnvironment:
@@ -132,13 +126,11 @@ def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
     }
     threads = max(torch.get_num_threads() // processes, 1)
     # Unlike torch's, this pickle copies tensors, and takes along a block defined in a notebook.
-    packed = cloudpickle.dumps((work, dict(BLOCKS), dict(BACKBONES)))
-    arguments = (packed, plugins, environment, threads, errors)
+    packed = cloudpickle.dumps((work, dict(BLOCKS), dict(BACKBONES), plugins))
+    arguments = (packed, environment, threads, errors)
     stop_request.deferred = True  # from here, so that no child is left with half its arguments
     with without_main():
-        children = start_processes(
-            _run_child, arguments, processes, False, start_method="forkserver"
-        )
+        children = start_processes(_run_child, arguments, processes, False, False, "forkserver")
     try:
         while not children.join(timeout=0.2, grace_period=GRACE_SECONDS):
             if stop_request.received:
@@ -157,19 +149,12 @@ def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
             child.kill()
 
 
-def _run_child(
-    rank: int,
-    packed: bytes,
-    plugins: list[str],
-    environment: dict[str, str],
-    threads: int,
-    errors: SimpleQueue,
-) -> None:
+def _run_child(rank: int, packed: bytes, environment: dict, threads: int, errors: Any) -> None:
     enter_child(environment | {"LOCAL_RANK": str(rank)}, threads)
     try:
         with stop_request.handled():
+            work, blocks, backbones, plugins = cloudpickle.loads(packed)
             load_plugins(plugins)
-            work, blocks, backbones = cloudpickle.loads(packed)
             BLOCKS.update(blocks)
             BACKBONES.update(backbones)
             _run(work, rank)
