@@ -96,6 +96,11 @@ def test_a_stopped_run_resumes_and_ends_as_the_unbroken_one(place, capsys):
     nlnet(*training(place, "stopped", BLOCK))
     assert "Resuming after step 4." in capsys.readouterr().out
     assert losses(place / "stopped") == close_to(losses(place / "finished"))
+    means = [
+        [float(row["train_loss"]) for row in rows_of(run / "metrics.csv") if row["train_loss"]]
+        for run in (place / "stopped", place / "finished")
+    ]
+    assert means[0] == close_to(means[1])  # the second epoch's sums were half made at the stop
     ours, theirs = weights_of(place / "stopped"), weights_of(place / "finished")
     torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-4)
     assert result_of(place / "stopped")["video_top1"] == 75

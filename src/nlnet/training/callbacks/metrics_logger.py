@@ -27,6 +27,8 @@ class MetricsLogger(Callback):
         waited: the part of those spent waiting for a batch.
     """
 
+    state_key = "Journal"  # as checkpoints have always named it
+
     def __init__(self, model: VideoModel) -> None:
         scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5"]
         self.columns = [
