@@ -37,7 +37,7 @@ def test_the_run_folder(run):
     files = sorted((path for path in run.rglob("*") if path.is_file()), key=os.path.getmtime)
     assert {str(path.relative_to(run)) for path in files} == {
         *("config.yaml", "plan.json", "metrics.csv", "curves.png", "checkpoints/last.ckpt"),
-        *("predictions.csv", "result.json"),
+        *("predictions.csv", "scores.npz", "classes.csv", "confusion.png", "result.json"),
     }
     assert os.path.getmtime(run / "result.json") == os.path.getmtime(files[-1])
 
@@ -47,6 +47,9 @@ def test_the_run_folder(run):
     assert result["videos_expected"] == result["videos_scored"] == len(rows) == 6
     right = sum(row["label"] == row["predicted"] for row in rows)
     assert result["video_top1"] == pytest.approx(100 * right / 6)
+    assert result["video_interval"][0] <= result["video_top1"] <= result["video_interval"][1]
+    assert result["groups"] == len({row["group"] for row in rows})
+    assert (result["chance"], result["uneven_classes"]) == (pytest.approx(100 / 3), False)
     assert (result["format_version"], result["seed"], result["training"]["steps"]) == (1, 0, 6)
     assert (result["protocol"]["split"], result["protocol"]["test_crops"]) == ("val", 3)
     assert yaml.safe_load((run / "config.yaml").read_text("utf-8")) == result["options"]

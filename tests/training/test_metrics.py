@@ -1,6 +1,6 @@
 import pytest
 import torch
-from sklearn.metrics import average_precision_score, top_k_accuracy_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score, top_k_accuracy_score
 
 from nlnet.data.clips import Views
 from nlnet.inference.views import score_views
@@ -13,16 +13,22 @@ def accuracy(scores, targets):
     return Scores(["video"] * len(scores), [], scores.numpy(), targets.numpy()).metrics()
 
 
-def test_accuracy_is_over_videos_not_classes():
+def test_accuracy_over_videos_and_over_classes():
     torch.manual_seed(0)
     scores, targets = torch.rand(200, 9), (9 * torch.rand(200) ** 3).long()
     expected = {f"top{k}": 100 * top_k_accuracy_score(targets, scores, k=k) for k in (1, 5)}
+    expected["mean_class"] = 100 * balanced_accuracy_score(targets, scores.argmax(1))
     assert accuracy(scores, targets) == pytest.approx(expected)
 
 
 def test_two_classes_have_a_top_5():
     scores = torch.tensor([[0.9, 0.1], [0.8, 0.2]])
-    assert accuracy(scores, torch.tensor([0, 1])) == {"top1": 50, "top5": 100}
+    assert accuracy(scores, torch.tensor([0, 1])) == {"top1": 50, "top5": 100, "mean_class": 50}
+
+
+def test_a_tie_goes_to_the_first_class_as_in_the_predictions():
+    scores, targets = torch.ones(8, 8), torch.arange(8)
+    assert accuracy(scores, targets) == {"top1": 12.5, "top5": 62.5, "mean_class": 12.5}
 
 
 def test_mean_average_precision_with_ties_and_an_absent_class():

@@ -26,6 +26,9 @@ _RUN_FILES = (
     "curves.png",
     "checkpoints",
     "predictions.csv",
+    "scores.npz",
+    "classes.csv",
+    "confusion.png",
     "skipped.csv",
     "result.json",
 )

@@ -13,6 +13,7 @@ _LOSSES = {"batch_loss": "single batches", "train_loss": "epoch mean", "val_loss
 _ACCURACIES = {
     "train_clip_top1": "training top-1",
     "val_clip_top1": "validation top-1",
+    "val_clip_mean_class": "validation mean-class",
     "val_clip_map": "validation mAP",
 }
 

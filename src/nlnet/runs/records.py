@@ -146,6 +146,12 @@ class Result(Plan):
     video_top1: Percent | None
     video_top5: Percent | None
     video_map: Percent | None
+    video_mean_class: Percent | None = None
+    # Of top-1 or mAP. It is not strict because JSON has no tuples.
+    video_interval: Annotated[tuple[Percent, Percent], Field(strict=False)] | None = None
+    chance: Percent | None = None  # the top-1 of always guessing the commonest class
+    uneven_classes: bool = False
+    groups: int | None = None  # among the scored videos
     videos_listed: int
     videos_expected: int
     videos_scored: int
@@ -178,12 +184,26 @@ class Result(Plan):
         names = {"top-1": self.video_top1, "mAP": self.video_map}
         names |= {"top-5": self.video_top5} if len(self.class_names) > 5 else {}
         figures = [f"{name} {value:.1f}%" for name, value in names.items() if value is not None]
-        return (
+        views = "{test_clips}×{test_crops} views of {frames}×{test_size}×{test_size}"
+        sentences = [
             f"Video {', '.join(figures) or 'accuracy unknown'} on {self.videos_scored} of "
-            f"{self.videos_expected} "
-        ) + (
-            "{split} videos ({test_clips}×{test_crops} views of {frames}×{test_size}×{test_size})."
-        ).format(**self.protocol)
+            f"{self.videos_expected} {self.protocol['split']} videos "
+            f"({views.format(**self.protocol)})."
+        ]
+        if self.protocol["split"] == "train":
+            sentences.append("These are training videos, so this is no measure of new ones.")
+        elif self.video_interval:
+            low, high = self.video_interval
+            over = f" over {self.groups} groups" if self.groups != self.videos_scored else ""
+            sentences.append(f"95% interval{over}: {low:.1f} to {high:.1f}.")
+        elif self.groups == 1:
+            sentences.append("They are all of one group, which gives no interval.")
+        if self.uneven_classes and None not in (self.video_mean_class, self.chance):
+            sentences.append(
+                f"Classes are uneven: mean-class accuracy is {self.video_mean_class:.1f}%, and "
+                f"always guessing the commonest class scores {self.chance:.1f}%."
+            )
+        return " ".join(sentences)
 
 
 class Job(Plan):

@@ -20,6 +20,7 @@ from nlnet.models.base import VideoModel
 from nlnet.models.build import summarise
 from nlnet.options.objects import targets_in
 from nlnet.options.resolve import RunPlan
+from nlnet.runs.intervals import interval
 from nlnet.runs.records import Result
 from nlnet.runs.scores import Scores
 from nlnet.training.callbacks.failures import check_failures
@@ -76,11 +77,13 @@ class Predictions:
 
     def scores(self, split: Split) -> Scores:
         videos = [split.videos[position] for position in self.probabilities]
+        shape = len(videos), len(split.class_numbers)  # which an empty list does not tell
         return Scores(
             videos=[video.id for video in videos],
             class_names=list(split.class_numbers),
-            probabilities=np.array(list(self.probabilities.values())),
-            targets=np.array([split.target(video).numpy() for video in videos]),
+            probabilities=np.array(list(self.probabilities.values())).reshape(shape),
+            targets=np.array([split.target(video).numpy() for video in videos], dtype=int),
+            groups=[video.group for video in videos],
         )
 
     def unreadable(self, split: Split) -> dict[str, str]:
@@ -117,6 +120,11 @@ def write_scores(
         video_top1=metrics.get("top1"),
         video_top5=metrics.get("top5"),
         video_map=metrics.get("map"),
+        video_mean_class=metrics.get("mean_class"),
+        video_interval=interval([scores], metric="map" if scores.multi_label else "top1"),
+        chance=scores.chance(),
+        uneven_classes=scores.uneven(),
+        groups=len(set(scores.groups or ())),
         videos_listed=listed,
         # data.allow_missing declares that the videos present are the data set.
         videos_expected=len(split.videos) if data.options.allow_missing else listed,

@@ -1,0 +1,100 @@
+"""Which classes a network takes for which, as counts and as a picture."""
+
+import io
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+
+from nlnet.files import write_whole
+
+log = logging.getLogger(__name__)
+
+COUNTED, NAMED = 15, 40  # up to so many classes, cells show their counts and axes their names
+MISTAKES = 30  # listed beside a matrix without counts
+NAME_LENGTH = 32
+
+
+def count_confusions(true: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """From bool [videos, classes] to [true class, predicted class].
+
+    With several labels a video, another class that it does show is no confusion.
+    """
+    counts = true.T.astype(np.float32) @ (chosen & ~true).astype(np.float32)
+    return counts.astype(int) + np.diag((true & chosen).sum(0))
+
+
+def save_confusion(path: Path, counts: np.ndarray, videos: np.ndarray, names: list[str]) -> None:
+    """`videos` is each class's number of them."""
+    try:
+        write_whole(path, _draw(counts, videos, names))
+    except Exception as error:  # a broken font, say, must not cost a run its result
+        log.warning("%s could not be drawn: %s", path, error)
+
+
+def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryview:
+    from matplotlib import colors, rc_context  # which is slow to load
+    from matplotlib.figure import Figure
+
+    n, (labels, fonts) = len(names), _labels(names)
+    shares = 100 * counts / videos.clip(1)[:, None]
+    inches = min(2 + 0.3 * n, 8)
+    style = {"font.family": fonts, "font.size": 9, "text.parse_math": False, "text.usetex": False}
+    with rc_context(style):  # type: ignore[arg-type]
+        figure = Figure(figsize=(inches, inches))
+        axes = figure.add_axes((0, 0, 1, 1), xlabel="predicted class", ylabel="true class")
+        # On a square-root scale, rare mistakes still show.
+        scale = colors.PowerNorm(0.5, 0, 100)
+        image = axes.imshow(shares, cmap="Blues", norm=scale, interpolation="nearest")
+        bar = axes.inset_axes((1 + 0.15 / inches, 0, 0.15 / inches, 1))
+        figure.colorbar(image, bar, ticks=[0, 5, 25, 50, 100], label="% of the true class's videos")
+        if n <= NAMED:
+            axes.set_xticks(range(n), labels, rotation=45, ha="right", rotation_mode="anchor")
+            axes.set_yticks(range(n), labels)
+        else:
+            axes.spines[:].set_position(("outward", 2))  # or they would hide the outer classes
+        if n > NAMED or labels != names:
+            axes.set_title("Class numbers are those of classes.csv.", loc="left", fontsize=8)
+        if n <= COUNTED:
+            for row, column in np.argwhere(counts):
+                colour = "white" if shares[row, column] > 40 else "black"
+                axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
+        else:
+            mistakes = _commonest_mistakes(counts, videos, labels)
+            figure.text(1 + 1.1 / inches, 1, mistakes, va="top", linespacing=1.5)
+        dpi = max(120, 2 * n // 8)  # two pixels a class at least
+        figure.savefig(picture := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+    return picture.getbuffer()
+
+
+def _commonest_mistakes(counts: np.ndarray, videos: np.ndarray, labels: list[str]) -> str:
+    mistakes = [(a, b) for a, b in np.argwhere(counts) if a != b]
+    mistakes = sorted(mistakes, key=lambda cell: -counts[cell])[:MISTAKES]
+    lines = [f"{counts[a, b]} of {videos[a]}:  {labels[a]}  →  {labels[b]}" for a, b in mistakes]
+    return "\n".join(["Commonest mistakes (true → predicted)", "", *(lines or ["none"])])
+
+
+def _labels(names: list[str]) -> tuple[list[str], list[str]]:
+    """The names as they can be drawn, and the font families that it takes.
+
+    A shortened name ends in its class's number, and one that no font has is only that number.
+    """
+    from matplotlib.font_manager import fontManager, get_font
+
+    families = ["DejaVu Sans"]  # which comes with matplotlib, as does a font of mere boxes
+    fonts = [f for f in fontManager.ttflist if f.style == "normal" and "Last Resort" not in f.name]
+    lacking = set(map(ord, "".join(names)))
+    for font in sorted(fonts, key=lambda font: (font.name not in families, font.name)):
+        if lacking and font.weight == 400 and os.path.exists(font.fname):
+            found = lacking & get_font(font.fname).get_charmap().keys()
+            families += [font.name] if found and font.name not in families else []
+            lacking -= found
+
+    def label(number: int, name: str) -> str:
+        if not name.isprintable() or lacking.intersection(map(ord, name)):
+            return f"#{number}"
+        half = NAME_LENGTH // 2 - 2
+        return name if len(name) <= NAME_LENGTH else f"{name[:half]}…{name[-half:]} #{number}"
+
+    return [label(number, name) for number, name in enumerate(names)], families
