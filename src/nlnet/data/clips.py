@@ -1,5 +1,10 @@
-"""From one video to a training clip, or to its test views."""
+"""From one video to a training clip, to its test views, or to the views of windows along it.
 
+`folder_fps` is the frame rate of a folder of images. `frame_step` is the network's: frames that it
+never reads are not decoded. A `segment` is read as if it were the whole video.
+"""
+
+import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,16 +14,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlnet.data.sampling import clip_offsets, random_clip, repeat_unread, spread_clips
+from nlnet.data.sampling import Segment, Timeline, fit_segment
 from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
 from nlnet.data.video import open_video
+from nlnet.data.video.reader import FramesInMemory, VideoReader
+from nlnet.errors import InputError
 from nlnet.preprocessing import Preprocessing
 
 
 class Clip(NamedTuple):
     pixels: Tensor  # uint8 [T, crop, crop, 3]
-    start: float  # seconds
-    end: float
+    # The seconds of the video that it shows: one stretch if it is dense, else one for each frame.
+    shown: list[Segment]
+
+    @property
+    def start(self) -> float:
+        return self.shown[0][0]
+
+    @property
+    def end(self) -> float:
+        return self.shown[-1][1]
 
 
 class Views(NamedTuple):
@@ -27,6 +42,8 @@ class Views(NamedTuple):
     frames: Tensor  # uint8 [distinct frames, H, W, 3], with the short side at the test size
     clips: Tensor  # [clips, T], indices into `frames`
     crops: int
+    seconds: float = 0  # the length of the video, segment or window
+    covered: float = 0  # how many of those seconds the clips span
 
     def cut(self) -> Iterator[Tensor]:
         """Each view in turn: uint8 [T, size, size, 3]."""
@@ -42,28 +59,108 @@ def read_clip(
     rng: np.random.Generator,
     folder_fps: float,
     frame_step: int = 1,
+    *,
+    segment: Segment | None = None,
 ) -> Clip:
-    """A random, augmented clip.
-
-    `folder_fps` is the frame rate of a folder of images. `frame_step` is the network's.
-    """
+    """A random, augmented clip."""
     with open_video(path) as video:
-        fps = video.fps or folder_fps
-        indices = random_clip(video.frames, clip_offsets(preprocessing, fps), rng)
+        timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
+        ticks = timeline.training_clip(rng)
         transform = augmentation.draw(video.height, video.width, rng)
-        pixels = video.gather(repeat_unread(indices, frame_step).tolist(), transform)
-    return Clip(pixels, start=indices[0] / fps, end=(indices[-1] + 1) / fps)
+        pixels = video.gather(timeline.frames_at(ticks).tolist(), transform)
+    starts, ends = timeline.seconds_at(ticks).tolist(), timeline.seconds_at(ticks + 1).tolist()
+    shown = list(zip(starts, ends, strict=True)) if timeline.is_uniform else [(starts[0], ends[-1])]
+    return Clip(pixels, shown)
 
 
 def read_views(
-    path: Path, preprocessing: Preprocessing, folder_fps: float, frame_step: int = 1
+    path: Path,
+    preprocessing: Preprocessing,
+    folder_fps: float,
+    frame_step: int = 1,
+    *,
+    segment: Segment | None = None,
 ) -> Views:
     """All test views, from one pass over the video."""
     with open_video(path) as video:
-        offsets = clip_offsets(preprocessing, video.fps or folder_fps)
-        indices = spread_clips(video.frames, offsets, preprocessing.test_clips)
-        distinct, order = np.unique(repeat_unread(indices, frame_step), return_inverse=True)
-        scale = partial(scale_short_side, size=preprocessing.test_size)
-        frames = video.gather(distinct.tolist(), scale)
-    clips = torch.from_numpy(order.reshape(indices.shape))
-    return Views(frames, clips, preprocessing.test_crops)
+        return _test_views(video, Timeline(video, preprocessing, folder_fps, frame_step, segment))
+
+
+def views_of_frames(
+    frames: Tensor | np.ndarray, preprocessing: Preprocessing, fps: float, frame_step: int = 1
+) -> Views:
+    """What `read_views` gives for a file of these uint8 RGB frames [T, H, W, 3]."""
+    if not 0 < fps < math.inf:
+        raise InputError(f"fps must be above 0, not {fps}.")
+    video = FramesInMemory(frames)
+    return _test_views(video, Timeline(video, preprocessing, fps, frame_step))
+
+
+def read_windows(
+    path: Path,
+    preprocessing: Preprocessing,
+    folder_fps: float,
+    frame_step: int = 1,
+    *,
+    every: float,
+    segment: Segment | None = None,
+) -> Iterator[tuple[float, float, Views]]:
+    """(start, end, views) for each `every` seconds of the video; the last window may be shorter.
+
+    The video is decoded once, and a frame is held only until the last window that needs it.
+    """
+    if not 0 < every < math.inf:
+        raise InputError(f"A window must last more than 0 seconds, not {every}.")
+    with open_video(path) as video:
+        timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
+        # A remainder of under half a frame is rounding, and no window.
+        count = max(math.ceil((timeline.end - timeline.start - 0.5 / timeline.rate) / every), 1)
+
+        def window(number: int) -> Segment:
+            end = timeline.start + (number + 1) * every if number + 1 < count else timeline.end
+            return timeline.start + number * every, end
+
+        last_use = np.full(video.frames, -1, np.int32)
+        for number in range(count):
+            last_use[timeline.frames_at(timeline.window_clips(*window(number)))] = number
+        wanted = np.flatnonzero(last_use >= 0)
+        decoded = zip(wanted, video.read(wanted), strict=True)
+        held: dict[int, Tensor] = {}
+        for number in range(count):
+            start, end = window(number)
+            ticks = timeline.window_clips(start, end)
+            distinct, clips = _distinct(timeline.frames_at(ticks))
+            while distinct[-1] not in held:
+                index, frame = next(decoded)
+                held[int(index)] = scale_short_side(frame, preprocessing.test_size)
+            frames = torch.stack([held[index] for index in distinct])
+            held = {index: frame for index, frame in held.items() if last_use[index] > number}
+            yield start, end, _views(frames, clips, timeline, ticks, end - start)
+
+
+def video_seconds(path: Path, folder_fps: float, *, segment: Segment | None = None) -> float:
+    """The length of a video or segment. One that lies outside its video raises `VideoError`."""
+    with open_video(path) as video:
+        start, end = fit_segment(video, folder_fps, segment)
+    return end - start
+
+
+def _test_views(video: VideoReader, timeline: Timeline) -> Views:
+    ticks = timeline.test_clips()
+    distinct, clips = _distinct(timeline.frames_at(ticks))
+    scale = partial(scale_short_side, size=timeline.preprocessing.test_size)
+    seconds = timeline.end - timeline.start
+    return _views(video.gather(distinct, scale), clips, timeline, ticks, seconds)
+
+
+def _views(
+    frames: Tensor, clips: Tensor, timeline: Timeline, ticks: np.ndarray, seconds: float
+) -> Views:
+    covered = seconds if timeline.is_uniform else min(timeline.covered(ticks), seconds)
+    return Views(frames, clips, timeline.preprocessing.test_crops, seconds, covered)
+
+
+def _distinct(indices: np.ndarray) -> tuple[list[int], Tensor]:
+    """The frames of clips [clips, T] in order, and the clips as indices into those."""
+    distinct, order = np.unique(indices, return_inverse=True)
+    return distinct.tolist(), torch.from_numpy(order.reshape(indices.shape))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,8 +74,8 @@ class Split:
         if video.label is not None:
             return torch.tensor(self.class_numbers[video.label])
         target = torch.zeros(len(self.class_numbers))
-        for label in video.labels_between(clip.start, clip.end) if clip else video.labels:
-            target[self.class_numbers[label]] = 1
+        for labels in starmap(video.labels_between, clip.shown) if clip else [video.labels]:
+            target[[self.class_numbers[label] for label in labels]] = 1
         return target
 
 
@@ -91,15 +92,24 @@ class TrainingClips(Dataset[Batch]):
     def __getitem__(self, draw: Draw) -> Batch:
         rng = np.random.default_rng([self.seed, draw.epoch, 1 + draw.place])
         video, failures = self.split.videos[draw.video], {}
-        # A user's transform may move any frame to where the network reads.
-        step, fps = 1 if self.augmentation.transforms else self.frame_step, self.split.folder_fps
+        # A user's transform may move any frame of a dense clip to where the network reads.
+        reads_all = self.augmentation.transforms and self.preprocessing.sampling == "dense"
+        step, fps = 1 if reads_all else self.frame_step, self.split.folder_fps
         for _ in range(ATTEMPTS):
             path = self.split.root / video.name
             try:
-                clip = read_clip(path, self.preprocessing, self.augmentation, rng, fps, step)
+                clip = read_clip(
+                    path,
+                    self.preprocessing,
+                    self.augmentation,
+                    rng,
+                    fps,
+                    step,
+                    segment=video.segment,
+                )
             except VideoError as error:
                 # Another video takes the slot, so that every step has the recipe's batch.
-                failures[video.name] = error.reason
+                failures[video.id] = error.reason
                 video = self.split.videos[rng.integers(len(self.split.videos))]
             else:
                 pixels = self.augmentation.finish(clip.pixels, rng)
@@ -128,9 +138,12 @@ class EvaluationViews(Dataset[EvaluationItem]):
     def __getitem__(self, position: int) -> EvaluationItem:
         if position == PADDING:
             return EvaluationItem(position, None, None)
-        path = self.split.root / self.split.videos[position].name
+        video, fps = self.split.videos[position], self.split.folder_fps
+        path = self.split.root / video.name
         try:
-            views = read_views(path, self.preprocessing, self.split.folder_fps, self.frame_step)
+            views = read_views(
+                path, self.preprocessing, fps, self.frame_step, segment=video.segment
+            )
         except VideoError as error:
             return EvaluationItem(position, None, error.reason)
         return EvaluationItem(position, views, None)

@@ -3,9 +3,122 @@
 A short video holds its last frame: looping would invent a jump, and stretching would slow it.
 """
 
+import math
+
 import numpy as np
 
+from nlnet.data.video.limits import MAX_FPS
+from nlnet.data.video.reader import VideoReader
+from nlnet.errors import VideoError
 from nlnet.preprocessing import Preprocessing
+
+Segment = tuple[float, float]  # a start and an end, in seconds from a video's first frame
+
+# Lists round their times, and take a video's length from its sound. More is a mistake in the list.
+MAX_OVERSHOOT_SECONDS = 1
+
+
+def fit_segment(video: VideoReader, folder_fps: float, segment: Segment | None = None) -> Segment:
+    """The segment's times within the video, or the whole video's. An infinite end is its end."""
+    seconds = video.frames / (video.fps or folder_fps) if video.times is None else video.times[-1]
+    start, end = segment or (0.0, math.inf)
+    if not 0 <= start < min(end, seconds) or seconds + MAX_OVERSHOOT_SECONDS < end < math.inf:
+        raise VideoError(
+            video.path,
+            f"lasts {seconds:.2f} s, so it has no segment from {start:g} to {end:g} s; "
+            "give start and end in seconds within it",
+        )
+    return start, float(min(end, seconds))
+
+
+class Timeline:
+    """A video, or a segment of it, as `length` ticks of a steady clock. Clips are chosen in ticks.
+
+    At an even frame rate a tick is a frame. At an uneven one the clock runs at the video's fastest
+    usual rate, and a tick stands for the frame that a player shows then.
+    """
+
+    def __init__(
+        self,
+        video: VideoReader,
+        preprocessing: Preprocessing,
+        folder_fps: float,
+        frame_step: int = 1,
+        segment: Segment | None = None,
+    ) -> None:
+        self.preprocessing, self.frame_step = preprocessing, frame_step
+        self.is_uniform = preprocessing.sampling == "uniform"
+        self.rate, self._times = video.fps or folder_fps, video.times
+        # Without `fps`, a stride counts the video's own frames, however far apart they are.
+        self._ticks_are_frames = video.times is None or not (preprocessing.fps or self.is_uniform)
+        if video.times is not None and not self._ticks_are_frames:
+            self.rate = _fastest_usual_rate(np.diff(video.times))
+
+        self.start, self.end = fit_segment(video, folder_fps, segment)
+        self._first = 0  # `tick_at` counts from here
+        last = max(self.tick_at(fit_segment(video, folder_fps)[1]) - 1, 0)
+        self._first = min(self.tick_at(self.start), last)
+        self.length = max(self.tick_at(self.end), 1)
+        self._offsets = clip_offsets(preprocessing, self.rate)
+
+    def tick_at(self, seconds: float) -> int:
+        """The tick that starts nearest to this time."""
+        if self._times is None or not self._ticks_are_frames:
+            return round(seconds * self.rate) - self._first
+        return round(np.interp(seconds, self._times, np.arange(len(self._times)))) - self._first
+
+    def seconds_at(self, ticks: np.ndarray) -> np.ndarray:
+        """The time in the video at which each tick starts."""
+        if self._times is None or not self._ticks_are_frames:
+            return (self._first + ticks) / self.rate
+        return self._times[self._first + ticks]
+
+    def frames_at(self, clips: np.ndarray) -> np.ndarray:
+        """The numbers of the frames to read for clips [..., T] of ticks."""
+        ticks = repeat_unread(clips, self.frame_step)
+        if self._times is None or self._ticks_are_frames:
+            return self._first + ticks
+        return np.searchsorted(self._times[1:-1], self.seconds_at(ticks + 0.5), "right")
+
+    def training_clip(self, rng: np.random.Generator) -> np.ndarray:
+        """Ticks [T]."""
+        if self.is_uniform:
+            return self._from_equal_parts(0, self.length, rng.random(self.preprocessing.frames))
+        return random_clip(self.length, self._offsets, rng)
+
+    def test_clips(self) -> np.ndarray:
+        """Ticks [clips, T]."""
+        return self._spread(0, self.length, self.preprocessing.test_clips)
+
+    def window_clips(self, start: float, end: float) -> np.ndarray:
+        """As few clips as cover these seconds, and at most `test_clips`: ticks [clips, T].
+
+        A dense clip that is longer than the window is centred on it, and reaches beyond it.
+        """
+        first = min(self.tick_at(start), self.length - 1)
+        length = max(self.tick_at(end) - first, 1)
+        span = self.preprocessing.frames if self.is_uniform else int(self._offsets[-1]) + 1
+        if length < span and not self.is_uniform:
+            first = max(min(first - (span - length) // 2, self.length - span), 0)
+            length = min(span, self.length)
+        clips = min(math.ceil(length / span), self.preprocessing.test_clips)
+        return self._spread(first, length, clips)
+
+    def covered(self, clips: np.ndarray) -> float:
+        """The seconds that lie between the ends of at least one of the clips [clips, T]."""
+        starts, ends = self.seconds_at(clips[:, 0]), self.seconds_at(clips[:, -1] + 1)
+        return float((ends - np.maximum(starts, np.r_[0, ends[:-1]])).sum())
+
+    def _spread(self, first: int, length: int, clips: int) -> np.ndarray:
+        if self.is_uniform:  # One clip takes the middle of each part, and more share it out.
+            return self._from_equal_parts(first, length, (np.arange(clips)[:, None] + 0.5) / clips)
+        return first + spread_clips(length, self._offsets, clips)
+
+    def _from_equal_parts(self, first: int, length: int, shares: np.ndarray) -> np.ndarray:
+        """A tick so far into each part. A slot that the network never reads gets no part."""
+        parts = np.arange(self.preprocessing.frames) // self.frame_step
+        ticks = first + ((parts + shares) * length / (parts[-1] + 1)).astype(int)
+        return repeat_unread(np.minimum(ticks, first + length - 1), self.frame_step)
 
 
 def clip_offsets(preprocessing: Preprocessing, video_fps: float) -> np.ndarray:
@@ -37,6 +150,12 @@ def repeat_unread(indices: np.ndarray, frame_step: int) -> np.ndarray:
     A network that reads no other slot cannot tell, and the others need not be decoded.
     """
     return indices[..., np.arange(indices.shape[-1]) // frame_step * frame_step]
+
+
+def _fastest_usual_rate(steps: np.ndarray) -> float:
+    short = np.quantile(steps[steps > 0], 0.1, method="lower")
+    # Rounding makes some steps of one rate 16 ms and others 17.
+    return min(1 / float(steps[abs(steps - short) < short / 5].mean()), MAX_FPS)
 
 
 def _last_start(length: int, offsets: np.ndarray) -> int:

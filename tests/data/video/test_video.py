@@ -46,7 +46,7 @@ def test_read_needs_increasing_indices(path, indices):
 
 def test_frames_are_converted_only_when_asked_for(path, monkeypatch):
     show, shown = Display.show, []
-    monkeypatch.setattr(Display, "show", lambda self, frame: shown.append(1) or show(self, frame))
+    monkeypatch.setattr(Display, "show", lambda *arguments: shown.append(1) or show(*arguments))
     with open_video(path) as video:
         assert read_numbers([next(video.read([20, 40]))]) == [20]
     assert len(shown) == 1

@@ -5,10 +5,11 @@ from contextlib import ExitStack, closing, suppress
 
 import av
 import torch
+from av.video.reformatter import VideoReformatter
 
+from nlnet.data.video.cache import remember
 from nlnet.data.video.index import build_index
 from nlnet.data.video.limits import check_frame_rate, check_frame_size, check_regular_file
-from nlnet.data.video.picture import Display
 from nlnet.data.video.reader import VideoReader
 from nlnet.data.video.seek import UnsafeSeek, decode_by_seeking
 from nlnet.data.video.stream import Stream, blame_file
@@ -21,10 +22,9 @@ class VideoFile(VideoReader):
         check_regular_file(path)
         with blame_file(path), ExitStack() as on_error:
             stream = on_error.enter_context(closing(Stream(path)))
-            self._index = build_index(stream)
-            self._display = Display(self._index.first_frame, stream.video.sample_aspect_ratio)
-            self.frames, self.fps = self._index.frames, self._index.fps
-            self.height, self.width = self._display.height, self._display.width
+            index = self._index = remember(path, lambda: build_index(stream))
+            self.frames, self.fps, self.times = index.frames, index.fps, index.times
+            self.height, self.width = index.display.height, index.display.width
             check_frame_rate(path, self.fps)
             check_frame_size(path, self.height, self.width)
             on_error.pop_all()
@@ -39,7 +39,7 @@ class VideoFile(VideoReader):
     def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
         done = 0
         with blame_file(self.path):
-            if self._index.entries:
+            if len(self._index.starts):
                 stream, self._unused = self._unused or Stream(self.path), None
                 with closing(stream), suppress(UnsafeSeek):
                     frames = decode_by_seeking(stream, self._index, indices)
@@ -53,7 +53,7 @@ class VideoFile(VideoReader):
     def _pick(
         self, frames: Iterator[tuple[int, av.VideoFrame]], indices: Sequence[int]
     ) -> Iterator[torch.Tensor]:
-        damaged = False
+        damaged, reformatter = False, VideoReformatter()
         for index in indices:
             for number, frame in frames:
                 # The decoder papers over damage, which then spreads until the next keyframe.
@@ -64,4 +64,4 @@ class VideoFile(VideoReader):
                 raise VideoError(self.path, f"ends before frame {index}; replace or re-encode it")
             if damaged:
                 raise VideoError(self.path, f"is damaged at frame {index}; replace or re-encode it")
-            yield self._display.show(frame)
+            yield self._index.display.show(frame, reformatter)

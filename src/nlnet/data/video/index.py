@@ -1,17 +1,21 @@
 """Count a video's frames and find its keyframes, without decoding where that is exact."""
 
+import io
+from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import islice, pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import BinaryIO
 
 import av
+import numpy as np
 
-from nlnet.data.video.layout import is_truncated, mp4_layout
+from nlnet.data.video.joins import PictureOrder
+from nlnet.data.video.layout import is_truncated, mp4_delays, mp4_layout
 from nlnet.data.video.limits import check_frame_count
 from nlnet.data.video.packets import ONE_FRAME_A_PACKET, PacketInspector
+from nlnet.data.video.picture import Display
 from nlnet.data.video.stream import Stream
 from nlnet.errors import VideoError
 
@@ -24,20 +28,24 @@ _MAX_PAUSE_SECONDS = 10
 # A step is a pause if it is this many times as long as nine in ten steps are.
 _PAUSE_FACTOR = 10
 
-
-class Entry(NamedTuple):
-    timestamp: int
-    pos: int
-    is_keyframe: bool
+# An entry is a packet: its number in decoding order, the time to seek to, and its place on disk.
+_ENTRY = np.dtype([("number", "i8"), ("time", "i8"), ("pos", "i8"), ("key", "?"), ("shown", "?")])
 
 
 @dataclass
 class Index:
     frames: int
     fps: float
-    first_frame: av.VideoFrame
-    entries: Sequence[Entry] = ()  # In decoding order. Empty where seeking is not safe.
+    times: np.ndarray | None  # see `VideoReader`
+    display: Display
+    # The entries that decoding can start from. Empty where seeking is not safe.
+    starts: np.ndarray = field(default_factory=lambda: np.empty(0, _ENTRY))
     hidden: Sequence[int] = ()  # The entries that give no frame, in increasing order.
+
+    @property
+    def nbytes(self) -> int:
+        times = 0 if self.times is None else self.times.nbytes
+        return 2000 + self.starts.nbytes + times + 40 * len(self.hidden)
 
     def frames_before(self, entry: int) -> int:
         return entry - bisect_left(self.hidden, entry)
@@ -48,73 +56,84 @@ class Index:
 
 def build_index(stream: Stream) -> Index:
     """Use the cheapest exact method. `stream` is newly opened."""
+    index = None
     with open(stream.path, "rb") as file:
         if is_truncated(file, stream.format):
             raise VideoError(stream.path, "is truncated; copy or download it again")
         layout = mp4_layout(file) if stream.format == "mov" else None
-    index = None
-    if stream.format in ("mov", "matroska", "avi") and layout != "spliced":
-        if layout == "plain" and stream.codec in ONE_FRAME_A_PACKET:
-            index = _from_mp4_table(stream)
-        elif stream.codec in ONE_FRAME_A_PACKET or stream.codec in ("mpeg4", "vp8"):
-            index = _from_packets(stream)
+        if stream.format in ("mov", "matroska", "avi") and layout != "spliced":
+            delays = None
+            if layout == "plain" and stream.codec in ONE_FRAME_A_PACKET:
+                check_frame_count(stream.path, len(stream.video.index_entries))
+                delays = mp4_delays(file, stream.video.id, len(stream.video.index_entries))
+            if delays is not None:
+                index = _from_mp4_table(stream, file, delays)
+            elif stream.codec in ONE_FRAME_A_PACKET or stream.codec in ("mpeg4", "vp8"):
+                index = _from_packets(stream)
     return index or _from_decoding(stream.path)
 
 
-def _from_mp4_table(stream: Stream) -> Index | None:
-    """Read the sample table, and only the packets at its two ends."""
-    check_frame_count(stream.path, len(stream.video.index_entries))
-    entries = [Entry(e.timestamp, e.pos, e.is_keyframe) for e in stream.video.index_entries]
-    hidden = [number for number, e in enumerate(stream.video.index_entries) if e.is_discard]
-    frames = len(entries) - len(hidden)
-    # Hidden entries at the start lie among the first shown ones, since frames are reordered.
-    trimmed_start = sum(number < len(hidden) + MAX_REORDER for number in hidden)
-    head = list(islice(stream.packets(), trimmed_start + MAX_REORDER + 1))
-    first_frame = _try_start(stream, [(packet, not packet.is_discard) for packet in head])
-    if first_frame is None:
-        return None
-
-    # The table holds decoding times. The first and last presentation times are in the packets.
-    tail_start = entries[max(0, frames - MAX_REORDER - 1 + trimmed_start)].timestamp
-    stream.container.seek(tail_start, stream=stream.video, any_frame=True)
-    times = [p.pts for p in [*head, *stream.packets()] if p.pts is not None and not p.is_discard]
-    steps = [b.timestamp - a.timestamp for a, b in pairwise(entries)]
-    fps = _rate(stream, frames - 1, max(times, default=0) - min(times, default=0), steps)
-    return Index(frames, fps, first_frame, entries, hidden)
+def _from_mp4_table(stream: Stream, file: BinaryIO, delays: np.ndarray) -> Index | None:
+    """Read the header's table, the first few packets, and a few bytes at each keyframe."""
+    table = enumerate(stream.video.index_entries)
+    rows = ((n, e.timestamp, e.pos, e.is_keyframe, not e.is_discard) for n, e in table)
+    entries = np.fromiter(rows, _ENTRY)
+    first_frame = _try_start(stream, ((p, not p.is_discard) for p in stream.packets()))
+    times, pos = entries["time"] + delays, entries["pos"]
+    if order := _picture_order(stream):
+        keyframes = (np.flatnonzero(entries["key"][1:]) + 1).tolist()
+        pocs = ((n, order.read(file, pos[n])) for n in keyframes)
+        gops = [(n, order.read(file, pos[n - 1]), poc) for n, poc in pocs if poc is not None]
+        if order.jumps(gops, times):
+            return None
+    return _from_entries(stream, entries, times, first_frame) if first_frame else None
 
 
 def _from_packets(stream: Stream) -> Index | None:
     """Read every packet, and decode only the first few."""
-    inspector = PacketInspector(stream.codec)
-    entries: list[Entry] = []
-    hidden: list[int] = []
-    head, times = [], []
-    for number, packet in enumerate(stream.packets()):
-        check_frame_count(stream.path, number + 1)
-        # AVI stores no presentation times. FFmpeg makes some up, in the wrong order.
-        time = packet.dts if stream.format == "avi" else packet.pts
-        gives_frame = inspector.gives_frame(packet)
-        if gives_frame is None or time is None or packet.pos is None:
-            return None
-        shown = gives_frame and not packet.is_discard
-        if number - len(hidden) < _TRIAL_FRAMES:
-            head.append((packet, shown))
-        if shown:
-            times.append(time)
-        else:
-            hidden.append(number)
-        entries.append(Entry(time, packet.pos, packet.is_keyframe))
+    inspector, order = PacketInspector(stream.codec), _picture_order(stream)
+    head: list[tuple[av.Packet, bool]] = []
+    open_gops = []
 
+    def rows() -> Iterator[tuple[int, int, int, bool, bool]]:
+        frames, previous = 0, None
+        for number, packet in enumerate(stream.packets()):
+            check_frame_count(stream.path, number + 1)
+            # AVI stores no presentation times. FFmpeg makes some up, in the wrong order.
+            time = packet.dts if stream.format == "avi" else packet.pts
+            gives_frame = inspector.gives_frame(packet)
+            if gives_frame is None or time is None or packet.pos is None:
+                head.clear()
+                return
+            shown = gives_frame and not packet.is_discard
+            if frames < _TRIAL_FRAMES:
+                head.append((packet, shown))
+            poc = order.read(io.BytesIO(packet)) if order and packet.is_keyframe else None
+            if order and previous and poc is not None:
+                open_gops.append((number, order.read(io.BytesIO(previous)), poc))
+            frames, previous = frames + shown, packet
+            yield number, time, packet.pos, packet.is_keyframe, shown
+
+    entries = np.fromiter(rows(), _ENTRY)
     first_frame = _try_start(stream, head)
-    if first_frame is None:
+    times = entries["time"]
+    if first_frame is None or (order and order.jumps(open_gops, times)):
         return None
-    steps = [b - a for a, b in pairwise(sorted(times))]
-    fps = _rate(stream, len(steps) + inspector.fillers, sum(steps), steps)
+    if inspector.fillers:  # They stand for the encoder's delay, not for a pause.
+        times = times - np.cumsum(~entries["shown"]) * int(np.median(np.diff(np.sort(times))))
+    index = _from_entries(stream, entries, times, first_frame)
     # Seeking numbers frames by their times, which say nothing here about packed or B-frames.
     order_is_unknown = stream.format == "avi" or stream.codec == "mpeg4"
     if order_is_unknown and (stream.decoder.has_b_frames or inspector.has_b_frames):
-        return Index(len(times), fps, first_frame)
-    return Index(len(times), fps, first_frame, entries, hidden)
+        return Index(index.frames, index.fps, index.times, index.display)
+    return index
+
+
+def _picture_order(stream: Stream) -> PictureOrder | None:
+    """Only a decoder that reorders frames drops some at a join."""
+    if stream.codec in ("h264", "hevc") and stream.decoder.has_b_frames and stream.format != "avi":
+        return PictureOrder(stream.codec, stream.decoder.extradata or b"")
+    return None
 
 
 def _try_start(stream: Stream, head: Iterable[tuple[av.Packet, bool]]) -> av.VideoFrame | None:
@@ -137,35 +156,45 @@ def _try_start(stream: Stream, head: Iterable[tuple[av.Packet, bool]]) -> av.Vid
     return frames[0] if frames and len(frames) == expected else None
 
 
+def _from_entries(
+    stream: Stream, entries: np.ndarray, times: np.ndarray, first_frame: av.VideoFrame
+) -> Index:
+    shown = entries["shown"]
+    index = _from_steps(stream, np.diff(np.sort(times[shown])), first_frame)
+    index.starts = entries[entries["key"] & shown | (entries["number"] == 0)]
+    index.hidden = np.flatnonzero(~shown).tolist()
+    return index
+
+
 def _from_decoding(path: str) -> Index:
     with closing(Stream(path)) as stream:
-        first_frame, times = None, []
+        first_frame, times = None, array("d")
         for frame in stream.decode_straight():
             first_frame = first_frame or frame
-            times.append(frame.pts)
+            times.append(np.nan if frame.pts is None else frame.pts)
             check_frame_count(path, len(times))
         if first_frame is None:
             raise VideoError(path, "has no frame that can be decoded; replace it or leave it out")
-
-        if stream.format in ("mpeg", "mpegts"):
-            longest = _MAX_PAUSE_SECONDS / (stream.video.time_base or 1)
-            steps = [b - a for a, b in pairwise(times) if a is not None and b is not None]
-            steps = [step for step in steps if 0 < step < longest]
-        else:
-            steps = [b - a for a, b in pairwise(sorted(t for t in times if t is not None))]
-        return Index(len(times), _rate(stream, len(steps), sum(steps), steps), first_frame)
+        if stream.format not in ("mpeg", "mpegts"):
+            return _from_steps(stream, np.diff(np.sort(times)), first_frame)
+        steps, longest = np.diff(times), _MAX_PAUSE_SECONDS / float(stream.video.time_base or 1)
+        steps[(steps <= 0) | (steps >= longest)] = np.nan
+        return _from_steps(stream, steps, first_frame)
 
 
-def _rate(stream: Stream, steps: int, ticks: int, sample: list[int]) -> float:
-    """Frames a second, where `steps` frame-to-frame steps take `ticks` of the stream's clock.
+def _from_steps(stream: Stream, steps: np.ndarray, first_frame: av.VideoFrame) -> Index:
+    """`steps` are the ticks of the stream's clock from each frame to the next; NaN if unknown."""
+    frames, tick = len(steps) + 1, stream.video.time_base
+    display = Display(first_frame, stream.video.sample_aspect_ratio)
+    known = steps[~np.isnan(steps)]
+    if not (known.any() and tick):  # A single frame, or a raw stream, has no times to measure.
+        return Index(frames, float(stream.video.guessed_rate or 25), None, display)
 
-    Where pauses stretch that by over a tenth, the other steps in `sample` give the rate.
-    """
-    if sample:
-        longest = _PAUSE_FACTOR * sorted(sample)[(len(sample) - 1) * 9 // 10]
-        usual = [step for step in sample if step <= longest]
-        if sum(usual) > 0 and ticks * len(usual) > 1.1 * steps * sum(usual):
-            steps, ticks = len(usual), sum(usual)
-    if steps and ticks and stream.video.time_base:
-        return float(steps / (ticks * stream.video.time_base))
-    return float(stream.video.guessed_rate or 25)  # A single frame has no rate to measure.
+    usual = known[known <= _PAUSE_FACTOR * np.sort(known)[(len(known) - 1) * 9 // 10]]
+    if not 0 < 1.1 * usual.mean() < known.mean():  # Pauses count, unless they add over a tenth.
+        usual = known
+    fps = float(len(usual) / (int(usual.sum()) * tick))
+    # The first frame comes at 0, and the last one lasts for a usual step.
+    times = np.cumsum(np.nan_to_num(np.r_[0, steps, np.nan], nan=usual.mean())) * float(tick)
+    is_even = abs(times * fps - np.arange(frames + 1)).max() < 1
+    return Index(frames, fps, None if is_even else times, display)

@@ -1,10 +1,12 @@
-"""What a container's outer framing tells us and FFmpeg does not: cut short, or spliced."""
+"""What a container's outer framing tells us and FFmpeg does not: cuts, splices and times."""
 
 import os
 from collections.abc import Iterator
 from typing import BinaryIO, Literal
 
 import numpy as np
+
+from nlnet.data.video.limits import MAX_FRAMES
 
 # Real files have a handful of boxes at each level, apart from the fragments of a fragmented MP4.
 _MAX_BOXES = 1_000_000
@@ -50,10 +52,28 @@ def mp4_layout(file: BinaryIO) -> Literal["plain", "fragmented", "spliced"]:
     return "fragmented" if any(_find(file, movie, b"mvex")) else "plain"
 
 
+def mp4_delays(file: BinaryIO, track_id: int, packets: int) -> np.ndarray | None:
+    """The ticks from decoding each packet to showing it, or None if the table has other packets."""
+    for track in _find(file, (0, file.seek(0, os.SEEK_END)), b"moov", b"trak"):
+        header, _ = next(_find(file, track, b"tkhd"), track)
+        if _number(file, header + (20 if _number(file, header, 1) else 12), 4) == track_id:
+            for span in _find(file, track, b"mdia", b"minf", b"stbl", b"ctts"):
+                counts, delays = _runs(file, *span)
+                return np.repeat(delays, counts) if counts.sum() == packets else None
+            return np.zeros(packets, int)
+    return None
+
+
+def _runs(file: BinaryIO, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """An MP4 table of runs of packets: their lengths, and the ticks that each run shares."""
+    table = _read(file, start + 8, max(min(end - start - 8, 8 * MAX_FRAMES), 0))
+    runs = np.frombuffer(table, [("count", ">u4"), ("ticks", ">i4")], len(table) // 8)
+    return runs["count"], runs["ticks"]
+
+
 def _has_squeezed_steps(file: BinaryIO, start: int, end: int) -> bool:
     """Where pieces joined by stream copy overlap, FFmpeg puts their frames one tick apart."""
-    table = _read(file, start + 8, max(min(end - start - 8, 8 * _MAX_BOXES), 0))
-    counts, ticks = np.frombuffer(table, ">u4", len(table) // 8 * 2).reshape(-1, 2).T
+    counts, ticks = _runs(file, start, end)
     if not ((ticks == 1) & (counts > 1)).any():
         return False
     return bool(np.average(ticks, weights=counts) > _FINE_CLOCK_TICKS)

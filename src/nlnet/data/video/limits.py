@@ -7,6 +7,7 @@ from nlnet.errors import VideoError
 
 MAX_SIDE = 16_384
 MAX_PIXELS = 8192 * 8192
+MAX_ASPECT_RATIO = 32  # Scaling up the short side of a thinner strip would take gigabytes.
 MAX_FRAMES = 10_000_000
 MAX_FPS = 100_000
 
@@ -31,6 +32,12 @@ def check_frame_size(path: str, height: int, width: int) -> None:
             path,
             f"has frames of {width}x{height}, over the limit of {MAX_SIDE:,} pixels a side "
             f"or {MAX_PIXELS:,} in all; scale it down",
+        )
+    if max(height, width) > MAX_ASPECT_RATIO * min(height, width) > 0:
+        raise VideoError(
+            path,
+            f"has frames of {width}x{height}, over the limit of {MAX_ASPECT_RATIO} to 1 between "
+            "the sides; crop or pad it",
         )
 
 

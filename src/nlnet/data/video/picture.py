@@ -30,12 +30,11 @@ class Display:
         self._transpose = abs(b) > abs(a)
         self._flip_rows, self._flip_columns = (b < 0, c < 0) if self._transpose else (d < 0, a < 0)
         self.height, self.width = (width, height) if self._transpose else (height, width)
-        self._reformatter = VideoReformatter()
 
-    def show(self, frame: av.VideoFrame) -> torch.Tensor:
+    def show(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> torch.Tensor:
         """Return uint8 RGB [H, W, 3]."""
         height, width = self._unturned
-        rgb = self._reformatter.reformat(frame, width, height, "rgb24", threads=1)
+        rgb = reformatter.reformat(frame, width, height, "rgb24", threads=1)
         pixels = rgb.to_ndarray()
         if rgb is frame:  # Already RGB, and the decoder may still build on this memory.
             pixels = pixels.copy()

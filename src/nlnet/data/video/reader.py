@@ -1,13 +1,16 @@
-"""What a video file and a folder of images have in common."""
+"""What a video file, a folder of images and frames in memory have in common."""
 
 import operator
+from array import array
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import pairwise
 from weakref import WeakSet
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from nlnet.data.video.limits import check_frame_size
+from nlnet.errors import InputError
 
 
 class VideoReader:
@@ -15,6 +18,8 @@ class VideoReader:
 
     frames: int  # the true number
     fps: float | None = None  # the average, less rare pauses; None for a folder of images
+    # At an uneven frame rate, the second at which each frame starts and the last one ends.
+    times: np.ndarray | None = None
     height: int  # as displayed
     width: int
 
@@ -24,14 +29,15 @@ class VideoReader:
 
     def read(self, indices: Iterable[int]) -> Iterator[Tensor]:
         """Lazily yield uint8 RGB [H, W, 3] for each of the strictly increasing indices."""
-        wanted = [operator.index(index) for index in indices]
-        for index in wanted:
+        wanted = array("q")  # Hours of frames would fill memory as a list.
+        for index in map(operator.index, indices):
             if not 0 <= index < self.frames:
                 raise IndexError(
                     f"{self.path} has no frame {index}; use indices from 0 to {self.frames - 1}"
                 )
-        if any(a >= b for a, b in pairwise(wanted)):
-            raise ValueError("indices must increase strictly; `read_frames` takes any order")
+            if wanted and index <= wanted[-1]:
+                raise ValueError("indices must increase strictly; `read_frames` takes any order")
+            wanted.append(index)
         pictures = self._decode(wanted)
         self._reads.add(pictures)
         return (self._next(pictures) for _ in range(len(wanted)))
@@ -59,3 +65,21 @@ class VideoReader:
 
     def _decode(self, indices: Sequence[int]) -> Generator[Tensor, None, None]:
         raise NotImplementedError
+
+
+class FramesInMemory(VideoReader):
+    def __init__(self, frames: Tensor | np.ndarray) -> None:
+        super().__init__("the array of frames")
+        shape, kind = list(frames.shape), str(frames.dtype).removeprefix("torch.")
+        if kind != "uint8" or shape[3:] != [3] or 0 in shape:
+            raise InputError(
+                f"Frames must be uint8 RGB [T, H, W, 3], from 0 to 255, not {kind} {shape}."
+            )
+        self._pixels = frames
+        self.frames, self.height, self.width, _ = shape
+        check_frame_size(self.path, self.height, self.width)
+
+    def _decode(self, indices: Sequence[int]) -> Generator[Tensor, None, None]:
+        for index in indices:
+            frame = self._pixels[index]  # An array may be read-only, or have reversed channels.
+            yield frame.cpu() if isinstance(frame, Tensor) else torch.from_numpy(frame.copy())

@@ -1,7 +1,8 @@
 """Decode wanted frames from the nearest keyframe, checking the result against the index."""
 
+from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import chain, count, islice
 
@@ -20,14 +21,13 @@ def decode_by_seeking(
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield (number, frame) in order, for each wanted frame and those decoded on the way to it."""
     reorder = MAX_REORDER if stream.decoder.has_b_frames else 0
-    wanted_set = set(wanted)
     frames: Iterator[tuple[int, av.VideoFrame]] = iter(())
     position = -1
     for target in wanted:
         # The decoder is already up to `reorder` packets ahead, so a shorter jump gains nothing.
-        earliest = position + reorder + 2 if position >= 0 else 0
-        if _keyframe_between(index, earliest, target) is not None:
-            frames = _start_before(stream, index, target, reorder, wanted_set)
+        entry, _, _ = _keyframe_before(index, target)
+        if position < 0 or index.frames_before(entry) >= position + reorder + 2:
+            frames = _start_before(stream, index, target, reorder, wanted)
         while position < target:
             decoded = next(frames, None)
             if decoded is None or decoded[0] > target:
@@ -36,26 +36,21 @@ def decode_by_seeking(
             yield decoded
 
 
-def _keyframe_between(index: Index, earliest: int, latest: int) -> int | None:
-    """Return the last entry to start from that has `earliest` to `latest` frames before it."""
-    for entry in range(min(latest + len(index.hidden), len(index.entries) - 1), -1, -1):
-        before = index.frames_before(entry)
-        if before < earliest:
-            break
-        can_start = entry == 0 or (index.entries[entry].is_keyframe and index.is_shown(entry))
-        if can_start and before <= latest:
-            return entry
-    return None
+def _keyframe_before(index: Index, frames: int) -> tuple[int, int, int]:
+    """The last entry to start from with at most so many frames before it: number, time, pos."""
+    later = bisect_right(index.starts["number"], frames, key=index.frames_before)
+    return index.starts[later - 1].item()[:3]
 
 
 def _start_before(
-    stream: Stream, index: Index, target: int, reorder: int, wanted: Container[int]
+    stream: Stream, index: Index, target: int, reorder: int, wanted: Sequence[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Start decoding at the last keyframe that is shown no later than frame `target`."""
     latest = target
-    while (entry := _keyframe_between(index, 0, latest)) is not None:
+    while latest >= 0:
+        entry, time, pos = _keyframe_before(index, latest)
         try:
-            packets = _number(_packets_from(stream, index, entry), index, entry, reorder)
+            packets = _number(_packets_from(stream, time, pos), index, entry, reorder)
             key_number, key_packet = next(packets)
             first = key_number if entry and key_number else 0
             if first > target:  # An open GOP: the target also needs the group before.
@@ -78,10 +73,9 @@ def _stands_alone(frame: av.VideoFrame) -> bool:
     return frame.key_frame and is_intra and not frame.is_corrupt
 
 
-def _packets_from(stream: Stream, index: Index, entry: int) -> Iterator[av.Packet]:
+def _packets_from(stream: Stream, time: int, pos: int) -> Iterator[av.Packet]:
     """A seek may land early or late, so find the packet by its place in the file."""
-    timestamp, pos = index.entries[entry].timestamp, index.entries[entry].pos
-    stream.container.seek(timestamp, stream=stream.video)
+    stream.container.seek(time, stream=stream.video)
     packets = stream.packets()
     for packet in packets:
         if packet.pos == pos:
@@ -102,7 +96,7 @@ def _number(
     unsorted: list[tuple[int, int]] = []
     waiting: deque[tuple[int, av.Packet]] = deque()
     numbers: dict[int, int | None] = {}
-    times: set[int | None] = set()
+    times: deque[int | None] = deque(maxlen=4 * MAX_REORDER)
     for entry, packet in enumerate(packets, first_entry):
         waiting.append((entry, packet))
         if not index.is_shown(entry):
@@ -110,7 +104,7 @@ def _number(
         elif packet.is_discard or (reorder and packet.pts in times):
             raise UnsafeSeek  # Times repeat where joined pieces overlap, and then give no order.
         else:
-            times.add(packet.pts)
+            times.append(packet.pts)
             heappush(unsorted, (packet.pts or 0, entry))
         if len(unsorted) > reorder:
             numbers[heappop(unsorted)[1]] = next(next_number)
@@ -125,7 +119,7 @@ def _decode(
     stream: Stream,
     packets: Iterator[tuple[int | None, av.Packet]],
     first: int,
-    wanted: Container[int],
+    wanted: Sequence[int],
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield (number, frame) from frame `first` on, as long as the decoder agrees on the order."""
     expected, highest, may_skip = first, -1, False
@@ -137,7 +131,7 @@ def _decode(
             # HEVC cannot skip: its "non-reference" frames may serve a higher temporal layer.
             may_skip = may_skip or (number < highest and stream.codec == "h264")
             highest = max(highest, number)
-        skip = may_skip and number not in wanted
+        skip = may_skip and (number is None or not _holds(wanted, number))
         stream.decoder.skip_frame = "NONREF" if skip else "DEFAULT"
         for frame in stream.decoder.decode(packet):
             if frame.pts is not None and frame.pts < first:
@@ -146,3 +140,7 @@ def _decode(
                 raise UnsafeSeek
             expected = frame.pts + 1
             yield frame.pts, frame
+
+
+def _holds(increasing: Sequence[int], number: int) -> bool:
+    return bisect_left(increasing, number) < bisect_right(increasing, number)
