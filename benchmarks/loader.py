@@ -40,6 +40,7 @@ CLIPS = {
 }
 AUGMENTATION = Augmentation(crop=224, short_side=(256, 320), flip=True)
 READ_CLIPS, TRAINING_CLIPS, TEST_TURNS, LEAK_CLIPS = 8, 4, 2, 2000
+SECONDS = 10  # of the generated video
 FLOOR = "floor: reference frames alone"
 
 Loader = Callable[[int], object]  # takes the seed that chooses a clip
@@ -188,27 +189,26 @@ def reads_alike(name: str, read: Reader, path: Path, frames: int) -> bool:
 
 def print_long_files(folder: Path, short: Path) -> None:
     """The files repeat `short`, so each row reads the same pictures."""
-    period = count_frames(short)
 
-    def row(name: str, suffix: str, repeats: int) -> list[str]:
-        path = repeat_video(short, folder / f"{repeats}{suffix}", repeats)
+    def segment_loader(path: Path, repeats: int) -> Loader:
+        segment = (repeats // 2 * SECONDS, (repeats // 2 + 1) * SECONDS)
+        return lambda seed: read_clip(
+            path, SHORT, AUGMENTATION, np.random.default_rng(seed), FPS, segment=segment
+        )
 
-        def in_the_middle(read: Reader, path: Path, indices: list[int]) -> Tensor:
-            return read(path, [index + repeats // 2 * period for index in indices])
-
-        loaders: dict[str, Loader] = {"open": lambda _: count_frames(path)}
-        for reader, read in {"nlnet": read_frames, "plain": loader_peers.read_with_pyav}.items():
-            loaders[reader] = clip_loader(partial(in_the_middle, read), path, period, SHORT)
-        return [name, *(f"{1000 * s:.0f}" for s in mean_seconds(loaders, READ_CLIPS).values())]
-
+    loaders, opening = {}, {}
+    for kind in ("MP4", "MKV"):
+        for length, repeats in {"10 seconds": 1, "1 hour": 3600 // SECONDS}.items():
+            name = f"{kind}, {length}"
+            path = repeat_video(short, folder / f"{repeats}.{kind.lower()}", repeats)
+            start = time.process_time()
+            count_frames(path)
+            opening[name] = time.process_time() - start
+            loaders[name] = segment_loader(path, repeats)
+    seconds = mean_seconds(loaders, READ_CLIPS)
     print_table(
-        ["an 8×8 clip from", "open, ms", "open and read, ms", "plain PyAV, ms"],
-        [
-            row("MP4, 10 seconds", ".mp4", 1),
-            row("MP4, 1 hour", ".mp4", 360),
-            row("MKV, 10 seconds", ".mkv", 1),
-            row("MKV, 10 minutes", ".mkv", 60),
-        ],
+        ["file", "first opening, ms", "then an 8×8 clip of a segment, ms"],
+        ([name, f"{1000 * opening[name]:.0f}", f"{1000 * seconds[name]:.0f}"] for name in loaders),
     )
 
 
@@ -239,7 +239,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        generate = partial(write_video, folder / "generated.mp4", 10 * FPS, 256, 340)
+        generate = partial(write_video, folder / "generated.mp4", SECONDS * FPS, 256, 340)
         if arguments.long:
             # First, before larger videos leave freed memory in which a leak could hide.
             print_leaks(folder)

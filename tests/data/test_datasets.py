@@ -70,6 +70,28 @@ def test_a_multi_label_clip_has_the_actions_that_it_covers(tmp_path):
     assert clips.split.target(clips.split.videos[0]).tolist() == [1, 1, 1]
 
 
+def test_a_uniform_clip_has_the_actions_that_its_frames_show(tmp_path):
+    write_video(tmp_path / "v.mp4", 60, width=48)
+    actions = (Interval("a", 0, 2), Interval("b", 0.51, 0.99))
+    clips = clips_of(tmp_path, [Sample("v.mp4", None, actions)])
+    clips.preprocessing = replace(CLIP, sampling="uniform")
+    batches = [clips[Draw(0, place, 0)] for place in range(12)]
+    shows_b = [read_numbers(batch.clips[0])[0] >= 15 for batch in batches]
+    assert [batch.targets[0].tolist() for batch in batches] == [[1, b, 0] for b in shows_b]
+    assert set(shows_b) == {False, True}
+
+
+def test_samples_are_read_within_their_segments_and_fail_one_by_one(tmp_path):
+    write_video(tmp_path / "v.mp4", 60, width=48)
+    samples = [Sample("v.mp4", "a", segment=(5, 6)), Sample("v.mp4", "b", segment=(1, 1.2))]
+    clips = clips_of(tmp_path, samples)
+    batch = clips[Draw(0, 0, 0)]
+    assert (read_numbers(batch.clips[0]), list(batch.failures)) == ([30, 35], ["v.mp4#t=5,6"])
+    views = EvaluationViews(clips.split, CLIP)
+    assert "no segment from 5 to 6 s" in views[0].failure
+    assert read_numbers(views[1].views.frames) == [30, 35]
+
+
 @pytest.mark.parametrize("frames", [7, 8])
 def test_a_network_cannot_tell_that_the_frames_it_skips_are_not_loaded(tmp_path, frames):
     torch.manual_seed(0)

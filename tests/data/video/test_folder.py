@@ -1,5 +1,6 @@
 import os
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,19 +42,78 @@ def test_a_folder_without_frames(tmp_path):
         count_frames(tmp_path)
 
 
-def test_optical_flow_beside_the_frames_is_ignored(tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda n: f"{1700000000.0123456 + n / 29.97}.png",
+        lambda n: f"t={n / 4:g}s.png",
+        lambda n: f"take1.{n}.png",
+        lambda n: f"img_2024-01-31_12.{n // 5:02}.{n % 5 * 200:03}.png",
+        lambda n: f"frame{n}_{n * 33}ms.png",
+        lambda n: f"frame{n}_cam2.png",
+    ],
+)
+def test_names_with_decimals_or_several_numbers(tmp_path, name):
+    for number in range(12):
+        Image.fromarray(draw_number(number)).save(tmp_path / name(number))
+    assert read_numbers(read_frames(tmp_path, range(12))) == list(range(12))
+
+
+@pytest.mark.parametrize("flow", ["flow_x_ flow_y_", "x_ y_", "flow_u flow_v", "flow-"])
+def test_optical_flow_beside_the_frames_is_ignored(tmp_path, flow):
     write_images(tmp_path, "img_{}.jpg", 3)
-    write_images(tmp_path, "flow_x_{}.jpg", 2)
-    write_images(tmp_path, "flow_y_{}.jpg", 2)
+    for prefix in flow.split():
+        write_images(tmp_path, prefix + "{}.jpg", 2)
     assert count_frames(tmp_path) == 3
     assert read_numbers(read_frames(tmp_path, range(3))) == [0, 1, 2]
 
 
-def test_two_series_in_one_folder(tmp_path):
-    write_images(tmp_path, "img_{}.jpg", 2)
-    write_images(tmp_path, "depth_{}.jpg", 2)
-    with pytest.raises(VideoError, match=r"depth_1.jpg and img_1.jpg"):
+@pytest.mark.parametrize(
+    "names",
+    [
+        "depth_{}.jpg img_{}.jpg",
+        "frame-{}.color.png frame-{}.depth.png",
+        "{}.jpg {}.png",
+        "cam1_{}.jpg cam2_{}.jpg",
+        "{}_view_0.jpg {}_view_1.jpg",
+        "x_{}.jpg y_{}.jpg",
+    ],
+)
+def test_two_series_in_one_folder(tmp_path, names):
+    for name in names.split():
+        write_images(tmp_path, name, 3)
+    examples = names.replace("{}", ".").replace(" ", " and ")
+    with pytest.raises(VideoError, match=f"mixes series.*{examples}"):
         count_frames(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "black", "white", "suffix"),
+    [
+        (np.uint16, 7900, 8200, "png"),
+        (np.uint16, 0, 65535, "tif"),
+        (np.int32, -5000, 900_000, "tif"),
+        (np.float32, 0, 1, "tif"),
+        (np.float32, 20.5, 37.5, "tif"),
+    ],
+)
+def test_deep_images_keep_their_picture_on_one_scale(tmp_path, kind, black, white, suffix):
+    shares = np.linspace(0, 1, 512).reshape(2, 16, 16)  # a dark frame, then a bright one
+    for number, share in enumerate(shares):
+        values = (black + share * (white - black)).astype(kind)
+        Image.fromarray(values).save(tmp_path / f"{number}.{suffix}")
+    for number, share in enumerate(shares):
+        assert abs(read_frames(tmp_path, [number])[0, ..., 1].numpy() - 255 * share).max() < 2
+
+
+@pytest.mark.parametrize(("codec", "pix_fmt"), [("png", "rgb48be"), ("tiff", "rgb48le")])
+def test_twelve_bit_colour_in_sixteen_bits(tmp_path, codec, pix_fmt):
+    values = np.linspace(0, 4095, 768).reshape(16, 16, 3).astype(np.uint16)
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt = 16, 16, pix_fmt
+    (packet,) = encoder.encode(av.VideoFrame.from_ndarray(values, pix_fmt)) + encoder.encode()
+    (tmp_path / f"1.{codec}").write_bytes(bytes(packet))
+    assert abs(read_frames(tmp_path, [0])[0].numpy() - values / 16).max() < 2
 
 
 @pytest.mark.parametrize(

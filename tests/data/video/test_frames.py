@@ -3,12 +3,13 @@
 import csv
 import random
 import struct
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 
-from nlnet.data.video import count_frames, open_video, read_frames
+from nlnet.data.video import cache, count_frames, open_video, read_frames
 from nlnet.data.video.stream import ANY_METADATA, Stream
 from nlnet.errors import VideoError
 from videos import decode_straight, read_numbers, remux, with_data, write_video
@@ -61,6 +62,12 @@ STRAIGHT = {
     "h264.ts": {"options": OPEN_GOP, "audio_first": True},
     "h264.flv": {},
     "wmv2.wmv": {"codec": "wmv2"},
+    "raw.h264": {"options": B_FRAMES},
+    "raw.hevc": {"codec": "libx265", "options": HEVC},
+    "raw.m2v": {"codec": "mpeg2video"},
+    "raw.mjpeg": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
+    "raw.y4m": {"codec": "rawvideo"},
+    "vp8.ivf": {"codec": "libvpx", "options": FAST_VPX},
 }
 
 
@@ -140,10 +147,10 @@ def test_timestamps_that_ignore_the_reordering(tmp_path, suffix):
     check_reads(remux(source, tmp_path / f"b{suffix}", in_decoding_order), range(60))
 
 
-def join(tmp_path, options, cut, overlap, nudge):
+def join(tmp_path, options, cut, overlap, nudge, suffix=".mp4", codec="libx264"):
     """Two pieces, the second without its first `cut` packets and `overlap` frames too early."""
-    first = write_video(tmp_path / "a.mp4", 36, options=options)
-    second = write_video(tmp_path / "b.mp4", 36, first=36, options=options)
+    first = write_video(tmp_path / "a.mp4", 36, codec=codec, options=options)
+    second = write_video(tmp_path / "b.mp4", 36, first=36, codec=codec, options=options)
 
     def append(packets):
         with av.open(second) as container:
@@ -155,7 +162,7 @@ def join(tmp_path, options, cut, overlap, nudge):
             packets.append(packet)
         return packets
 
-    return remux(first, tmp_path / "joined.mp4", append)
+    return remux(first, tmp_path / f"joined{suffix}", append)
 
 
 def test_a_join_with_repeated_timestamps(tmp_path):
@@ -170,10 +177,27 @@ def test_an_overlapping_join_of_open_gops_is_decoded_in_full(tmp_path):
     assert read_numbers(read_frames(path, [len(numbers) - 1])) == numbers[-1:]
 
 
-def test_frames_lost_at_a_seamless_join_show_in_a_full_read(tmp_path):
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize(("codec", "options"), [("libx264", OPEN_GOP), ("libx265", HEVC)])
+def test_a_seamless_join_of_open_gops_is_read_as_it_decodes(tmp_path, suffix, codec, options):
+    path = join(tmp_path, options, cut=23, overlap=0, nudge=1, suffix=suffix, codec=codec)
+    straight = decode_straight(path)
+    assert count_frames(path) == len(straight) < 72 - 23
+    for index in (30, len(straight) - 1):
+        assert np.array_equal(read_frames(path, [index])[0], straight[index])
+
+
+def test_frames_lost_between_keyframes_show_in_a_full_read(tmp_path):
     path = join(tmp_path, OPEN_GOP, cut=15, overlap=0, nudge=1)
     with pytest.raises(VideoError):
         read_frames(path, range(count_frames(path)))
+
+
+def test_dv_and_a_raw_stream_have_their_own_rate(tmp_path):
+    dv = {"codec": "dvvideo", "height": 576, "width": 720, "fps": 25}
+    for name, options in {"a.dv": dv, "a.h264": {"fps": 50}}.items():
+        with open_video(write_video(tmp_path / name, 3, **options)) as video:
+            assert (video.fps, read_numbers(video.read([2]))) == (options["fps"], [2])
 
 
 def test_every_frame_flagged_as_a_keyframe(tmp_path):
@@ -254,12 +278,31 @@ def test_a_single_frame(tmp_path):
         assert (video.frames, video.fps, read_numbers(video.read([0]))) == (1, 10, [9])
 
 
-def test_a_long_mp4_is_read_only_near_the_clip(tmp_path, monkeypatch):
-    path = write_video(tmp_path / "a.mp4", 1500, height=16, width=16, options=B_FRAMES)
+@pytest.mark.parametrize(("suffix", "openings"), [(".mp4", 0), (".mkv", 1)])
+def test_a_long_file_is_read_only_near_the_clip(tmp_path, monkeypatch, suffix, openings):
+    times = [*range(750), *range(750, 2250, 2)]
+    path = write_video(tmp_path / f"a{suffix}", times=times, height=16, width=16, options=OPEN_GOP)
+    for _ in range(openings):
+        count_frames(path)
     packets, seen = Stream.packets, []
     monkeypatch.setattr(Stream, "packets", lambda s: (seen.append(p) or p for p in packets(s)))
     assert read_numbers(read_frames(path, [700, 708, 1400])) == [700, 708, 1400]
     assert len(seen) < 200
+    assert count_frames(write_video(path, 5)) == 5  # A changed file is opened afresh.
+
+
+def test_what_is_remembered_of_long_videos_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    built = []
+
+    def build():
+        built.append(name)
+        return SimpleNamespace(frames=cache.MIN_FRAMES, nbytes=100)
+
+    for name in "abacab":
+        (tmp_path / name).mkdir(exist_ok=True)
+        cache.remember(str(tmp_path / name), build)
+    assert built == list("abcb")
 
 
 def test_real_files_match_their_list_and_a_straight_decode(shared):

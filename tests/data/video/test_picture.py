@@ -74,6 +74,43 @@ def test_colours_follow_the_standards(tmp_path, matrix, k_red, k_blue, full_rang
     assert np.abs(read_frames(tmp_path / "a.mp4", [0]).numpy() - 255 * colour).max() <= 3
 
 
+def encode_hdr(nits, transfer):
+    """The signal for BT.2020 light, by the formulas of ITU-R BT.2100."""
+    if transfer == "smpte2084":
+        power = (nits / 10_000) ** 0.1593017578125
+        return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    scene = nits / 1000 / (nits @ [0.2627, 0.678, 0.0593] / 1000)[:, None] ** (0.2 / 1.2)
+    bright = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
+    return np.where(scene < 1 / 12, np.sqrt(3 * scene), bright)
+
+
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_hdr_shows_the_colours_of_its_ordinary_original(tmp_path, transfer):
+    greys = [[level] * 3 for level in (16, 64, 128, 192, 255, 320, 490)]
+    colours = np.array([[200, 60, 90], [60, 180, 70], [200, 150, 120], *greys])
+    to_bt2020 = [[0.6274, 0.0691, 0.0164], [0.3293, 0.9195, 0.088], [0.0433, 0.0114, 0.8956]]
+    signal = encode_hdr(203 * (colours / 255) ** 2.4 @ to_bt2020, transfer)
+    luma = signal @ [0.2627, 0.678, 0.0593]
+    chroma = [(signal[:, 2] - luma) / 1.8814, (signal[:, 0] - luma) / 1.4746]
+    levels = np.array([64 + 876 * luma, *(512 + 896 * np.array(chroma))]).round().astype(np.uint16)
+    frame = av.VideoFrame(320, 32, "yuv420p10le")
+    for plane, row in zip(frame.planes, levels, strict=True):
+        rows = np.frombuffer(plane, np.uint16).reshape(plane.height, -1)
+        rows[:, : plane.width] = row.repeat(plane.width // 10)
+    options = {"qp": "0", "colorspace": "bt2020nc", "color_primaries": "bt2020"}
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        stream = container.add_stream("libx264", options=options | {"color_trc": transfer})
+        stream.height, stream.width, stream.pix_fmt = 32, 320, "yuv420p10le"
+        container.mux(stream.encode(frame) + stream.encode())
+
+    shown = read_frames(tmp_path / "a.mp4", [0])[0, 16, 16::32].numpy()
+    errors = abs(shown[:7] - colours[:7])
+    assert errors.mean() < 3
+    assert errors.max() < 10  # in the weakest channel of a strong colour
+    white, brighter, peak = shown[7:, 1]
+    assert 235 < white < brighter < peak
+
+
 def write_streams(path, streams):
     """Each stream is (codec, pixel format, side, disposition), and shows its own position."""
     with av.open(path, "w") as container:

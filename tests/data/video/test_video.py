@@ -139,6 +139,9 @@ def write_sound(path):
         (lambda path: path.write_bytes(bytes(100_000)), "not a video"),
         (lambda path: path.write_bytes(random.Random(0).randbytes(100_000)), "not a video"),
         (write_sound, "no video stream"),
+        (lambda path: Image.new("RGB", (16, 16)).save(path, "JPEG"), "JPEG image"),
+        (lambda path: Image.new("RGB", (16, 16)).save(path, "PNG"), "but an image"),
+        (lambda path: write_video(path, 1, height=2, width=16_384), "limit of 32 to 1"),
         (
             lambda path: write_video(
                 path, 1, height=2, width=16_386, codec="mjpeg", pix_fmt="yuvj420p"

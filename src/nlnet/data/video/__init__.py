@@ -17,7 +17,9 @@ from nlnet.data.video.reader import VideoReader
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".divx", ".f4v", ".flv", ".gif", ".m2t", ".m2ts", ".m4v"}
     | {".mkv", ".mod", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".tod"}
-    | {".ts", ".vob", ".webm", ".wmv"}
+    | {".ts", ".vob", ".webm", ".wmv", ".ogg", ".dv", ".y4m", ".ivf", ".nut", ".rm", ".rmvb"}
+    | {".wtv", ".h263", ".h264", ".264", ".h265", ".265", ".hevc", ".obu", ".m1v", ".m2v"}
+    | {".mjpeg", ".mjpg"}
 )
 
 

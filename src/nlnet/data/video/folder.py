@@ -2,12 +2,19 @@
 
 import os
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Hashable, Iterable, Sequence
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
+import av
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from PIL.ImageFile import ImageFile
 
+from nlnet.data.video.cache import remember
 from nlnet.data.video.limits import check_frame_count, check_frame_size, check_regular_file
 from nlnet.data.video.reader import VideoReader
 from nlnet.errors import VideoError
@@ -15,7 +22,18 @@ from nlnet.errors import VideoError
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # Pillow picks a format by content, and some of its others start external programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-_NUMBER = re.compile(r"([0-9]+)")
+_WHOLE = re.compile(r"([0-9]+)")
+_DECIMAL = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
+_COUNTER_AFTER_A_DOT = re.compile(r"[0-9]\.[1-9][0-9]*0(?![0-9])")  # as in take1.10.jpg
+_WORD_AT_THE_END = re.compile(r"(?<![a-z0-9])[a-z]+[-_ ]?$")
+_FLOW = re.compile(r"(flow[-_]?[xyuv]?|[xy])[-_]?[0-9]", re.IGNORECASE)
+_IMAGES_FOR_LEVELS = 8
+
+
+class _Listing(NamedTuple):
+    names: list[str]
+    frames: int
+    nbytes: int
 
 
 class FrameFolder(VideoReader):
@@ -23,56 +41,118 @@ class FrameFolder(VideoReader):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._names = _frame_names(path)
-        self.frames = len(self._names)
-        self.width, self.height = self._load(self._names[0]).size
+        self._names, self.frames, _ = remember(path, lambda: _list_frames(path))
+        self.height, self.width, _ = self._load(0).shape
 
     def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
         for index in indices:
-            image = self._load(self._names[index])
-            image = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
-            yield torch.from_numpy(np.array(image))
+            pixels = self._load(index)
+            if pixels.dtype != np.uint8:
+                black, white = self._levels
+                pixels = np.nan_to_num((pixels - black) / (white - black)).clip(0, 1)
+                pixels = np.minimum(256 * pixels, 255).astype(np.uint8)
+            if pixels.shape[:2] != (self.height, self.width):
+                size = (self.width, self.height)
+                pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+            yield torch.from_numpy(pixels)
 
-    def _load(self, name: str) -> Image.Image:
+    @cached_property
+    def _levels(self) -> tuple[float, float]:
+        """Black and white in images of over 8 bits. All frames share them, so nothing flickers.
+
+        Thermal, depth and microscope cameras use a sliver of their range, which is stretched.
+        """
+        spread = np.unique(np.linspace(0, self.frames - 1, _IMAGES_FOR_LEVELS, dtype=int))
+        deep = [each[np.isfinite(each)] for each in map(self._load, spread) if each.itemsize > 1]
+        if not any(each.size for each in deep):
+            return 0.0, 2.0**16
+        low, high = np.percentile(np.concatenate(deep), [0.01, 99.99]).tolist()  # not dead pixels
+        for white in (1.0, 2.0**8, 2.0**16):
+            if low >= 0 and high <= white and high - low >= white / 2:
+                return 0.0, white
+        return low, high if high > low else low + 1
+
+    def _load(self, index: int) -> np.ndarray:
+        """RGB [H, W, 3], as uint8 unless the image has more bits."""
+        name = self._names[index]
         file = os.path.join(self.path, name)
         try:
             check_regular_file(file)
             with Image.open(file, formats=_FORMATS) as image:
                 check_frame_size(file, image.height, image.width)
-                ImageOps.exif_transpose(image, in_place=True)
-                return _to_rgb(image)
+                return _pixels(image, file)
         except VideoError as error:
             raise VideoError(self.path, f"{name} {error.reason}") from error
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise VideoError(self.path, f"{name} cannot be read ({error}); replace it") from error
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image.convert("RGB")
+def _pixels(image: ImageFile, file: str) -> np.ndarray:
+    is_deep_colour = image.format in ("PNG", "TIFF") and re.search("RGB.?;16", str(image.tile[0]))
+    if is_deep_colour:  # Pillow would keep only the high 8 bits.
+        decoder = av.CodecContext.create("png" if image.format == "PNG" else "tiff", "r")
+        try:
+            (frame,) = decoder.decode(av.Packet(Path(file).read_bytes())) + decoder.decode(None)
+        except av.FFmpegError as error:
+            raise ValueError(error.strerror) from error
+        return frame.to_ndarray(format="rgb48le")
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)[..., None].repeat(3, -1)
+    return np.array(image.convert("RGB"))
 
 
-def _frame_names(folder: str) -> list[str]:
+def _list_frames(folder: str) -> _Listing:
     try:
-        names = [name for name in os.listdir(folder) if is_frame_name(name)]
+        names = sorted(filter(is_frame_name, os.listdir(folder)))
     except OSError as error:
         raise VideoError(folder, f"cannot be read ({error.strerror}); check its access") from error
     if not names:
         raise VideoError(folder, "is a folder with no numbered images, such as 0001.jpg")
-    # MMAction2 keeps optical flow beside the colour frames.
-    names = [name for name in names if not name.startswith(("flow_x_", "flow_y_"))] or names
     check_frame_count(folder, len(names))
-    # The images of two cameras, say, would otherwise play one after the other.
-    series = {_NUMBER.split(name)[0].lower(): name for name in sorted(names)}
-    if len(series) > 1:
-        examples = " and ".join(list(series.values())[:2])
-        raise VideoError(folder, f"mixes series of images ({examples}); give each its own folder")
-    return sorted(names, key=lambda name: ([int(n) for n in _NUMBER.findall(name)], name))
+    # Optical flow is often kept beside the colour frames, as two images for each.
+    colour = [name for name in names if not _FLOW.match(name)]
+    names = colour if 4 * len(colour) >= len(names) else names
+
+    # Words and numbers alternate in a name. 0.25 comes before 0.3, but take1.9 before take1.10.
+    number = _WHOLE if _COUNTER_AFTER_A_DOT.search("/".join(names)) else _DECIMAL
+    parts = [number.split(name.rpartition(".")[0].lower()) for name in names]
+    words = [tuple(each[::2]) for each in parts]
+    numbers = [tuple(map(Decimal, each[1::2])) for each in parts]
+
+    if two := _of_two_series(names, words, numbers):
+        raise VideoError(
+            folder, f"mixes series of images ({' and '.join(two)}); give each its own folder"
+        )
+    names = [name for _, name in sorted(zip(numbers, names, strict=True))]
+    return _Listing(names, len(names), nbytes=100 * len(names))
+
+
+def _of_two_series(
+    names: list[str], words: list[tuple[str, ...]], numbers: list[tuple[Decimal, ...]]
+) -> list[str]:
+    """Two names that show colour and depth, say, or two cameras, which must not play as one."""
+    if len(by_words := dict(zip(words, names, strict=True))) > 1:
+        return list(by_words.values())[:2]
+    for n, before in enumerate(words[0][:-1]):
+        rest = [each[:n] + each[n + 1 :] for each in numbers]
+        names_a_source = _WORD_AT_THE_END.search(before) and len(set(rest)) > 1
+        if names_a_source and (two := _two_alike(names, rest)):  # cam1_0001 and cam2_0001
+            return two
+    return _two_alike(names, numbers)  # 0001.jpg and 0001.png
+
+
+def _two_alike(names: list[str], keys: Iterable[Hashable]) -> list[str]:
+    """Two names with the same key, if there are any."""
+    first: dict[Hashable, str] = {}
+    for name, key in zip(names, keys, strict=True):
+        if first.setdefault(key, name) != name:
+            return [first[key], name]
+    return []
 
 
 def is_frame_name(name: str) -> bool:
     """Whether this names a numbered image that is not hidden."""
     stem, suffix = os.path.splitext(name)
     is_image = suffix.lower() in IMAGE_SUFFIXES and not name.startswith(".")
-    return is_image and _NUMBER.search(stem) is not None
+    return is_image and _WHOLE.search(stem) is not None

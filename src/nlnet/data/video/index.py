@@ -16,7 +16,7 @@ from nlnet.data.video.layout import is_truncated, mp4_delays, mp4_layout
 from nlnet.data.video.limits import check_frame_count
 from nlnet.data.video.packets import ONE_FRAME_A_PACKET, PacketInspector
 from nlnet.data.video.picture import Display
-from nlnet.data.video.stream import Stream
+from nlnet.data.video.stream import RAW_STREAMS, Stream
 from nlnet.errors import VideoError
 
 # The most frames that H.264 and HEVC may hold back for reordering.
@@ -171,10 +171,12 @@ def _from_decoding(path: str) -> Index:
         first_frame, times = None, array("d")
         for frame in stream.decode_straight():
             first_frame = first_frame or frame
-            times.append(np.nan if frame.pts is None else frame.pts)
+            times.append(np.nan if frame.pts is None or stream.format in RAW_STREAMS else frame.pts)
             check_frame_count(path, len(times))
         if first_frame is None:
             raise VideoError(path, "has no frame that can be decoded; replace it or leave it out")
+        if stream.format == "jpeg_pipe" and len(times) == 1:
+            raise VideoError(path, "is a JPEG image, not a video; replace it or leave it out")
         if stream.format not in ("mpeg", "mpegts"):
             return _from_steps(stream, np.diff(np.sort(times)), first_frame)
         steps, longest = np.diff(times), _MAX_PAUSE_SECONDS / float(stream.video.time_base or 1)

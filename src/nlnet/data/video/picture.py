@@ -9,6 +9,8 @@ import torch
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
+from nlnet.data.video.hdr import HLG, PQ, tone_map
+
 # Copies of Kinetics are squeezed to this size on purpose, and loaders use them as stored.
 # FFmpeg's resize leaves a pixel shape in them that would undo the squeeze.
 _KINETICS_HEIGHT_WIDTH = (256, 340)
@@ -34,9 +36,15 @@ class Display:
     def show(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> torch.Tensor:
         """Return uint8 RGB [H, W, 3]."""
         height, width = self._unturned
-        rgb = reformatter.reformat(frame, width, height, "rgb24", threads=1)
+        is_hdr = frame.color_trc in (PQ, HLG)
+        # The scaler's way to 8 bits is a level or two too dark, which tone mapping would magnify.
+        rgb = reformatter.reformat(
+            frame, width, height, "rgb48le" if is_hdr else "rgb24", threads=1
+        )
         pixels = rgb.to_ndarray()
-        if rgb is frame:  # Already RGB, and the decoder may still build on this memory.
+        if is_hdr:
+            pixels = tone_map((pixels // 256).astype(np.uint8), frame.color_trc)
+        elif rgb is frame:  # Already RGB, and the decoder may still build on this memory.
             pixels = pixels.copy()
         picture = torch.from_numpy(np.ascontiguousarray(pixels))
         if self._transpose:

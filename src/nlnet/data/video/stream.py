@@ -13,7 +13,10 @@ from nlnet.errors import VideoError
 
 # FFmpeg picks a format by content, and playlists, concat scripts and image patterns would open
 # other files. These formats hold all their own data.
-_FORMATS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,gif"
+_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,flv,asf,ogg,mxf,gif,dv,yuv4mpegpipe,ivf,nut,rm,wtv"
+# These have no timestamps, only a rate. FFmpeg makes some up.
+RAW_STREAMS = ("h263", "h264", "hevc", "obu", "m4v", "mpegvideo", "mjpeg", "jpeg_pipe")
+_FORMATS = ",".join([_CONTAINERS, *RAW_STREAMS])
 _PICTURES = Disposition.attached_pic | Disposition.timed_thumbnails
 # Decoders check the padded size, so leave room: `check_frame_size` applies the exact limit.
 _DECODER_OPTIONS = {"max_pixels": str(2 * MAX_PIXELS)}
@@ -26,12 +29,19 @@ class Stream:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.container = av.open(
-            f"file:{path}",
-            options=_DECODER_OPTIONS,
-            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
-            **ANY_METADATA,
-        )
+        try:
+            self.container = av.open(
+                f"file:{path}",
+                options=_DECODER_OPTIONS,
+                container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+                **ANY_METADATA,
+            )
+        except av.ArgumentError as error:  # FFmpeg knows the format, and it is none of those.
+            raise VideoError(
+                path,
+                "is not a video in a format that is read, but an image, sound, a playlist, bare "
+                "pixels or a rare format; convert it to MP4 or leave it out",
+            ) from error
         try:
             self.video = self._main_video()
         except VideoError:
