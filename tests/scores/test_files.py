@@ -41,7 +41,9 @@ def test_saved_scores_come_back_and_the_table_by_class_is_right(tmp_path, multi_
 
     p, targets = saved.probabilities, saved.targets
     predicted = p > 0.5 if multi_label else p.argmax(1)
-    precision, recall, _, videos = metrics.precision_recall_fscore_support(targets, predicted)
+    precision, recall, _, videos = metrics.precision_recall_fscore_support(
+        targets, predicted, average=None
+    )
     assert [row["class"] for row in rows_of(table)] == ["'=1+1", *NAMES[1:]]
     assert column(table, "videos") == list(videos)
     assert column(table, "recall") == pytest.approx(100 * recall, abs=0.006)
@@ -135,11 +137,11 @@ def test_folds_are_pooled_by_class_name(multi_label):
     np.testing.assert_equal(vars(Scores.pooled([a, turned])), vars(expected))
 
 
-def test_a_network_that_knows_only_the_commonest_class_is_shown_up(tmp_path):
+def test_uneven_classes_add_mean_class_accuracy_and_chance_to_the_headline(tmp_path):
     for split, first in (("train", 0), ("val", 20)):
         write_classes(tmp_path / "videos" / split, ["ant"], videos=9, first=first)
         write_classes(tmp_path / "videos" / split, ["ant", "bee"], videos=1, first=first)
-    train(tmp_path / "videos", tmp_path / "run", "recipe.epochs=1")
+    train(tmp_path / "videos", tmp_path / "run", "recipe.epochs=2")
     rows = rows_of(tmp_path / "run/predictions.csv")
     labels, predicted = ([row[key] for row in rows] for key in ("label", "predicted"))
     mean_class = 100 * metrics.balanced_accuracy_score(labels, predicted)
