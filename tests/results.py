@@ -5,7 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from nlnet.tables.cells import columns
 from nlnet.tables.files import read_tables
+from nlnet.tables.grouping import Layout
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
 
@@ -27,8 +29,24 @@ def changed(contents, **changes):
     return contents
 
 
+def predicted(labels, guesses, seed=0, nl="none", first=0, groups=None, **changes):
+    """A result with its predictions for the videos v<first> and on. A class is one letter."""
+    videos = [f"v{first + number}" for number in range(len(labels))]
+    lines = [["video", "label", "predicted"], *zip(videos, labels, guesses, strict=True)]
+    if groups:
+        lines = [[*line, group] for line, group in zip(lines, ["group", *groups], strict=True)]
+        changes["groups"] = len(set(groups))
+    top1 = 100 * sum(a == b for a, b in zip(labels, guesses, strict=True)) / len(labels)
+    counts = dict.fromkeys(("videos_listed", "videos_expected", "videos_scored"), len(labels))
+    facts = counts | {"class_names": list("abc"), "predictions": lines}
+    return result(seed, top1, nl, **facts | changes)
+
+
 def write(folder, contents):
     folder.mkdir(parents=True, exist_ok=True)
+    contents = dict(contents)
+    if lines := contents.pop("predictions", None):
+        (folder / "predictions.csv").write_text("".join(f"{','.join(line)}\n" for line in lines))
     (folder / "result.json").write_text(json.dumps(contents))
     return folder
 
@@ -39,8 +57,12 @@ def write_runs(root, *results):
     return root
 
 
-def tables_of(root, *results, baseline=None):
-    return read_tables([write_runs(root, *results)], baseline)
+def tables_of(root, *results, baseline=None, **layout):
+    return read_tables([write_runs(root, *results)], baseline, Layout(**layout))
+
+
+def cells(table):
+    return {column.header: column.cells for column in columns(table)}
 
 
 def account(contents):

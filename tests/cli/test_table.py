@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from nlnet.cli.main import main
+from nlnet.cli.table_command import _COLUMNS
 from results import RELEASED
 
 
@@ -28,6 +29,13 @@ def test_it_writes_tables_and_plots_without_loading_torch():
     assert "dot product" in Path("curves.svg").read_text("utf-8")
 
 
+def test_every_column_can_be_asked_for(capsys):
+    table("--columns", ",".join(_COLUMNS), "--bold", "--label", "tab:all", "--format", "latex")
+    text = capsys.readouterr().out
+    assert r"dot product & 1 & 1 & \textbf{100.0} & \textbf{100.0} & +48.0 & " in text
+    assert r"\label{tab:all}" in text
+
+
 def test_a_file_is_replaced_only_on_request():
     Path("paper.tex").write_text("mine")
     with pytest.raises(SystemExit, match=r"paper\.tex already exists"):
@@ -44,6 +52,10 @@ def test_a_file_is_replaced_only_on_request():
         (["--plot", "/dev/null/a.png"], "cannot be written"),
         (["--plot", "a.png", "--curves", "a.png"], "its own file"),
         (["--baseline", "nobody"], "one of: baseline; dot product"),
+        (["--columns", "top1,accuracy"], "no column accuracy. Choose from: .*top5"),
+        (["--grid", "model.nl"], "two options"),
+        (["--grid", "model.nl,lr"], "no row has the option lr.*differ: model.nl"),
+        (["--label", "a}b"], "--label takes"),
     ],
 )
 def test_a_bad_option_writes_nothing(arguments, complaint):

@@ -4,9 +4,9 @@ from scipy.stats import ttest_rel
 
 from nlnet.errors import InputError
 from nlnet.tables.captions import caption, notes
-from nlnet.tables.cells import columns, record, status
+from nlnet.tables.cells import record, status
 from nlnet.tables.files import read_tables
-from results import account, evaluation, result, tables_of, write, write_sweep
+from results import account, cells, evaluation, predicted, result, tables_of, write, write_sweep
 
 E = "embedded_gaussian"
 
@@ -17,10 +17,6 @@ def names(table):
 
 def baselines(table):
     return {row.name: row.baseline and row.baseline.name for row in table.rows}
-
-
-def cells(table):
-    return {column.header: column.cells for column in columns(table)}
 
 
 def network(arch, depth, nl="none", nl_at="res4", **more):
@@ -39,8 +35,9 @@ def test_the_statistics_agree_with_numpy_and_scipy(tmp_path):
     found = record(table.rows[1], table)
     assert found["top1"] == pytest.approx(blocks[seeds].mean())
     assert found["top1_sd"] == pytest.approx(blocks[seeds].std(ddof=1))
-    assert (found["difference_low"], found["difference_high"]) == pytest.approx(expected)
-    assert cells(table)["Δ [95% CI]"][1].endswith("] (4 pairs)")
+    ends = found["difference_seeds_only_low"], found["difference_seeds_only_high"]
+    assert ends == pytest.approx(expected)
+    assert cells(table)["Δ"][1] == f"{(blocks - plain)[seeds].mean():+.1f} (4 pairs)"
 
 
 def test_one_seed_has_no_spread_and_unshared_seeds_no_difference(tmp_path):
@@ -56,9 +53,7 @@ def test_one_seed_has_no_spread_and_unshared_seeds_no_difference(tmp_path):
 def test_a_repeated_seed_counts_once(tmp_path):
     (table,) = tables_of(tmp_path, result(0, 40), result(0, 42), result(1, 51))
     assert table.rows[0].summary("top1")[:2] == (2, 46)
-    assert notes(table, [table]) == [
-        "baseline: seed 0 has 2 runs (40.0, 42.0), which count as one."
-    ]
+    assert "baseline: seed 0 has 2 runs (40.0, 42.0), which count as one." in notes(table, [table])
 
 
 @pytest.mark.parametrize(
@@ -132,12 +127,39 @@ def test_a_run_without_digests_does_not_choose_between_two_sets_of_videos(tmp_pa
 
 
 def test_partial_runs_are_marked_and_meet_only_if_they_scored_the_same_videos(tmp_path):
-    for seed, video in enumerate("aab"):
-        folder = write(tmp_path / str(seed), result(seed, videos_scored=1))
-        (folder / "predictions.csv").write_text(f"video,probability\n{video},0.{seed}\n")
+    for seed, video in enumerate([0, 0, 1]):
+        counts = {"videos_expected": 512, "videos_listed": 512}
+        write(tmp_path / str(seed), predicted("a", "a", seed, first=video, **counts))
     first, second = read_tables([tmp_path])
     assert (list(first.rows[0].finished), status(first.rows[0], first)) == ([0, 1], "partial")
     assert "only 1 of 512 test videos" in caption(second)
+
+
+def test_runs_without_digests_are_told_apart_by_the_videos_that_they_scored(tmp_path):
+    assert len(tables_of(tmp_path, predicted("ab", "ab"), predicted("ab", "ab", 1, first=1))) == 2
+
+
+def test_a_run_that_stored_no_digest_of_contents_joins_one_that_did(tmp_path):
+    digests = [{"test": "a"}, {"test": "a", "test contents": "b"}]
+    results = [result(seed, data_digests=each) for seed, each in enumerate(digests)]
+    (table,) = tables_of(tmp_path, *results)
+    assert list(table.rows[0].finished) == [0, 1]
+    replaced = result(2, data_digests={"test": "a", "test contents": "c"})
+    assert len(tables_of(tmp_path, *results, replaced)) == 3
+
+
+def test_clips_across_the_video_are_another_protocol(tmp_path):
+    _, uniform = tables_of(tmp_path, result(0), result(1, protocol__sampling="uniform"))
+    assert "8×32×32 across the video." in caption(uniform)
+
+
+def test_a_caption_says_what_was_frozen(tmp_path):
+    recipe = {"options__recipe__train_from": "res4", "options__recipe__new_lr_factor": 10.0}
+    (table,) = tables_of(tmp_path, network("c2d", 50, model__frozen_bn=True, **recipe))
+    assert "new layers at 10× the lr" in caption(table)
+    assert "pretrained layers before res4 frozen, frozen batch norm" in caption(table)
+    (table,) = tables_of(tmp_path, result(**recipe))  # from scratch, every layer learns
+    assert "frozen" not in caption(table)
 
 
 def test_speeds_stay_with_their_hardware(tmp_path):

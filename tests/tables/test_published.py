@@ -91,6 +91,8 @@ def test_long_clips_and_charades_must_start_from_the_papers_runs(tmp_path):
         {"videos_scored": 400, "videos_expected": 400},
         {"protocol__test_crops": 1},
         {"protocol__split": "test"},
+        {"protocol__sampling": "uniform"},
+        {"options__data__folds": 2, "options__data__fold": 0},
         {"model__nl_norm": "none"},
         {"model__nl_at": "res4.0"},
         {"model__width": 32},

@@ -1,13 +1,15 @@
 """The words around a table: what its rows share, and what a reader should know of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from nlnet.runs.identity import LATER_OPTIONS
-from nlnet.tables.grouping import METRICS, Row, Table
-from nlnet.tables.published import published
+from nlnet.tables.cells import chosen
+from nlnet.tables.grouping import Table
 from nlnet.tables.row_names import assignment, backbone_name, kind_name, places_name
+from nlnet.tables.rows import METRICS, Row
+from nlnet.tables.runs import OFFICIAL_SPLITS
 
 _DATA_SETS = {
     "builtin": "Built-in task",
@@ -23,7 +25,6 @@ _RECIPE = {
     "recipe.optimiser": "{}",
     "recipe.lr": "lr {:g}",
     "recipe.batch_size": "batch {}",
-    "training.steps": "{:,} steps",
 }
 
 
@@ -34,49 +35,104 @@ def title(table: Table) -> str | None:
 
 def caption(table: Table) -> str:
     sentences = [title(table), data_and_protocol(table), _network(table), _recipe(table)]
-    if table.usual:
+    if table.usual and not table.layout.grid:
         sentences.append(f"Unless a row says otherwise, {', '.join(table.usual)}")
     return " ".join(f"{s.rstrip('.')}." for s in [*sentences, *_columns(table)] if s)
 
 
 def data_name(table: Table) -> str:
     known = table.setting.values
-    name = known["data.name"]
-    data = _DATA_SETS.get(name) or f"Videos in {PurePath(known.get('data.root') or '').name}"
-    return f"{data} split {known['data.split']}" if name in ("ucf101", "hmdb51") else data
+    source = known.get("data.list") or known.get("data.root") or ""
+    data = _DATA_SETS.get(known["data.name"]) or f"Videos in {PurePath(source).name}"
+    if known["data.name"] in OFFICIAL_SPLITS:
+        splits = sorted({run.options["data.split"] for run in table.runs})
+        data += f"{', mean of' if len(splits) > 1 else ''} {_numbered('split', splits)}"
+    if not (folds := known.get("data.folds")):
+        return data
+    if table.parts == [None]:
+        return f"{data}, only fold {known.get('data.fold', 0)} of folds 0 to {folds - 1}"
+    is_pooled = known.get("split", "val") == "val"
+    return f"{data}, {folds} folds pooled" if is_pooled else f"{data}, mean of {folds} folds"
 
 
 def data_and_protocol(table: Table) -> str:
     known, data = table.setting.values, data_name(table)
-    if "videos_scored" not in known:
+    if "classes" not in known:
         return data
-    scored, listed = known["videos_scored"], known["videos_listed"]
-    videos = f"{scored:,}"
-    if table.is_partial:
-        videos = f"only {scored:,} of {known['videos_expected']:,}"
-    elif scored < listed:
-        videos = f"the {scored:,} on disk of {listed:,} listed"
-    # Only here do the options say that val is a hold-out.
-    is_drawn = known["data.name"] in ("ucf101", "hmdb51", "list") and not known.get("data.val")
-    videos += f" {known['split']} videos" + " (held out)" * (is_drawn and known["split"] == "val")
-    views = "{test_clips}×{test_crops} views of {frames}×{test_size}×{test_size} at stride {stride}"
-    return f"{data}, {known['classes']} classes, {videos}, {views.format_map(known)}"
+    scored, expected, listed = (
+        _count(table, f"videos_{n}") for n in ("scored", "expected", "listed")
+    )
+    videos = scored
+    if scored != expected:
+        videos = f"only {scored} of {expected}"
+    elif scored != listed:
+        videos = f"the {scored} on disk of {listed} listed"
+    words = [data, f"{known['classes']} classes", f"{videos} {_kind_of_videos(known)}".strip()]
+    views = "{test_clips}×{test_crops} views of {frames}×{test_size}×{test_size}".format_map(known)
+    spacing = f"at stride {known['stride']}" if known["sampling"] == "dense" else "across the video"
+    return ", ".join([*words, f"{views} {spacing}"])
+
+
+def interval_scope(table: Table, seeds: Iterable[int]) -> str:
+    """What intervals from these numbers of seeds cover."""
+    groups = _groups(table)
+    videos = f"test groups ({groups} here)" if groups else "test videos, taken as independent"
+    counts = set(seeds)
+    if counts == {1}:
+        return f"the choice of {videos}, but not of seeds"
+    return f"the choice of seeds{' (where there are several)' * (1 in counts)} and of {videos}"
 
 
 def notes(table: Table, tables: Sequence[Table]) -> list[str]:
-    found = [note for row in table.rows for note in _row_notes(row, table.metrics[0])]
+    found = [note for row in table.rows for note in _row_notes(row, table)]
     alone = [
         r.name for r in table.rows if r.has_blocks and not (r.baseline or r in table.baselines)
     ]
     if alone and not all(row.has_blocks for row in table.rows):
         found.append(f"No row without blocks is otherwise the same as: {'; '.join(alone)}.")
+    found += _why_no_interval(table)
+    if (grid := table.layout.grid) and (more := [k for k in table.differing() if k not in grid]):
+        found.append(f"The cells also differ in {', '.join(more)}.")
     if apart := _what_sets_apart(table, tables):
-        found.append(f"Kept apart from the other tables by {', '.join(apart)}.")
+        found.append(f"Kept apart from the other tables by {', '.join(apart[:4])}.")
     results = [result for row in table.rows for result in row.results]
     for package in ("nlnet", "torch"):
         if len(used := sorted({each.versions.get(package, "unknown") for each in results})) > 1:
             found.append(f"The runs used {package} {' and '.join(used)}.")
     return found
+
+
+def _count(table: Table, field: str) -> str:
+    """Of all folds together, or of each split. Empty until every part has a result."""
+    counts = table.counts(field)
+    if counts and any(run.is_pooled for run in table.runs):
+        return f"{sum(counts):,}"
+    return " / ".join(f"{count:,}" for count in (counts[:1] if len(set(counts)) == 1 else counts))
+
+
+def _groups(table: Table) -> str:
+    """Their number, unless each video is its own."""
+    groups = _count(table, "groups")
+    return "" if groups == _count(table, "videos_scored") else groups
+
+
+def _kind_of_videos(known: dict[str, Any]) -> str:
+    if known["split"] != "val":
+        return "training videos" if known["split"] == "train" else f"{known['split']} videos"
+    if known.get("data.folds"):
+        return "held-out videos"
+    # Only here do the options say that val is a hold-out.
+    is_listed = known.get("data.val") or known.get("data.list")
+    is_drawn = known["data.name"] in (*OFFICIAL_SPLITS, "list") and not is_listed
+    return "val videos (held out)" if is_drawn else "val videos"
+
+
+def _range(counts: set[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+
+
+def _numbered(noun: str, numbers: Sequence[object]) -> str:
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
 def _shared(table: Table, blocks_only: bool = False) -> dict[str, Any]:
@@ -105,14 +161,21 @@ def _network(table: Table) -> str:
 
 
 def _recipe(table: Table) -> str:
-    names = dict.fromkeys(
-        str(r.trained.options["recipe"].get("name")) for r in table.runs if r.trained
-    )
+    trained = [run.trained for run in table.runs if run.trained]
+    names = dict.fromkeys(str(each.options["recipe"].get("name")) for each in trained)
     shared = _shared(table)
     words = [phrase.format(shared[key]) for key, phrase in _RECIPE.items() if key in shared]
-    if videos := table.setting.measured.get("training videos"):
-        words.append(f"{videos:,} training videos")
-    words += _stated(shared, "callbacks.", *(key for key in LATER_OPTIONS if "recipe." in key))
+    if (factor := shared.get("recipe.new_lr_factor", 1)) != 1:
+        words.append(f"new layers at {factor:g}× the lr")
+    for field, noun in (("steps", "steps"), ("videos", "training videos")):
+        if counts := {getattr(each, field) for each in trained} - {None}:
+            words.append(f"{_range(counts)} {noun}")
+    first = shared.get("recipe.train_from", "conv1")  # only loaded layers are ever frozen
+    if first != "conv1" and any(row.variant.asked.get("model.pretrained") for row in table.rows):
+        words.append(f"pretrained layers before {'the ' * (first == 'head')}{first} frozen")
+    words += ["frozen batch norm"] if shared.get("model.frozen_bn") else []
+    later = [key for key in LATER_OPTIONS if key.startswith("recipe.") and "sampling" not in key]
+    words += _stated(shared, "callbacks.", *later)
     return ", ".join([f"Recipe: {' or '.join(names)}", *words]) if names else ""
 
 
@@ -121,43 +184,81 @@ def _stated(values: dict[str, Any], *prefixes: str) -> list[str]:
 
 
 def _columns(table: Table) -> Iterator[str]:
-    metric = table.metrics[0]
-    if any(len(row.scores(metric)) > 1 for row in table.rows):
-        yield "Video-level percent, as mean ± sample standard deviation over seeds"
-    elif any(row.scores(metric) for row in table.rows):
+    rows, metric, shown = table.rows, table.metric, chosen(table)
+    if table.setting.values.get("split") == "train":
+        yield "These scores are of training videos, and no measure of new ones"
+    if table.layout.grid:
+        yield f"A cell holds {', '.join(column.header for column in shown.values())}"
+    counts = {len(row.scores(metric)) for row in rows} - {0}
+    if counts == {1}:
         yield "Video-level percent, from one seed each"
-    differences = [found for row in table.rows if (found := row.difference(metric))]
-    if differences:
+    elif counts:
+        spread = f"sample standard deviation over {_range(counts)} seeds"
+        yield f"Video-level percent, as mean ± {spread}"
+    if table.figure("uneven"):
+        chance = table.figure("chance")
+        yield f"Classes are uneven: always guessing the commonest has a top-1 of {chance:.1f}"
+    seeds = []
+    if "interval" in shown:
+        seeds += [len(row.scores(metric)) for row in rows if row.interval(metric)]
+        yield f"The 95% CI is that of {METRICS[metric]}" if len(table.metrics) > 1 else ""
+    if "difference" in shown:
         baselines = table.baselines
         against = f"“{baselines[0].name}”" if len(baselines) == 1 else "the row under “against”"
         yield f"Δ is the difference in {METRICS[metric]} from {against}, paired by seed"
-        if any(difference.interval for difference in differences):
-            yield "Its 95% t interval covers the choice of seeds, not of test videos"
-    hardware = {name for row in table.rows for name in row.speeds()}
-    if len(hardware) == 1:
+        seeds += [
+            len(r.differences(metric)) for r in rows if r.interval(metric, of_difference=True)
+        ]
+    if seeds:
+        yield f"Intervals cover {interval_scope(table, seeds)}"
+    hardware = {name for row in rows for name in row.speeds()}
+    if len(hardware) == 1 and "speed" in shown:
         yield f"Training speed is on {hardware.pop()}"
-    if any(published(row) for row in table.rows):
+    if "published" in shown:
         yield "Published figures are from Wang et al. (CVPR 2018), on their copy of the data"
 
 
-def _row_notes(row: Row, metric: str) -> Iterator[str]:
-    failures: dict[str, list[str]] = {}
+def _row_notes(row: Row, table: Table) -> Iterator[str]:
+    metric, failures = table.metric, dict[str, dict[int | None, None]]()
     for run in row.pending:
-        if run.status == "failed":
-            failures.setdefault(run.reason, []).append(str(run.seed))
+        if run and run.status == "failed":
+            failures.setdefault(run.reason, {})[run.seed] = None
     for reason, seeds in failures.items():
-        which = f"seed{'s' if len(seeds) > 1 else ''} {', '.join(seeds)}"
-        yield f"{row.name}: {which} failed. {reason}".strip()
-    for seed, runs in row.finished.items():
-        if len(runs) > 1:
-            scores = [getattr(run.result, f"video_{metric}") for run in runs]
-            listed = ", ".join("no score" if s is None else f"{s:.1f}" for s in scores)
-            yield f"{row.name}: seed {seed} has {len(runs)} runs ({listed}), which count as one."
+        yield f"{row.name}: {_numbered('seed', list(seeds))} failed. {reason}".strip()
+    for number, seed in row.seeds.items():
+        name = f"{row.name}: seed {number}"
+        if seed.runs and (lacking := [part for part in seed.lacking if part]):
+            which = _numbered(lacking[0].kind, [part.number for part in lacking])
+            yield f"{name} lacks {which}, so it has no score. --by-fold shows the rest."
+        elif seed.overlaps:
+            yield f"{name} has no score, since its folds share videos. The data has changed."
+        for part, runs in seed.by_part.items():
+            if len(runs) > 1:
+                scores = [getattr(run.result, f"video_{metric}") for run in runs]
+                listed = ", ".join("no score" if s is None else f"{s:.1f}" for s in scores)
+                of = f" of {part}" if part else ""
+                yield f"{name} has {len(runs)} runs{of} ({listed}), which count as one."
     if row.baseline and row.scores(metric) and not row.differences(metric):
         yield f"{row.name}: no Δ, because “{row.baseline.name}” has no result for its seeds."
+    if _groups(table) and row.interval(metric) and not any(r.groups for r in row.results):
+        yield f"{row.name}: no groups are stored, so its interval takes videos as independent."
     lost = [result.training.videos_unreadable for result in row.results if result.training]
     if any(lost):
         yield f"{row.name}: up to {max(lost):,} training videos could not be read."
+
+
+def _why_no_interval(table: Table) -> list[str]:
+    metric = table.metric
+    rows = [row for row in table.rows if row.finished and row.has_labels]
+    names = [
+        r.name for r in rows if not r.interval(metric) or len(r.scores(metric)) < len(r.finished)
+    ]
+    if not names or table.setting.values.get("split") == "train":
+        return []
+    if _count(table, "groups") == "1":
+        return ["The scored videos are all of one group, which gives no interval."]
+    which = "these runs" if len(names) == len(rows) else "; ".join(names)
+    return [f"Scores for each video are not stored for {which}, so there is no interval."]
 
 
 def _what_sets_apart(table: Table, tables: Sequence[Table]) -> list[str]:

@@ -1,57 +1,74 @@
 """A table's cells: rounded for reading, or as plain numbers for a spreadsheet."""
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from nlnet.tables.grouping import METRICS, Row, Summary, Table
+from nlnet.errors import InputError
+from nlnet.runs.identity import LATER_OPTIONS
+from nlnet.tables.grouping import Table
 from nlnet.tables.published import published
+from nlnet.tables.row_names import as_option, backbone_name, kind_name, places_name
+from nlnet.tables.rows import METRICS, Interval, Row, Summary
 
 
-class Column(NamedTuple):
+@dataclass
+class Column:
     header: str
     cells: list[str]
     is_text: bool = False  # and so aligned left
+    bold: Sequence[int] = ()  # the numbers of these cells
 
 
 def columns(table: Table) -> list[Column]:
-    """Those that have something to show."""
-    rows, metric = table.rows, table.metrics[0]
-    differences = [row.difference(metric) for row in rows]
-    has_interval = any(difference and difference.interval for difference in differences)
-    against = [row.baseline.name if row.baseline else "" for row in rows]
+    """As they are printed."""
+    names = Column("model", [row.name for row in table.rows], is_text=True)
+    states = Column("status", [status(row, table) for row in table.rows], is_text=True)
+    if table.layout.grid:
+        return _grid(table, states.cells)
+    return [names, *chosen(table).values(), *([states] if any(states.cells) else [])]
+
+
+def chosen(table: Table) -> dict[str, Column]:
+    """By their names in `--columns`: those asked for that have something to show."""
+    rows, metric, layout = table.rows, table.metric, table.layout
+    has_interval = any(row.interval(metric, of_difference=True) for row in rows)
     one_hardware = len({hardware for row in rows for hardware in row.speeds()}) == 1
-    every = [
-        Column("model", [row.name for row in rows], is_text=True),
-        Column("blocks", _block_counts(rows)),
-        Column("seeds", [str(len(row.finished)) for row in rows]),
-        *(Column(METRICS[m], [_score(row.summary(m)) for row in rows]) for m in table.metrics),
-        Column("Δ [95% CI]" if has_interval else "Δ", [_difference(row, metric) for row in rows]),
-        Column("against", against if len(table.baselines) > 1 else [], is_text=True),
-        Column("params", [_size(row.results[0].parameters) if row.results else "" for row in rows]),
-        Column("mult-adds", [_size(r.results[0].multiply_adds) if r.results else "" for r in rows]),
-        Column("clips/s", [_speed(row, one_hardware) for row in rows]),
-        Column("published", [" / ".join(map(str, published(row) or ())) for row in rows]),
-        Column("status", [status(row, table) for row in rows], is_text=True),
-    ]
-    return [column for column in every if any(column.cells)]
+    every = {
+        "blocks": Column("blocks", [str(_blocks(row)) for row in rows]),
+        "seeds": Column("seeds", [str(len(row.finished)) for row in rows]),
+        **{name: _scores(table, name) for name in METRICS},
+        "interval": Column("95% CI", [_brackets(row.interval(metric), "") for row in rows]),
+        "difference": Column(
+            "Δ [95% CI]" if has_interval else "Δ", [_difference(row, metric) for row in rows]
+        ),
+        "against": Column("against", [r.baseline.name if r.baseline else "" for r in rows], True),
+        "params": Column("params", [_size(row, "parameters") for row in rows]),
+        "mult_adds": Column("mult-adds", [_size(row, "multiply_adds") for row in rows]),
+        "speed": Column("clips/s", [_speed(row, one_hardware) for row in rows]),
+        "published": Column("published", [" / ".join(map(str, published(r) or ())) for r in rows]),
+    }
+    names = list(layout.columns or ([metric] if layout.grid else _usual_columns(table)))
+    if "difference" in names and len(table.baselines) > 1:  # or Δ would not say from what
+        names.insert(names.index("difference") + 1, "against")
+    return {name: every[name] for name in names if any(every[name].cells)}
 
 
 def record(row: Row, table: Table) -> dict[str, object]:
     """Unrounded, with the same keys for every row of every table. None is an empty cell."""
     values: dict[str, object] = {"model": row.name, "seeds": len(row.finished)}
     for metric in METRICS:
-        summary = row.summary(metric) if metric in table.metrics else None
+        is_empty = metric == "top5" and metric not in table.metrics  # it is 100 with few classes
+        summary = None if is_empty else row.summary(metric)
         values[metric] = summary.mean if summary else None
         values[f"{metric}_sd"] = summary.deviation if summary else None
 
-    difference = row.difference(table.metrics[0])
-    low, high = (difference and difference.interval) or (None, None)
+    difference = row.difference(table.metric)
     values |= {
         "baseline": row.baseline.name if row.baseline else None,
         "pairs": difference.seeds if difference else None,
         "difference": difference.mean if difference else None,
-        "difference_low": low,
-        "difference_high": high,
+        **_ends("difference", row.interval(table.metric, of_difference=True)),
     }
     for key in ("parameters", "multiply_adds"):
         values[key] = getattr(row.results[0], key) if row.results else None
@@ -59,25 +76,96 @@ def record(row: Row, table: Table) -> dict[str, object]:
     values["clips_per_second"] = next(iter(speeds.values())) if len(speeds) == 1 else None
     values["hardware"] = "; ".join(speeds)
     figures = dict(zip(table.metrics, published(row) or (), strict=False))
-    values |= {f"published_{metric}": figures.get(metric) for metric in METRICS}
-    values |= {key: table.setting.measured.get(key) for key in ("videos_scored", "videos_expected")}
-    return values | {"status": status(row, table)}
+    values |= {f"published_{metric}": figures.get(metric) for metric in ("top1", "top5", "map")}
+    values |= {key: sum(table.counts(key)) or None for key in ("videos_scored", "videos_expected")}
+    return values | {
+        "status": status(row, table),
+        "metric": table.metric,
+        **_ends("score", row.interval(table.metric)),
+        **_ends("difference_seeds_only", difference.seeds_only if difference else None),
+        "chance": table.figure("chance"),
+    }
 
 
 def status(row: Row, table: Table) -> str:
-    words = [f"{count} {name}" for name, count in Counter(r.status for r in row.pending).items()]
-    if row.results and table.is_partial:
-        words.insert(0, "partial")
-    if row.results and not row.scores(table.metrics[0]):
-        words.insert(0, "no labels")
+    flags = {
+        "no labels": not row.has_labels,
+        "training videos": table.setting.values.get("split") == "train",
+        "partial": table.is_partial,
+        "folds overlap": any(seed.overlaps for seed in row.seeds.values()),
+    }
+    words = [word for word, applies in flags.items() if applies and row.results]
+    part = table.parts[0] if len(table.parts) > 1 else None
+    for state, count in Counter(run.status if run else "missing" for run in row.pending).items():
+        noun = f" {part.kind}{'s' * (count > 1)}" if part else ""
+        words.append(f"{count}{noun} {state}")
     return ", ".join(words)
 
 
-def _block_counts(rows: list[Row]) -> list[str]:
-    """Where they vary, and the names do not give them, as a sweep's "sparse" does not."""
-    counts = [len(row.variant.asked.get("model.nl_at", ())) for row in rows]
-    needed = len(set(counts) - {0}) > 1 and not any(" block" in row.name for row in rows)
-    return [str(count) if needed else "" for count in counts]
+def _usual_columns(table: Table) -> list[str]:
+    rows, names = table.rows, ["seeds"]
+    # Where they vary, and the names do not give them, as a sweep's "sparse" does not.
+    if len({_blocks(row) for row in rows} - {0}) > 1 and all(" block" not in r.name for r in rows):
+        names.insert(0, "blocks")
+    one_seed = any(len(row.scores(table.metric)) == 1 for row in rows)  # which has no ±
+    for metric in table.metrics:
+        names += [metric, "interval"] if metric == table.metric and one_seed else [metric]
+    return [*names, "difference", "params", "mult_adds", "speed", "published"]
+
+
+def _grid(table: Table, states: list[str]) -> list[Column]:
+    """One option's values down the side, and another's along the top."""
+    down, across = table.layout.grid
+    shown, places = chosen(table).values(), dict[tuple[str, str], int]()
+    for key in (down, across):
+        if not any(key in row.variant.asked for row in table.rows):
+            raise InputError(
+                f"--grid: no row has the option {key}. Choose two in which the rows differ: "
+                f"{', '.join(table.differing()) or 'there are none'}."
+            )
+    for number, row in enumerate(table.rows):
+        place = _level(row, down), _level(row, across)
+        if places.setdefault(place, number) != number:
+            raise InputError(
+                f"--grid: “{table.rows[places[place]].name}” and “{row.name}” would share a cell. "
+                f"Give the folders of fewer runs, or choose from: {', '.join(table.differing())}."
+            )
+
+    def cell(number: int) -> str:
+        text = ", ".join(column.cells[number] for column in shown if column.cells[number])
+        return f"{text} ({states[number]})" if text and states[number] else text or states[number]
+
+    sides, tops = (list(dict.fromkeys(levels)) for levels in zip(*places, strict=True))
+    best = next((column.bold for column in shown if column.bold), ())
+    grid = [Column(f"{down} \\ {across}", sides, is_text=True)]
+    for top in tops:
+        numbers = [places.get((side, top)) for side in sides]
+        bold = [line for line, number in enumerate(numbers) if number in best]
+        grid.append(Column(top, ["" if n is None else cell(n) for n in numbers], bold=bold))
+    return grid
+
+
+def _level(row: Row, key: str) -> str:
+    values = row.variant.asked
+    if key == "model.nl":
+        return kind_name(values) if row.has_blocks else "baseline"
+    if key == "model.arch":
+        return backbone_name({key: values[key]})
+    if key not in values:
+        return as_option(LATER_OPTIONS.get(key)).replace("null", "none")
+    return places_name(values) if key == "model.nl_at" else as_option(values[key])
+
+
+def _blocks(row: Row) -> int:
+    return len(row.variant.asked.get("model.nl_at", ()))
+
+
+def _scores(table: Table, metric: str) -> Column:
+    summaries = [row.summary(metric) for row in table.rows]
+    # Scores that are printed alike are all the best.
+    means = {number: round(each.mean, 1) for number, each in enumerate(summaries) if each}
+    best = [n for n, mean in means.items() if table.layout.bold and mean == max(means.values())]
+    return Column(METRICS[metric], list(map(_score, summaries)), bold=best)
 
 
 def _score(summary: Summary | None) -> str:
@@ -89,18 +177,27 @@ def _difference(row: Row, metric: str) -> str:
     difference = row.difference(metric)
     if difference is None or row.baseline is None:
         return ""
-    text = f"{difference.mean:+.1f}"
-    if difference.interval:
-        text += " [{:+.1f}, {:+.1f}]".format(*difference.interval)
+    ends = _brackets(row.interval(metric, of_difference=True), "+")
+    text = f"{difference.mean:+z.1f} {ends}".strip()
     # It is then not the difference of the two means that the table shows.
     if row.scores(metric).keys() != row.baseline.scores(metric).keys():
         text += f" ({difference.seeds} pair{'s' if difference.seeds > 1 else ''})"
     return text
 
 
-def _size(count: int) -> str:
+def _brackets(interval: Interval | None, sign: str) -> str:
+    return f"[{interval[0]:{sign}.1f}, {interval[1]:{sign}.1f}]" if interval else ""
+
+
+def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
+    low, high = interval or (None, None)
+    return {f"{name}_low": low, f"{name}_high": high}
+
+
+def _size(row: Row, key: str) -> str:
+    count = getattr(row.results[0], key) if row.results else 0
     unit, letter = (1e9, "G") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "k")
-    return _three_digits(count / unit) + letter
+    return _three_digits(count / unit) + letter if count else ""
 
 
 def _speed(row: Row, one_hardware: bool) -> str:

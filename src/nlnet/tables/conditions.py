@@ -4,15 +4,15 @@ An option that this file does not know belongs to the variant, so it can split a
 be averaged over.
 """
 
-import csv
-import io
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from nlnet.runs.identity import digest
-from nlnet.runs.records import Plan, Trained, read_text
+from nlnet.runs.records import Plan, Trained
 from nlnet.tables.runs import Run
+
+_BY_PART = ("training.steps", "digest of train")
 
 
 @dataclass
@@ -34,29 +34,30 @@ class Conditions:
 def setting(run: Run) -> Conditions:
     """The data and the test protocol."""
     asked = {key: value for key, value in _data(run.plan).items() if key.startswith("data.")}
-    result = run.result
+    if run.part:
+        asked.pop(f"data.{run.part.kind}", None)
     measured = {key: value for key, value in run.plan.clip().items() if key not in ("mean", "std")}
-    if split := run.options.get("data.score_on"):
-        measured["split"] = split
-    if result is None:
+    measured.setdefault("sampling", "dense")  # 0.2.0 had no other
+    if run.scored_split:
+        measured["split"] = run.scored_split
+    if (result := run.result) is None:
         return Conditions(asked, measured)
 
-    measured |= result.model_dump(include={"videos_listed", "videos_expected", "videos_scored"})
     measured["classes"] = len(result.class_names)
     measured["digest of class names"] = digest(sorted(result.class_names))
-    measured |= {f"digest of {name}": value for name, value in result.data_digests.items()}
+    videos = result.model_dump(include={"videos_listed", "videos_expected", "videos_scored"})
+    videos |= {f"digest of {name}": value for name, value in result.data_digests.items()}
+    if run.videos is not None:  # two runs may have lost as many videos, but not the same ones
+        videos["digest of scored videos"] = digest(sorted(run.videos))
     if result.training:
-        measured["training videos"] = result.training.videos
-    predictions = run.folder / "predictions.csv"
-    if result.videos_scored < result.videos_expected and predictions.exists():
-        # Two runs may have lost as many videos, but not the same ones.
-        rows = csv.reader(io.StringIO(read_text(predictions)))
-        measured["digest of scored videos"] = digest(sorted(row[:1] for row in rows))
-    return Conditions(asked, measured)
+        videos["training videos"] = result.training.videos
+    if result.training and run.is_pooled:
+        measured["videos in all folds"] = result.training.videos + result.videos_expected
+    return Conditions(asked, measured | _of_part(run, videos))
 
 
 def variant(run: Run) -> Conditions:
-    """The network and how it was trained: everything else but the seed."""
+    """The network and how it was trained: everything else but the seed and the part."""
     trained, clip = run.trained, run.plan.clip()
     asked = training(trained) if trained else run.plan.choices()
     measured: dict[str, Any] = {key: clip[key] for key in ("mean", "std") if key in clip}
@@ -84,7 +85,8 @@ def variant(run: Run) -> Conditions:
             f"trained.{k}": value for k, value in _data(trained).items() if now.get(k) != value
         }
         measured["digest of train"] = trained.data_digests.get("train")
-    return Conditions(asked, measured)
+    by_part = {key: measured.pop(key) for key in _BY_PART if key in measured}
+    return Conditions(asked, measured | _of_part(run, by_part))
 
 
 def training(trained: Trained) -> dict[str, Any]:
@@ -99,6 +101,11 @@ def training(trained: Trained) -> dict[str, Any]:
 
 def is_about_blocks(key: str) -> bool:
     return bool(re.search(r"\bmodel\.nl", key))
+
+
+def _of_part(run: Run, values: dict[str, Any]) -> dict[str, Any]:
+    """These need only agree with those of other runs of the same fold or split."""
+    return {f"{key} in {run.part}" if run.part else key: value for key, value in values.items()}
 
 
 def _data(plan: Plan) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from nlnet.tables.captions import caption, notes
 from nlnet.tables.cells import Column, columns, record
 from nlnet.tables.grouping import Table
 
+# These come last in the CSV, so that a script finds the others where it always did.
+_LATER_COLUMNS = ("mean_class", "metric", "score_", "difference_seeds_only", "chance")
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     # Bare at the start of a row, these would be read as arguments of the \\ before them.
@@ -43,7 +45,7 @@ def as_text(tables: Sequence[Table]) -> str:
         shown = columns(table)
         left = [number for number, column in enumerate(shown) if column.is_text]
         parts.append(_wrap(caption(table)))
-        parts.append(format_table(_lines(shown, one_line), left=left))
+        parts.append(format_table(_lines(shown, one_line, "**{}**"), left=left))
         parts.append("\n".join(_wrap(note, indent="  ") for note in notes(table, tables)))
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -52,7 +54,7 @@ def as_markdown(tables: Sequence[Table]) -> str:
     parts = []
     for table in tables:
         shown = columns(table)
-        header, *body = _lines(shown, escape_markdown)
+        header, *body = _lines(shown, escape_markdown, "**{}**")
         rule = [":--" if column.is_text else "--:" for column in shown]
         parts.append(escape_markdown(caption(table)))
         parts.append("\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *body]))
@@ -66,23 +68,27 @@ def as_csv(tables: Sequence[Table]) -> str:
     for number, table in enumerate(tables, 1):
         words = {"caption": caption(table), "notes": " ".join(notes(table, tables))}
         lines += [{"table": number, **record(row, table), **words} for row in table.rows]
-    cells = [list(lines[0]), *(line.values() for line in lines)]
+    keys = sorted(lines[0], key=lambda key: key.startswith(_LATER_COLUMNS))
+    cells: list[Sequence[object]] = [keys, *([line[key] for key in keys] for line in lines)]
     rows = [[one_line(cell) if isinstance(cell, str) else cell for cell in row] for row in cells]
     return files.as_csv(rows).replace("\r\n", "\n")
 
 
 def as_latex(tables: Sequence[Table]) -> str:
     parts = ["% Needs \\usepackage{booktabs,graphicx}."]
-    for table in tables:
+    for number, table in enumerate(tables, 1):
         shown = columns(table)
         for column in shown:
             if not column.is_text:  # a hyphen is no minus sign
                 column.cells[:] = [re.sub(r"(?<!\w)-(?=\d)", "−", cell) for cell in column.cells]
-        header, *body = [f"    {' & '.join(line)} \\\\" for line in _lines(shown, escape_latex)]
+        cells = _lines(shown, escape_latex, r"\textbf{{{}}}")
+        header, *body = [f"    {' & '.join(line)} \\\\" for line in cells]
+        label = table.layout.label and table.layout.label + f"-{number}" * (number > 1)
         lines = [
             r"\begin{table}[tbp]",
             r"  \centering",
             rf"  \caption{{{escape_latex(caption(table))}}}",
+            *([rf"  \label{{{label}}}"] if label else []),
             r"  \smallskip",
             r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"  \begin{{tabular}}{{{''.join('l' if c.is_text else 'r' for c in shown)}}}",
@@ -128,8 +134,11 @@ def _latex_character(character: str) -> str:
     return _LATEX.get(character, character if can_be_set else code)
 
 
-def _lines(shown: list[Column], escape: Callable[[str], str]) -> list[list[str]]:
+def _lines(shown: list[Column], escape: Callable[[str], str], bold: str) -> list[list[str]]:
     cells = [[escape(cell) for cell in (column.header, *column.cells)] for column in shown]
+    for column, texts in zip(shown, cells, strict=True):
+        for number in column.bold:
+            texts[number + 1] = bold.format(texts[number + 1])
     return [list(line) for line in zip(*cells, strict=True)]
 
 

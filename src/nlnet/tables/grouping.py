@@ -1,94 +1,27 @@
 """Runs into tables and rows, and each row's baseline."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, stdev
-from typing import NamedTuple
-
-from scipy.special import stdtrit
+from statistics import fmean
 
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS
-from nlnet.runs.records import Result
 from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
-from nlnet.tables.row_names import name_rows
-from nlnet.tables.runs import Run
-
-METRICS = {"top1": "top-1", "top5": "top-5", "map": "mAP"}
-
-
-class Summary(NamedTuple):
-    seeds: int
-    mean: float
-    deviation: float | None = None  # the sample standard deviation; one seed has none
-    interval: tuple[float, float] | None = None  # Student's 95% interval for the mean
+from nlnet.tables.row_names import is_optional, name_rows, varies
+from nlnet.tables.rows import Row
+from nlnet.tables.runs import Part, Run
 
 
-def summarise(values: list[float]) -> Summary | None:
-    if (n := len(values)) < 2:
-        return Summary(1, values[0]) if values else None
-    mean, half = fmean(values), float(stdtrit(n - 1, 0.975)) * stdev(values) / n**0.5
-    return Summary(n, mean, stdev(values), (mean - half, mean + half))
+@dataclass(frozen=True)
+class Layout:
+    """The options of `nlnet table` that say what to show."""
 
-
-@dataclass(eq=False)
-class Row:
-    """Runs that differ in nothing but the seed."""
-
-    name: str
-    variant: Conditions
-    runs: list[Run]
-    baseline: "Row | None" = None
-
-    @property
-    def has_blocks(self) -> bool:
-        return self.variant.asked["model.nl"] != "none"
-
-    @property
-    def results(self) -> list[Result]:
-        return [run.result for run in self.runs if run.result]
-
-    @property
-    def finished(self) -> dict[int | None, list[Run]]:
-        """By seed. A seed has several runs if it was repeated or its folder was copied."""
-        runs = [run for run in self.runs if run.result]
-        return {run.seed: [same for same in runs if same.seed == run.seed] for run in runs}
-
-    @property
-    def pending(self) -> list[Run]:
-        """One run for each seed that has no result."""
-        done = self.finished
-        return list({run.seed: run for run in self.runs if run.seed not in done}.values())
-
-    def scores(self, metric: str) -> dict[int | None, float]:
-        found = [(result.seed, getattr(result, f"video_{metric}")) for result in self.results]
-        found = [(seed, score) for seed, score in found if score is not None]
-        return {seed: fmean(score for same, score in found if same == seed) for seed, _ in found}
-
-    def summary(self, metric: str) -> Summary | None:
-        return summarise(list(self.scores(metric).values()))
-
-    def differences(self, metric: str) -> list[float]:
-        """For the seeds that both have. A seed gives every variant the same start and clips."""
-        theirs = self.baseline.scores(metric) if self.baseline else {}
-        return [score - theirs[s] for s, score in self.scores(metric).items() if s in theirs]
-
-    def difference(self, metric: str) -> Summary | None:
-        return summarise(self.differences(metric))
-
-    def speeds(self) -> dict[str, float]:
-        """Training clips a second, by the hardware that they were measured on."""
-        by_hardware = defaultdict(list)
-        for result in self.results:
-            if result.training:
-                hardware = f"{result.training.devices} × {result.device or 'unrecorded device'}"
-                model = result.options.get("model", {})
-                hardware += " compiled" if model.get("compile") else ""
-                hardware += " recomputing" if model.get("checkpoint_activations") else ""
-                by_hardware[hardware].append(result.training.clips_per_second)
-        return {hardware: fmean(speeds) for hardware, speeds in by_hardware.items()}
+    metric: str | None = None
+    columns: Sequence[str] = ()
+    grid: Sequence[str] = ()
+    bold: bool = False
+    label: str | None = None
 
 
 @dataclass(eq=False)
@@ -98,49 +31,86 @@ class Table:
     setting: Conditions
     rows: list[Row]
     usual: list[str]  # the values that vary, but that the rows' names leave unsaid
+    layout: Layout
 
     @property
     def runs(self) -> list[Run]:
         return [run for row in self.rows for run in row.runs]
 
     @property
+    def parts(self) -> Sequence[Part | None]:
+        return self.rows[0].parts
+
+    @property
+    def is_multi_label(self) -> bool:
+        return any(result.video_map is not None for row in self.rows for result in row.results)
+
+    @property
+    def metric(self) -> str:
+        """The one that is compared."""
+        return "map" if self.is_multi_label else self.layout.metric or "top1"
+
+    @property
     def metrics(self) -> list[str]:
-        """The first is the one that is compared."""
-        if any(result.video_map is not None for row in self.rows for result in row.results):
+        if self.is_multi_label:
             return ["map"]
-        return ["top1", "top5"] if self.setting.measured.get("classes", 0) > 5 else ["top1"]
+        classes = self.setting.measured.get("classes", 0)
+        wanted = {"top1": True, "top5": classes > 5, "mean_class": self.figure("uneven")}
+        return [
+            metric for metric, is_wanted in wanted.items() if is_wanted or metric == self.metric
+        ]
 
     @property
     def is_partial(self) -> bool:
-        counts = self.setting.measured
-        return counts.get("videos_scored", 0) < counts.get("videos_expected", 0)
+        results = [result for row in self.rows for result in row.results]
+        return any(result.videos_scored < result.videos_expected for result in results)
 
     @property
     def baselines(self) -> list[Row]:
         return list(dict.fromkeys(row.baseline for row in self.rows if row.baseline))
 
+    def counts(self, field: str) -> list[int]:
+        """A field of the results, for each part. Empty unless every part has it."""
+        known = {run.part: n for run in self.runs if (n := getattr(run.result, field, None))}
+        return [known[part] for part in self.parts] if len(known) == len(self.parts) else []
 
-def group(runs: Sequence[Run], baseline: str | None = None) -> list[Table]:
+    def figure(self, name: str) -> float | None:
+        """One that depends only on the videos, such as "chance"."""
+        values = [value for row in self.rows for value in row.scores(name).values()]
+        return fmean(values) if values else None
+
+    def differing(self) -> list[str]:
+        """The options in which the rows differ."""
+        rows = [row.variant.asked for row in self.rows]
+        keys = dict.fromkeys(key for row in rows for key in row if not key.startswith("code of"))
+        return [key for key in keys if varies(key, rows) or is_optional(key, rows)]
+
+
+def group(runs: Sequence[Run], baseline: str | None, layout: Layout) -> list[Table]:
     """`baseline` is the name of a row, or the folder of one of its runs."""
-    tables = [_table(shared, members) for shared, members in _cluster(runs, setting)]
+    tables = [_table(shared, members, layout) for shared, members in _cluster(runs, setting)]
     if baseline is not None:
         _choose_baseline(tables, baseline)
     return tables
 
 
-def _table(shared: Conditions, runs: list[Run]) -> Table:
+def _table(shared: Conditions, runs: list[Run], layout: Layout) -> Table:
+    # A score needs every fold, or each official split that any row has.
+    parts: list[Part | None] = [*sorted({run.part for run in runs if run.part})] or [None]
+    if runs[0].part and (folds := shared.asked.get("data.folds")):
+        parts = [Part("fold", number) for number in range(folds)]
     clusters = _cluster(runs, variant)
     labels = [next((run.row for run in members if run.row), None) for _, members in clusters]
     # A sweep's names tell its own rows apart, but say nothing of how another sweep differs.
     if not all(labels) or len({run.sweep for run in runs if run.row}) > 1:
         labels = [None] * len(clusters)
     names, usual = name_rows([conditions for conditions, _ in clusters], labels)
-    rows = [Row(name, *cluster) for name, cluster in zip(names, clusters, strict=True)]
+    rows = [Row(name, *cluster, parts) for name, cluster in zip(names, clusters, strict=True)]
     for row in rows:
         row.baseline = _own_baseline(row, rows)
     if not all(labels):
         rows = list(dict.fromkeys(line for row in rows for line in _after_baselines(row)))
-    return Table(shared, rows, usual)
+    return Table(shared, rows, usual, layout)
 
 
 def _cluster(

@@ -3,21 +3,25 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
-from statistics import fmean
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.font_manager import fontManager, get_font
+from matplotlib.text import Text
 from matplotlib.typing import ColorType
 
 from nlnet.runs.metrics import read_metrics
-from nlnet.tables.captions import data_and_protocol, data_name, title
+from nlnet.tables.captions import data_and_protocol, data_name, interval_scope, title
 from nlnet.tables.cells import status
 from nlnet.tables.formats import one_line
-from nlnet.tables.grouping import METRICS, Row, Table
+from nlnet.tables.grouping import Table
 from nlnet.tables.published import published
+from nlnet.tables.rows import METRICS, Row
 from nlnet.tables.runs import Run
 
 Curve = dict[int, float]  # by step
@@ -28,6 +32,7 @@ _STYLE: Any = {
     "text.usetex": False,
     "pdf.fonttype": 42,
     "font.size": 9,
+    "lines.markersize": 3,
     "axes.grid": True,
     "grid.alpha": 0.3,
     "axes.spines.top": False,
@@ -38,16 +43,20 @@ _STYLE: Any = {
 def plot_scores(tables: Sequence[Table], kind: str) -> bytes:
     """For each table, every seed's score and its difference from the baseline. `kind`: "png"."""
     with matplotlib.rc_context(_STYLE):
-        lines = [sum(_label(row, t).count("\n") + 2 for row in t.rows) for t in tables]
-        figure, parts = _stacked([1.3 + 0.17 * count for count in lines])
-        for table, part in zip(tables, parts, strict=True):
+        labels = [[_label(row, table) for row in table.rows] for table in tables]
+        lines = [len(each) * (3 + max(label.count("\n") for label in each)) for each in labels]
+        figure, parts = _stacked([1.6 + 0.17 * count for count in lines])
+        for table, part, names in zip(tables, parts, labels, strict=True):
             _entitle(part, table, data_and_protocol(table))
-            metric = table.metrics[0]
-            compared = any(row.differences(metric) for row in table.rows)
+            compared = any(row.differences(table.metric) for row in table.rows)
             panels = part.subplots(1, 1 + compared, sharey=True, squeeze=False)[0]
-            _draw_scores(panels[0], table)
+            key = _draw_points(panels[0], table, differences=False) + _draw_marks(panels[0], table)
             if compared:
-                _draw_differences(panels[1], table)
+                key += _draw_points(panels[1], table, differences=True)
+                panels[1].axvline(0, color="black", linewidth=0.8, zorder=1)
+            panels[0].set_yticks(range(len(names)), names)
+            panels[0].set_ylim(len(names) - 0.3, -0.4)
+            part.supxlabel(_fill(" ".join(dict.fromkeys(key)), 130), fontsize=8)
         return _save(figure, kind)
 
 
@@ -59,8 +68,9 @@ def plot_curves(tables: Sequence[Table], kind: str) -> bytes:
         for table, part in zip(tables, parts, strict=True):
             # The curves are not of the scored videos, but those may be what parts two tables.
             data = data_and_protocol(table) if len(tables) > 1 else data_name(table)
-            _entitle(part, table, f"{data}: training curves, as means over seeds")
-            if table.metrics == ["map"]:  # training logs no error for several labels a video
+            means = ", as means over each row's runs" * any(len(r.results) > 1 for r in table.rows)
+            _entitle(part, table, f"{data}: training curves{means}")
+            if table.is_multi_label:  # training logs no error for several labels a video
                 loss, axes = part.subplots(1, 2)
                 _draw_curves(loss, table, ["train_loss"], "training loss")
                 _draw_curves(axes, table, ["val_clip_map"], "val mAP, one clip (%)")
@@ -74,15 +84,18 @@ def plot_curves(tables: Sequence[Table], kind: str) -> bytes:
 
 
 def mean_curve(row: Row, column: str) -> Curve:
-    """A column of metrics.csv, averaged over the seeds that logged it, at the steps they share."""
-    by_seed = [_mean([_read_curve(run, column) for run in runs]) for runs in row.finished.values()]
-    return _mean(by_seed)
+    """A column of metrics.csv, averaged over the seeds and folds that logged it."""
+    seeds = row.finished.values()
+    return _mean([_mean([_read_curve(run, column) for run in seed.runs]) for seed in seeds])
 
 
 def _mean(curves: list[Curve]) -> Curve:
-    curves = [curve for curve in curves if curve] or [{}]
-    steps = [step for step in sorted(curves[0]) if all(step in curve for curve in curves)]
-    return {step: fmean(curve[step] for curve in curves) for step in steps}
+    """Up to the end of the shortest. Folds differ in size, so they log at different steps."""
+    if not (curves := [curve for curve in curves if curve]):
+        return {}
+    steps = sorted(min(curves, key=max))
+    values = [np.interp(steps, *np.array(sorted(curve.items())).T) for curve in curves]
+    return dict(zip(steps, np.mean(values, 0).tolist(), strict=True))
 
 
 def _read_curve(run: Run, column: str) -> Curve:
@@ -91,45 +104,53 @@ def _read_curve(run: Run, column: str) -> Curve:
     return {int(row["step"]) + 1: row[column] for row in rows if column in row}
 
 
-def _draw_scores(axes: Axes, table: Table) -> None:
-    metric = table.metrics[0]
+def _draw_points(axes: Axes, table: Table, *, differences: bool) -> list[str]:
+    """Each row's mean and interval, with its seeds below. Returns the key to what was drawn."""
+    metric, key, counts = table.metric, [], []
     for place, row in enumerate(table.rows):
-        if summary := row.summary(metric):
-            scores = list(row.scores(metric).values())
-            _draw_point(axes, place, scores, summary.mean, summary.deviation, _colour(table, row))
-        if figures := published(row):
-            axes.plot(figures[0], place, "x", color="black", zorder=3)
-    cross = "; ×: published" if any(published(row) for row in table.rows) else ""
-    axes.set_xlabel(f"video {METRICS[metric]} (%)\nseeds, and mean ± standard deviation{cross}")
-    axes.set_yticks(range(len(table.rows)), [_label(row, table) for row in table.rows])
-    axes.set_ylim(len(table.rows) - 0.4, -0.6)
-
-
-def _draw_differences(axes: Axes, table: Table) -> None:
-    metric = table.metrics[0]
-    for place, row in enumerate(table.rows):
-        if difference := row.difference(metric):
-            half = difference.interval[1] - difference.mean if difference.interval else None
-            colour = _colour(table, row)
-            _draw_point(axes, place, row.differences(metric), difference.mean, half, colour)
-    axes.axvline(0, color="black", linewidth=0.8)
+        seeds = list((row.differences if differences else row.scores)(metric).values())
+        style: Any = {"color": _colour(table, row), "clip_on": False}
+        if seeds:
+            axes.plot(np.mean(seeds), place, "o", markersize=6, **style)
+        if len(seeds) > 1:  # each has a height of its own, so that equal scores all show
+            heights = place + np.linspace(0.22, min(0.1 + 0.12 * len(seeds), 0.65), len(seeds))
+            axes.plot(seeds, heights, "o", markersize=3.5, fillstyle="none", **style)
+            key.append("Dots are means, and rings are seeds.")
+        if ends := row.interval(metric, of_difference=differences):
+            axes.plot(ends, [place] * 2, linewidth=1.6, solid_capstyle="butt", **style)
+            counts.append(len(seeds))
+    if counts:
+        key.append(f"Lines are 95% intervals that cover {interval_scope(table, counts)}.")
     baselines = table.baselines
-    against = _fill(baselines[0].name, 30) if len(baselines) == 1 else "each row's baseline"
-    axes.set_xlabel(f"difference from {against} (points)\nseeds, and mean with 95% interval")
+    against = baselines[0].name if len(baselines) == 1 else "each row's baseline"
+    quantity = (
+        f"difference from {against} (points)" if differences else f"video {METRICS[metric]} (%)"
+    )
+    axes.set_xlabel(_fill(quantity, 45))
+    axes.grid(False, axis="y")
+    is_single = max(len(row.scores(metric)) for row in table.rows) == 1
+    return ["Each dot is one seed.", *key] if is_single else key
 
 
-def _draw_point(
-    axes: Axes, place: int, seeds: list[float], mean: float, half: float | None, colour: ColorType
-) -> None:
-    axes.plot(seeds, [place + 0.22] * len(seeds), "|", color=colour, alpha=0.7)
-    axes.errorbar(mean, place, xerr=half, fmt="o", color=colour, capsize=3, markersize=5)
+def _draw_marks(axes: Axes, table: Table) -> list[str]:
+    """The published figures, and the level of chance. Returns their key."""
+    key = []
+    for place, row in enumerate(table.rows):
+        figures = dict(zip(table.metrics, published(row) or (), strict=False))
+        if table.metric in figures:
+            axes.plot(figures[table.metric], place, "x", color="black")
+            key.append("Crosses are published.")
+    if table.metric == "top1" and table.figure("uneven"):
+        axes.axvline(table.figure("chance") or 0, color="grey", linestyle=":")
+        key.append("Always guessing the commonest class scores at the dotted line.")
+    return key
 
 
 def _draw_curves(axes: Axes, table: Table, columns: list[str], quantity: str) -> None:
     for row, column in product(table.rows, columns):
         if curve := mean_curve(row, column):
             values = [100 - v if column.endswith("top1") else v for v in curve.values()]
-            style = ("--" if column.startswith("train") else "-") + "." * (len(curve) < 20)
+            style = ("o" if len(curve) < 20 else "") + ("--" if column.startswith("train") else "-")
             # Some versions of matplotlib leave out a label that starts with an underscore.
             label = f" {_label(row, table)}"
             axes.plot(list(curve), values, style, color=_colour(table, row), label=label)
@@ -155,7 +176,8 @@ def _label(row: Row, table: Table) -> str:
 
 
 def _fill(text: str, width: int) -> str:
-    return textwrap.fill(one_line(text), width)
+    drawable = "".join(c if _font_for(c) else f"<U+{ord(c):04X}>" for c in one_line(text))
+    return textwrap.fill(drawable, width)
 
 
 def _colour(table: Table, row: Row) -> ColorType:
@@ -164,7 +186,20 @@ def _colour(table: Table, row: Row) -> ColorType:
     return matplotlib.colormaps[palette](place / len(table.rows) if palette == "turbo" else place)
 
 
+@cache
+def _font_for(character: str) -> str | None:
+    """The usual font if it has the character, or else any that is installed, as for Chinese."""
+    regular = [font for font in fontManager.ttflist if (font.weight, font.style) == (400, "normal")]
+    for font in sorted(regular, key=lambda font: (font.name != "DejaVu Sans", font.name)):
+        if "Last Resort" not in font.name and get_font(font.fname).get_char_index(ord(character)):
+            return font.name
+    return None
+
+
 def _save(figure: Figure, kind: str) -> bytes:
+    for text in figure.findobj(Text):
+        fonts = dict.fromkeys(_font_for(c) for c in f"a{text.get_text()}" if c != "\n")
+        text.set_fontfamily(list(filter(None, fonts)))
     picture = io.BytesIO()
     figure.savefig(picture, format=kind, dpi=150)
     return picture.getvalue()

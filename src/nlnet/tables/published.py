@@ -5,7 +5,7 @@ from typing import Any
 from nlnet.models.spec import ModelSpec, resolve_places
 from nlnet.runs.records import PAPER_DROPS, Trained
 from nlnet.tables.conditions import setting, training
-from nlnet.tables.grouping import Row
+from nlnet.tables.rows import Row
 from nlnet.tables.runs import Run
 
 # Wang et al., CVPR 2018. A key is the architecture, the depth, and the blocks if there are any.
@@ -52,6 +52,7 @@ _SHORT: dict[str, Any] = {
     "frames": 32,
     "stride": 2,
     "fps": 30,
+    "sampling": "dense",
     "test_size": 256,
     "test_clips": 10,
     "test_crops": 3,
@@ -102,7 +103,7 @@ _FIGURES: Any = (_TOP1_TOP5_AT_32_FRAMES, _TOP1_TOP5_AT_128_FRAMES, _MAP_ON_CHAR
 # any more, so its limits are about 85% of the paper's 246k and 20k.
 _FEWEST_VIDEOS = {"kinetics400": (210_000, 17_000), "charades": (7_900, 1_800)}
 _BLOCKS = {"model.nl_subsample": "before", "model.nl_scale": True, "model.nl_norm": "batch"}
-_TEST_ONLY = ("split", "test_size", "test_clips", "test_crops")
+_TEST_ONLY = ("split", "sampling", "test_size", "test_clips", "test_crops")
 # These spread the same batch over hardware in another way.
 _FREE = ("recipe.clips_per_device", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
 
@@ -117,7 +118,7 @@ def _figures(run: Run) -> tuple[float, ...] | None:
     tested = setting(run).values
     for stage, recipe in enumerate(_RECIPES):
         protocol = {key: recipe[key] for key in recipe if "." not in key or key == "data.name"}
-        is_whole = tested["videos_scored"] >= _FEWEST_VIDEOS[recipe["data.name"]][1]
+        is_whole = tested.get("videos_scored", 0) >= _FEWEST_VIDEOS[recipe["data.name"]][1]
         if is_whole and _holds(tested, protocol) and _trained_as_published(run.trained, stage):
             return _FIGURES[stage].get(_network_key(run.plan.model))
     return None
@@ -133,7 +134,7 @@ def _trained_as_published(trained: Trained | None, stage: int) -> bool:
     free = ("model.", *_FREE, "trainer.precision")
     others = [k for k, v in values.items() if v and "." in k and not k.startswith(free)]
     is_whole = (trained.videos or 0) >= _FEWEST_VIDEOS[recipe["data.name"]][0]
-    is_whole &= trained.steps == recipe["recipe.steps"]
+    is_whole &= trained.steps == recipe["recipe.steps"] and not trained.options["data"].get("folds")
     if not (is_whole and _holds(values, recipe)) or set(others) - set(recipe):
         return False
     if stage == 0:  # only here does batch norm see the batch, eight clips at a time

@@ -75,17 +75,22 @@ def varies(key: str, rows: Sequence[Values]) -> bool:
     return len({as_option(row[key]) for row in rows if key in row}) > 1
 
 
+def is_optional(key: str, rows: Sequence[Values]) -> bool:
+    """Whether some rows do without something, such as a callback, that they could have.
+
+    A baseline has no block options, a user's backbone no width, and a lone checkpoint no recipe.
+    """
+    could_have_it = not key.startswith(("model.", "start."))
+    return could_have_it and any(key not in row and "checkpoint" not in row for row in rows)
+
+
 def _add_options(parts: list[list[str]], rows: list[Values], keys: list[str]) -> list[str]:
     """Add each value that varies to its row's `parts`. One that most rows have is returned."""
     usual = []
     for key in keys:
         shown = {n: as_option(row[key]) for n, row in enumerate(rows) if key in row}
         commonest, count = Counter(shown.values()).most_common(1)[0]
-        # A baseline has no block options, a user's backbone no width, and a lone checkpoint no
-        # recipe. Any other row without the key, such as a callback's, is the usual one.
-        is_optional = not key.startswith(("model.", "start."))
-        some_lack_it = any(key not in row and "checkpoint" not in row for row in rows)
-        if count > len(shown) / 2 and not (is_optional and some_lack_it):
+        if count > len(shown) / 2 and not is_optional(key, rows):
             shown = {n: value for n, value in shown.items() if value != commonest}
             usual += [assignment(key, commonest)] if shown else []
         for number, value in shown.items():

@@ -1,5 +1,7 @@
 """Finding the runs under some folders, with those that failed or never started."""
 
+import csv
+import io
 import logging
 import os
 import re
@@ -7,13 +9,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nlnet.errors import InputError
 from nlnet.runs.folder import ERROR_FILE
 from nlnet.runs.records import Plan, Result, Sweep, Trained, read_text
 
 log = logging.getLogger(__name__)
+OFFICIAL_SPLITS = ("ucf101", "hmdb51")  # the data sets that `data.split` applies to
+
+
+class Part(NamedTuple):
+    """One of the runs that make up a seed's score."""
+
+    kind: str  # "fold" or "split", as in data.fold and data.split
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.number}"
 
 
 @dataclass(eq=False)
@@ -25,6 +38,7 @@ class Run:
     title: str | None = None
     row: str | None = None
     start: "Run | None" = None  # the job that this one fine-tunes
+    stands_alone: bool = False  # the user wants a table for each fold or split
 
     @property
     def result(self) -> Result | None:
@@ -42,6 +56,31 @@ class Run:
     @property
     def is_evaluation(self) -> bool:
         return "checkpoint" in self.options
+
+    @property
+    def scored_split(self) -> str | None:
+        return self.plan.protocol.get("split") or self.options.get("data.score_on")
+
+    @property
+    def part(self) -> Part | None:
+        if self.stands_alone:
+            return None
+        if self.options.get("data.folds"):
+            return Part("fold", self.options.get("data.fold", 0))
+        is_official = self.options["data.name"] in OFFICIAL_SPLITS
+        return Part("split", self.options["data.split"]) if is_official else None
+
+    @property
+    def is_pooled(self) -> bool:
+        """Folds hold out different videos. On a test split they all score the same ones."""
+        return bool(self.part and self.part.kind == "fold" and self.scored_split == "val")
+
+    @cached_property
+    def videos(self) -> list[str] | None:
+        """Those that were scored."""
+        if not (path := self.folder / "predictions.csv").exists():
+            return None
+        return [line[0] for line in csv.reader(io.StringIO(read_text(path))) if line][1:]
 
     @cached_property
     def trained(self) -> Trained | None:
