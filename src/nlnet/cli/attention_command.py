@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
     predictor = using.load_predictor(given)
     attention = predictor.attention(video, block=given.block, frame=given.frame, point=given.point)
     save_picture(attention, video, given.out, given.arrows)
-    print(_summary(attention, predictor.model.spec.places, given.arrows))
+    using.say(_summary(attention, predictor.model.spec.places, given.arrows))
     using.say(f"Wrote {given.out}.")
 
 
@@ -48,10 +48,12 @@ def _summary(attention: "Attention", places: list[str], arrows: int) -> str:
     rows = {
         "block": f"{attention.block}, {attention.kind}" + (others and f" (others: {others})"),
         "clip": f"frames {attention.clip[0]} to {attention.clip[-1]}",
+        "class": "{1} ({2:.1%}), from this view alone".format(*attention.predicted),
         "query": f"--frame {query.frame} --point {round(query.x, 1):g} {round(query.y, 1):g}",
-        "arrows": f"{len(drawn)} of {weights.size} positions, "
+        "weights": attention.describe_weights(),
+        "arrows": f"{len(drawn)} of {attention.reach} positions, "
         f"with {sum(drawn) / abs(weights).sum():.0%} of the weight"
         if drawn
-        else "none, since all of this query's weights are 0",
+        else "none",
     }
     return "\n".join(f"{label:<7} {text}" for label, text in rows.items())

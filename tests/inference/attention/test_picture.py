@@ -1,3 +1,4 @@
+import io
 import os
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.patches import ConnectionPatch
 from PIL import Image
+from scipy.stats import entropy
 
 from nlnet.data.animation import write_gif
 from nlnet.errors import InputError
@@ -13,13 +15,15 @@ from nlnet.inference.attention.query import Attention, Position
 from videos import decode_straight, read_numbers, write_video
 
 
-def attention_of(weights):
+def attention_of(weights, name="kick"):
     """Weights [T, 4, 6] over frames 1, 3, 5… of 120×80 pixels."""
     steps = len(weights)
     return Attention(
         block="res3.0",
         kind="dot_product",
         weights=weights,
+        reach=weights.size,
+        predicted=(3, name, 0.8),
         query=Position(1, 12.0, 60.0, 0),
         query_index=(0, 0, 0),
         xs=10 + 20.0 * np.arange(6),
@@ -53,6 +57,37 @@ def test_arrows_run_from_the_twenty_strongest_to_the_query(steps):
     }
 
 
+def test_nearly_uniform_weights_look_faint_and_are_called_so():
+    def draw(weights):
+        figure = draw_still(attention_of(weights), [np.zeros((80, 120, 3), np.uint8)] * 2, 20)
+        arrows = [a.get_alpha() for a in figure.artists if isinstance(a, ConnectionPatch)]
+        meshes = [axes.collections[0] for axes in figure.axes if axes.images and axes.collections]
+        heat = max(mesh.to_rgba(mesh.get_array())[..., 3].max() for mesh in meshes)
+        return max(arrows), heat, figure.texts[0].get_text()
+
+    weights = np.random.default_rng(0).uniform(0.6, 1.4, (2, 4, 6))
+    arrow, heat, heading = draw(weights)
+    assert arrow < 0.35
+    assert heat < 0.15
+    assert f"nearly uniform: entropy {entropy(weights.ravel(), base=48):.3f}" in heading
+    assert "dot_product, after res3.0" in heading
+    assert "kick (80%)" in heading
+
+    assert "nearly" not in draw(weights * [1, -1, 1, -1, 1, -1])[2]
+    weights[1, 1, 1] = 20
+    arrow, heat, heading = draw(weights)
+    assert (arrow, heat) == pytest.approx((1, 0.75))
+    assert "nearly" not in heading
+    assert f"strongest {20 / weights.mean():.1f}× uniform" in heading
+
+
+@pytest.mark.parametrize("name", ["踢足球", r"$\nonsense$", "a\tb"])
+def test_any_class_name_is_drawn_without_a_warning(name, recwarn, caplog):
+    attention = attention_of(np.ones((1, 4, 6)), name)
+    draw_still(attention, [np.zeros((80, 120, 3), np.uint8)], 1).savefig(io.BytesIO())
+    assert (recwarn.list, caplog.text) == ([], "")
+
+
 def test_zeros_get_no_arrows():
     weights = np.zeros((1, 4, 6))
     for count in (0, 3):
@@ -72,7 +107,7 @@ def test_in_the_file_the_dot_and_the_hot_cell_lie_on_their_pixel(tmp_path):
     save_picture(attention_of(weights), str(tmp_path / "frames"), tmp_path / "a.png", 20)
 
     picture = np.array(Image.open(tmp_path / "a.png").convert("RGB")).astype(int)
-    above, below = np.array_split(picture[:, :-125], 2)  # without the colour bar
+    above, below = np.array_split(picture[78:, :-95], 2)  # without the heading and colour bar
     square = (above == (0, 255, 0)).all(-1)
     x, y = middle_of(square)
     assert np.ptp(square.nonzero()[0]) == pytest.approx(np.ptp(square.nonzero()[1]), abs=1)
@@ -92,8 +127,8 @@ def test_an_animation_plays_the_clip_beside_the_querys_frame(tmp_path, name):
     video = write_video(tmp_path / "video.mp4", 6, height=80, width=120, first=0x0230)
     save_picture(attention_of(np.zeros((2, 4, 6))), str(video), tmp_path / name, 20)
     pictures = decode_straight(tmp_path / name)
-    assert read_numbers(picture[30:275, 9:376] for picture in pictures) == [0x0231] * 4
-    playing = [picture[30:275, 384:751] / 0.65 for picture in pictures]
+    assert read_numbers(picture[108:353, 8:375] for picture in pictures) == [0x0231] * 4
+    playing = [picture[108:353, 383:750] / 0.65 for picture in pictures]
     assert read_numbers(playing) == [0x0230, 0x0231, 0x0232, 0x0233]
 
 

@@ -58,7 +58,7 @@ def test_the_weights_give_the_output_that_the_block_gave_in_scoring(
     predictor = predictor_of(nl=kind, nl_at=["res2.0", "res3.0"], **options)
     block, calls = predictor.model.non_local["res3_0"], []
     with block.register_forward_hook(lambda _, x, z: calls.append((x[0].clone(), z.clone()))):
-        predictor.scores(video)
+        scores = predictor.scores(video)
     ((x, z),) = calls
     attention = predictor.attention(video, block="res3.0")
 
@@ -71,6 +71,14 @@ def test_the_weights_give_the_output_that_the_block_gave_in_scoring(
         query = (0, slice(None), *attention.query_index)
         rebuilt = x[query] + block.norm(block.w_z(y)[None])[0]
     assert attention.weights.any()
+    best = int(scores.argmax())
+    assert attention.predicted == (
+        best,
+        f"class {best}",
+        pytest.approx(scores[best].item(), abs=1e-5),
+    )
+    if kind == "dot_product":  # whose weights are 0 only outside the extent
+        assert attention.reach == np.count_nonzero(attention.weights)
     torch.testing.assert_close(rebuilt, z[query], rtol=1e-4, atol=1e-4)
 
 

@@ -20,12 +20,14 @@ from nlnet.data.animation import write_gif, write_mp4
 from nlnet.data.video import open_video, read_frames
 from nlnet.files import save_output
 from nlnet.inference.attention.query import Attention, Position
+from nlnet.inference.fonts import legible
 
 POSITIVE, NEGATIVE, QUERY = "#ffc21a", "#22d3ff", "#ffffff"
 COLUMNS = 8  # more time steps than this wrap into further rows
+STRONG = 4  # times the uniform weight: the least that gets the full colour and the boldest arrow
 SECONDS = 4  # about how long an animation plays
 # In inches. A panel has this area whatever its shape, so that text and arrows keep their weight.
-PANEL_SIDE, GAP, TITLE, BAR = 2.0, 0.05, 0.2, 0.8
+PANEL_SIDE, GAP, TITLE, HEADING, BAR = 2.0, 0.05, 0.2, 0.52, 0.6
 _UNSIGNED = [(0.75, 0.1, 0.1, 0), (0.95, 0.35, 0.05, 0.5), (1, 0.85, 0.2, 0.75)]
 _SIGNED = [(0.3, 0.9, 1, 0.75), (0.1, 0.45, 1, 0.5), (0.45, 0.2, 0.5, 0), *_UNSIGNED[1:]]
 
@@ -85,18 +87,24 @@ class _Sheet:
         right, top = GAP + columns * (self.width + GAP), GAP + rows * (self.height + TITLE)
         # The video's own resolution, within what keeps text sharp and the picture manageable.
         dpi = min(max(side / PANEL_SIDE, 150), 2400 / (PANEL_SIDE * max(columns, 6)))
-        self.figure = Figure((right + BAR, top), dpi, facecolor="white")
+        self.figure = Figure((max(right + BAR, 4.2), top + HEADING), dpi, facecolor="white")
+        number, name, probability = attention.predicted
+        (label,), font = legible({number: name})
+        heading = (
+            f"Block: {attention.kind}, after {attention.block}\n"
+            f"This view's prediction: {label} ({probability:.0%})\n"
+            f"Weights: {attention.describe_weights()}"
+        )
+        self.figure.text(GAP, top, heading, transform=self.figure.dpi_scale_trans, size=8, **font)
 
-        self.peak = float(abs(attention.weights).max()) or 1.0
-        least = float(attention.weights.min())
-        # Colours start at the least weight, so that nearly even weights still show a pattern.
-        floor = least if least < 0.99 * self.peak else 0
-        self.norm = Normalize(-self.peak if least < 0 else floor, self.peak)
-        self.colours = LinearSegmentedColormap.from_list("", _SIGNED if least < 0 else _UNSIGNED)
+        # Scaled against uniform weights, so that a faint pattern looks faint.
+        signed, self.top = attention.weights.min() < 0, max(abs(attention.relative).max(), STRONG)
+        self.norm = Normalize(-self.top if signed else 1, self.top)
+        self.colours = LinearSegmentedColormap.from_list("", _SIGNED if signed else _UNSIGNED)
         axes = self._axes(right, 2 * GAP, 0.08, self.height - 2 * GAP)
         axes.set_facecolor("0.25")  # as under the heat maps, whose weak colours are see-through
-        bar = self.figure.colorbar(ScalarMappable(self.norm, self.colours), axes, format="%.3g")
-        bar.set_label("weight", fontsize=8, labelpad=2)
+        bar = self.figure.colorbar(ScalarMappable(self.norm, self.colours), axes, format="%.3g×")
+        bar.set_label("weight / uniform", fontsize=8, labelpad=2)
         axes.tick_params(labelsize=7, length=2, width=0.5, pad=1.5)
 
     def panel(
@@ -111,7 +119,7 @@ class _Sheet:
             frame = np.dstack([(0.65 * frame.mean(-1)).astype(np.uint8)] * 3)
             xs = np.append(attention.xs - across / 2, attention.xs[-1] + across / 2).clip(x0, x1)
             ys = np.append(attention.ys - down / 2, attention.ys[-1] + down / 2).clip(y0, y1)
-            weights = attention.weights[heat_of]
+            weights = attention.relative[heat_of]
             axes.pcolormesh(xs, ys, weights, cmap=self.colours, norm=self.norm, rasterized=True)
         y, x = np.ogrid[:height, :width]
         seen = (x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1)
@@ -122,12 +130,13 @@ class _Sheet:
         return axes
 
     def arrow(self, source: Axes, position: Position, weight: float, target: Axes) -> None:
-        """A dot on a position, and an arrow from it to the query. Both grow with the weight."""
-        query, share = self.attention.query, abs(weight) / self.peak
-        colour, alpha = POSITIVE if weight > 0 else NEGATIVE, 0.45 + 0.55 * share
-        dot = {"ms": 2.5 + 2.5 * share, "mfc": colour, "mec": "black", "mew": 0.4}
+        """A dot on a position, and an arrow from it to the query. Both grow above uniform."""
+        query, part = self.attention.query, abs(weight) / abs(self.attention.weights).sum()
+        share = float(np.interp(part * self.attention.reach, (1, self.top), (0, 1)))
+        colour, alpha = POSITIVE if weight > 0 else NEGATIVE, 0.2 + 0.8 * share
+        dot = {"ms": 2 + 3 * share, "mfc": colour, "mec": "black", "mew": 0.4, "alpha": alpha}
         self._mark(source, position, 3 + share, dot)
-        start, end, width = (position.x, position.y), (query.x, query.y), 0.4 + 1.1 * share
+        start, end, width = (position.x, position.y), (query.x, query.y), 0.3 + 1.2 * share
         if source is not target or start != end:
             arrow = ConnectionPatch(start, end, source.transData, target.transData, shrinkB=5)
             arrow.set(arrowstyle="-|>", mutation_scale=4 + 3 * share, linewidth=width)

@@ -17,6 +17,7 @@ from nlnet.inference.views import finite
 from nlnet.models.base import VideoModel, block_key
 
 QUERIES_TRIED = 100
+NEARLY_UNIFORM = 0.98  # of the greatest entropy
 
 Point = tuple[float, float]  # x, y
 
@@ -37,6 +38,7 @@ class Attention:
     block: str  # the layer that it follows, such as "res4.4"
     kind: str
     weights: np.ndarray  # f / C for each position j, [T, H', W']; 0 outside the block's extent
+    reach: int  # the number of positions j within that extent
     query: Position
     query_index: tuple[int, int, int]  # (t, h, w) in the block's input
     xs: np.ndarray  # the centres of the receptive fields, [W']
@@ -46,6 +48,30 @@ class Attention:
     cell: tuple[float, float]  # the spacing of `xs` and of `ys`
     clip: np.ndarray  # the frames that the network was given
     crop: tuple[float, float, float, float]  # the part that it saw: left, top, right, bottom
+    predicted: tuple[int, str, float]  # this view's likeliest class: number, name, probability
+
+    @property
+    def relative(self) -> np.ndarray:
+        """`weights` in multiples of what each position would have if all in reach were equal."""
+        return self.weights * self.reach / (abs(self.weights).sum() or 1)
+
+    @property
+    def entropy(self) -> float:
+        """Of the weights' sizes, as a share of the most: 1 if all are equal, 0 for one alone."""
+        shares = abs(self.relative[self.weights != 0]) / self.reach
+        return float(abs(shares @ np.log(shares)) / np.log(self.reach)) if self.reach > 1 else 1.0
+
+    @property
+    def is_nearly_uniform(self) -> bool:
+        return self.entropy >= NEARLY_UNIFORM and not self.weights.min() < 0 < self.weights.max()
+
+    def describe_weights(self) -> str:
+        if not self.weights.any():
+            return "all 0 for this query"
+        figures = (
+            f"entropy {self.entropy:.3f} of the most, strongest {abs(self.relative).max():.1f}×"
+        )
+        return f"{'nearly uniform: ' if self.is_nearly_uniform else ''}{figures} uniform"
 
     def strongest(self, count: int = 20) -> list[tuple[Position, float]]:
         """The positions of greatest absolute weight, strongest first. None has weight 0."""
@@ -107,7 +133,7 @@ def attend(
     seen = []
     with module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
         device = next(model.parameters()).device
-        model(model.preprocessing.normalise(pixels[None].to(device)))
+        logits = finite(model(model.preprocessing.normalise(pixels[None].to(device))))
     x = seen[0]  # [1, C, T', H', W']
     frames = _frames_to_show(clip, nearest_read, pixels, frame)
     for t, h, w in _queries(x, frames, rows, columns, frame, point):
@@ -118,11 +144,14 @@ def attend(
             break
 
     key_rows, key_columns = rows.cells(weights.shape[1]), columns.cells(weights.shape[2])
+    scores = (logits[0].sigmoid() if model.spec.multi_label else logits[0].softmax(0)).cpu()
+    best = int(scores.argmax())
     x0, y0 = left * x_scale - 0.5, top * y_scale - 0.5
     return Attention(
         block=place,
         kind=model.spec.nl,
         weights=weights,
+        reach=_reach(module, *weights.shape),
         frames=frames,
         ys=key_rows.centres,
         xs=key_columns.centres,
@@ -132,6 +161,7 @@ def attend(
         times=np.interp(time.centres, np.arange(clip_length), clip),
         clip=clip,
         crop=(x0, y0, x0 + size * x_scale, y0 + size * y_scale),
+        predicted=(best, model.class_names[best], float(scores[best])),
     )
 
 
@@ -147,6 +177,13 @@ def _choose_block(model: VideoModel, name: str | None) -> str:
     if name not in places:
         raise InputError(f"No non-local block follows {name}. Choose from: {', '.join(places)}.")
     return name
+
+
+def _reach(block: Any, frames: int, height: int, width: int) -> int:
+    """How many positions j a query draws on."""
+    if getattr(block, "extent", None) == "time":
+        return frames
+    return min(getattr(block, "group_frames", None) or frames, frames) * height * width
 
 
 def _choose_clip(
