@@ -1,16 +1,25 @@
 """`nlnet features`: save a feature vector for each video."""
 
-import io
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nlnet.cli import using
-from nlnet.console import progress
 from nlnet.errors import InputError, VideoError
-from nlnet.files import save_output
+from nlnet.files import write_whole, writing
 
-_EXAMPLES = """example:
+if TYPE_CHECKING:
+    from nlnet.cli.batch import Result
+
+_EXAMPLES = """examples:
   nlnet features runs/mine videos/ --out features.npz
+  nlnet features runs/mine match.mp4 --every 2 --out features.npz
 
-numpy.load("features.npz") then has "videos" [N] and "features" [N, channels]."""
+numpy.load("features.npz") then has "videos" [N] and "features" [N, channels].
+With --every it has a row for each window, and their "start" and "end" [N] in seconds."""
 
 
 def main(arguments: list[str]) -> None:
@@ -21,22 +30,39 @@ def main(arguments: list[str]) -> None:
     using.add_predictor_options(parser)
     given = using.parse(parser, arguments, [".npz"])
 
+    from nlnet.cli.batch import Batch, find_videos
+
+    videos = find_videos(given.videos, given.root)
+    batch = Batch(using.load_predictor(given), videos, given.every)
+    rows, channels = _save(batch.results(batch.predictor.features, "Features"), given.out)
+    using.say(f"Wrote {given.out}: {rows} {'windows' if given.every else 'videos'} × {channels}.")
+    batch.finish()
+
+
+def _save(results: "Iterable[Result]", path: Path) -> tuple[int, ...]:
+    """The vectors wait on the output's disk, so that memory does not grow with their number."""
     import numpy as np
 
-    from nlnet.inference.batch import each_result, find_videos
-
-    predictor = using.load_predictor(given)
-    videos = find_videos(given.videos)
-    results = progress(
-        each_result(videos, predictor.read, predictor.features), len(videos), "Features"
-    )
-    vectors = {video: got.numpy() for video, got in results if not isinstance(got, VideoError)}
-    if not vectors:
-        raise InputError(f"No video could be read, so {given.out} was not written.")
-    features = np.stack(list(vectors.values()))
-    np.savez(file := io.BytesIO(), videos=np.array(list(vectors)), features=features)
-    save_output(given.out, file.getbuffer())
-
-    using.say(f"Wrote {given.out}: {len(features)} videos × {features.shape[1]}.")
-    if left_out := len(videos) - len(vectors):
-        raise InputError(f"{left_out} of {len(videos)} videos could not be read, and are left out.")
+    folder = next(filter(os.path.exists, path.absolute().parents))
+    with (
+        writing(path),
+        tempfile.TemporaryFile(dir=folder) as raw,
+        tempfile.TemporaryFile(dir=folder) as npz,
+    ):
+        videos, windows = [], []
+        for video, values, times in results:
+            if not isinstance(values, VideoError):
+                raw.write(values.numpy().tobytes())
+                videos.append(video)
+                windows += [(times["start"], times["end"])] if "start" in times else []
+        if not videos:
+            raise InputError(f"No video could be read, so {path} was not written.")
+        raw.flush()
+        features = np.memmap(raw, np.float32, "r").reshape(len(videos), -1)
+        start_and_end = dict(zip(("start", "end"), np.transpose(windows), strict=False))
+        np.savez(npz, videos=np.array(videos), features=features, **start_and_end)
+        shape = features.shape
+        del features  # so that only one of the two files is mapped at a time
+        npz.flush()
+        write_whole(path, memoryview(mmap.mmap(npz.fileno(), 0, access=mmap.ACCESS_READ)))
+    return shape

@@ -1,80 +1,118 @@
-"""`nlnet predict`: classify videos."""
+"""`nlnet predict`: classify videos, whole or along their length."""
 
 import json
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from nlnet.cli import using
-from nlnet.console import progress
 from nlnet.errors import InputError, VideoError
+from nlnet.files import as_csv
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
+    from nlnet.cli.batch import Result
     from nlnet.models.base import VideoModel
 
 TOP = 5
 _EXAMPLES = """examples:
   nlnet predict runs/mine holiday.mp4
-  nlnet predict runs/mine new_videos/ --top 1 --json > predictions.json"""
-
-Record = dict[str, Any]
+  nlnet predict runs/mine new_videos/ --top 1 --json > predictions.json
+  nlnet predict runs/mine match.mp4 --every 2 --plot match.png --csv > match.csv"""
 
 
 def main(arguments: list[str]) -> None:
     about = "Print each video's likeliest classes, with evaluation's scores."
     parser = using.parser_for("predict", about, _EXAMPLES)
     using.add_videos(parser)
-    listed = f"the classes to list (default: {TOP}, and all that a multi-label model finds)"
+    listed = f"the classes to list (default: {TOP}, or 1 in a window's line, and all over 50%%)"
     parser.add_argument("--top", type=using.count, metavar="N", help=listed)
-    parser.add_argument("--json", action="store_true", help="print one JSON array")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print one JSON array")
+    formats.add_argument("--csv", action="store_true", help="print a table, with every class")
+    using.add_output(parser, "draw one video's scores over time (.png, .pdf, .svg)", "--plot")
     using.add_predictor_options(parser)
-    given = using.parse(parser, arguments)
+    given = using.parse(parser, arguments, [".png", ".pdf", ".svg"])
+    if given.csv and given.top:
+        raise InputError("--csv has a column for every class. Leave out --top.")
 
-    from nlnet.inference.batch import each_result, find_videos
+    from nlnet.cli.batch import Batch, find_videos
 
-    predictor = using.load_predictor(given)
-    videos, failures = find_videos(given.videos), []
-    results = each_result(videos, predictor.read, predictor.scores)
-    if not sys.stdout.isatty():  # where the results themselves show how far it is
-        results = progress(results, len(videos), "Predicting")
+    videos = find_videos(given.videos, given.root)
+    if given.out and not (given.every and len(videos) == 1):
+        raise InputError("--plot draws scores over time. Give one video, and --every SECONDS.")
+    batch = Batch(using.load_predictor(given), videos, given.every)
+    model, results = batch.predictor.model, batch.results(batch.predictor.scores, "Predicting")
+    if given.out:
+        from nlnet.inference.timeline import ScoresOverTime
 
-    def records() -> Iterator[Record]:
-        for video, result in results:
-            if isinstance(result, VideoError):
-                failures.append(video)
-                yield {"video": video, "error": result.reason}
-            else:
-                yield {"video": video, **_describe(predictor.model, result, given.top)}
+        plot = ScoresOverTime(model.class_names, model.spec.multi_label)
 
-    (_print_json if given.json else _print_text)(records())
-    if failures:
-        raise InputError(f"{len(failures)} of {len(videos)} videos could not be read.")
+        def plotted(result: "Result") -> "Result":
+            if not isinstance(result.values, VideoError):
+                plot.add(result.times["start"], result.times["end"], result.values)
+            return result
+
+        results = map(plotted, results)
+
+    if given.csv:
+        _print_csv(results, model, ["start", "end"] if given.every else [])
+    elif given.json:
+        _print_json(_record(result, model, given.top, TOP) for result in results)
+    else:
+        _print_text(_record(r, model, given.top, 1 if given.every else TOP) for r in results)
+    if given.out and plot.edges:
+        plot.save(given.out, videos[0].id)
+    batch.finish()
 
 
-def _describe(model: "VideoModel", scores: "Tensor", top: int | None) -> Record:
+def _record(result: "Result", model: "VideoModel", top: int | None, least: int) -> dict[str, Any]:
     """`predicted` is that of predictions.csv: the best class, or all with a probability over ½."""
-    names, probabilities = model.class_names, scores.tolist()
+    if isinstance(result.values, VideoError):
+        return {"video": result.video, "error": result.values.reason}
+    names, probabilities = model.class_names, result.values.tolist()
     order = sorted(range(len(names)), key=lambda number: -probabilities[number])
     found = [name for name, p in zip(names, probabilities, strict=True) if p > 0.5]
-    listed = order[: top or max(TOP, len(found))]
+    listed = order[: top or max(least, len(found))]
     best = [{"class": names[number], "probability": probabilities[number]} for number in listed]
-    return {"predicted": found if model.spec.multi_label else names[order[0]], "top": best}
+    predicted = found if model.spec.multi_label else names[order[0]]
+    return {"video": result.video, **result.times, "predicted": predicted, "top": best}
 
 
-def _print_text(records: Iterable[Record]) -> None:
-    for record in records:
-        if "error" not in record:
-            rows = [f"  {entry['probability']:6.1%}  {entry['class']}" for entry in record["top"]]
-            using.say("\n".join([record["video"], *rows]))
+def _print_text(records: Iterable[dict[str, Any]]) -> None:
+    """Under each video's name, a line for each class or for each window."""
+    for video, parts in groupby((r for r in records if "error" not in r), lambda r: r["video"]):
+        using.say(video)
+        for record in parts:
+            cells = [f"  {entry['probability']:6.1%}  {entry['class']}" for entry in record["top"]]
+            if "start" in record:
+                cells = [f"  {_clock(record['start'])} - {_clock(record['end'])}{''.join(cells)}"]
+            using.say("\n".join(cells))
 
 
-def _print_json(records: Iterable[Record]) -> None:
-    """A record a line, as each comes. The array is closed even if the work is interrupted."""
-    print("[", end="")
+def _clock(seconds: float) -> str:
+    minutes, hundredths = divmod(round(100 * seconds), 6000)
+    return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"
+
+
+def _print_json(records: Iterable[dict[str, Any]]) -> None:
+    """A record a line. The array is closed even if the work is interrupted."""
+    line = "["
     try:
-        for number, record in enumerate(records):
-            print("," if number else "", json.dumps(record), sep="\n", end="", flush=True)
+        for record in records:
+            previous, line = line, json.dumps(record)
+            using.say(previous if previous == "[" else f"{previous},")
     finally:
-        print("\n]", flush=True)
+        using.say(f"{line}\n]")
+
+
+def _print_csv(results: "Iterable[Result]", model: "VideoModel", times: list[str]) -> None:
+    def print_row(*cells: object) -> None:
+        using.say(as_csv([cells]).removesuffix("\r\n"))
+
+    print_row("video", *times, "predicted", *(f"score_{name}" for name in model.class_names))
+    for result in results:
+        if not isinstance(result.values, VideoError):
+            predicted = _record(result, model, None, 1)["predicted"]
+            predicted = ";".join(predicted) if model.spec.multi_label else predicted
+            scores = [float(f"{score:.6g}") for score in result.values.tolist()]
+            print_row(result.video, *(result.times[key] for key in times), predicted, *scores)

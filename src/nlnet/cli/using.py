@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from nlnet.cli import arguments
 from nlnet.console import configure_console
@@ -23,31 +23,41 @@ def parser_for(command: str, description: str, examples: str) -> argparse.Argume
 
 
 def add_videos(parser: argparse.ArgumentParser) -> None:
-    kinds = "a video file, a folder of frames, or a folder with videos at any depth"
-    parser.add_argument("videos", nargs="+", metavar="VIDEO", help=kinds)
+    add = parser.add_argument
+    kinds = "a video file, a folder of frames, a folder with videos at any depth, or a list file"
+    add("videos", nargs="+", metavar="VIDEO", help=kinds)
+    add("--root", type=_path, metavar="DIR", help="where a list's paths start (default: beside it)")
+    add(
+        "--every", type=_positive, metavar="SECONDS", help="a result for each window of this length"
+    )
 
 
-def add_output(parser: argparse.ArgumentParser, description: str) -> None:
-    parser.add_argument("--out", required=True, type=_path, metavar="FILE", help=description)
+def add_output(parser: argparse.ArgumentParser, description: str, flag: str = "--out") -> None:
+    parser.set_defaults(out_flag=flag)
+    parser.add_argument(
+        flag, dest="out", required=flag == "--out", type=_path, metavar="FILE", help=description
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
 
 def add_predictor_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is any)")
     rate = "the frame rate of folders of frames (default: the run's data.folder_fps)"
-    parser.add_argument("--folder-fps", type=_rate, metavar="FPS", help=rate)
+    parser.add_argument("--folder-fps", type=_positive, metavar="FPS", help=rate)
 
 
 def parse(
-    parser: argparse.ArgumentParser, words: list[str], suffixes: Sequence[str] = ()
+    parser: argparse.ArgumentParser, words: list[str], suffixes: Sequence[str]
 ) -> argparse.Namespace:
     """Also check --out, import the plugins, and leave stdout to the results."""
     given = parser.parse_intermixed_args(words)
     with redirect_stdout(sys.stderr):
         configure_console()
-        if suffixes:
+        if given.out:
             inputs = [given.checkpoint, *getattr(given, "videos", [])]
-            check_output(given.out, "--out", suffixes, inputs=inputs, overwrite=given.overwrite)
+            check_output(
+                given.out, given.out_flag, suffixes, inputs=inputs, overwrite=given.overwrite
+            )
         if given.plugins:
             from nlnet.plugins import load_plugins
 
@@ -67,16 +77,18 @@ def count(text: str) -> int:
     return int(text)
 
 
-def say(text: str) -> None:
-    """A file's name may hold bytes that are not UTF-8, on which `print` would fail."""
-    print(text.encode(errors="backslashreplace").decode(), flush=True)
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print past any progress bar. A file's name may hold bytes on which `print` would fail."""
+    if sys.stderr.isatty():
+        print("\r\x1b[J", end="", file=sys.stderr, flush=True)  # the bar draws itself again
+    print(text.encode(errors="backslashreplace").decode(), file=stream, flush=True)
 
 
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # Path's own fails on a name such as ~old.png
 
 
-def _rate(text: str) -> float:
+def _positive(text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)

@@ -1,12 +1,16 @@
 """A checkpoint, ready to be given videos."""
 
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nlnet.data.clips import Views, read_views
+from nlnet.data.clips import Views, read_views, read_windows, views_of_frames
+from nlnet.data.sampling import Segment
 from nlnet.data.sources.disk import has_video_suffix
 from nlnet.errors import InputError
 from nlnet.inference.attention.query import Attention, attend
@@ -14,8 +18,10 @@ from nlnet.inference.views import finite, pool_views, score_views
 from nlnet.weights.checkpoint import read_checkpoint
 
 FOLDER_FPS = 30.0  # the default of data.folder_fps, for a checkpoint that was not trained here
+SHORTEST_WINDOW = 0.01  # seconds
 
 VideoPath = str | os.PathLike[str]
+Video = VideoPath | Tensor | np.ndarray | Views
 
 
 class Predictor:
@@ -39,20 +45,39 @@ class Predictor:
         self.class_names = stored.class_names
         self.model = stored.build().use_fastest_layout().to(self.device)
 
-    def read(self, video: VideoPath) -> Views:
-        """A video's test views, which `scores` and `features` take in place of its path."""
-        step = self.model.spec.frame_step
-        return read_views(Path(video), self.model.preprocessing, self.folder_fps, step)
+    @torch.no_grad()
+    def scores(self, video: Video, *, fps: float = 30) -> Tensor:
+        """The probability of each of `class_names`: [classes].
+
+        `video` is a path, uint8 RGB frames [T, H, W, 3] at `fps`, or what `read` or `windows` gave.
+        """
+        return finite(score_views(self.model, self._views(video, fps))).cpu()
 
     @torch.no_grad()
-    def scores(self, video: VideoPath | Views) -> Tensor:
-        """The probability of each of `class_names`: [classes]."""
-        return finite(score_views(self.model, self._views(video))).cpu()
-
-    @torch.no_grad()
-    def features(self, video: VideoPath | Views) -> Tensor:
+    def features(self, video: Video, *, fps: float = 30) -> Tensor:
         """The last layer's map, averaged over positions and views: [channels]."""
-        return finite(pool_views(self.model, self._views(video))).cpu()
+        return finite(pool_views(self.model, self._views(video, fps))).cpu()
+
+    def read(self, video: VideoPath, *, segment: Segment | None = None) -> Views:
+        """The test views of a video, or of its `segment` = (start, end) in seconds."""
+        pre, step = self.model.preprocessing, self.model.spec.frame_step
+        return read_views(Path(video), pre, self.folder_fps, step, segment=segment)
+
+    def windows(
+        self, video: VideoPath, every: float, *, segment: Segment | None = None
+    ) -> Iterator[tuple[float, float, Views]]:
+        """(start, end, views) for each `every` seconds, from one pass and in flat memory."""
+        if not every >= SHORTEST_WINDOW:
+            raise InputError(
+                f"A window of {every:g} s is too short. Give {SHORTEST_WINDOW} or more."
+            )
+        pre, step = self.model.preprocessing, self.model.spec.frame_step
+        found = read_windows(Path(video), pre, self.folder_fps, step, every=every, segment=segment)
+        with ThreadPoolExecutor(1) as pool:  # decodes the next window while this one is used
+            coming = pool.submit(next, found, None)
+            while window := coming.result():
+                coming = pool.submit(next, found, None)
+                yield window
 
     def attention(
         self,
@@ -65,9 +90,16 @@ class Predictor:
         """What a block attends to, from the query at pixel `point` = (x, y) of `frame`."""
         return attend(self.model, Path(video), self.folder_fps, block, frame, point)
 
-    def _views(self, video: VideoPath | Views) -> Views:
-        views = video if isinstance(video, Views) else self.read(video)
-        return views._replace(frames=views.frames.to(self.device))
+    def _views(self, video: Video, fps: float) -> Views:
+        if isinstance(video, Tensor | np.ndarray):
+            video = views_of_frames(
+                video, self.model.preprocessing, fps, self.model.spec.frame_step
+            )
+        elif isinstance(video, str | os.PathLike):
+            video = self.read(video)
+        elif not isinstance(video, Views):
+            raise InputError("Give a path, or frames stacked into one uint8 array [T, H, W, 3].")
+        return video._replace(frames=video.frames.to(self.device))
 
 
 def _choose_device(name: str | None) -> torch.device:

@@ -168,6 +168,25 @@ def test_a_video_shorter_than_a_clip_shows_its_last_frame(predictor_of, tmp_path
     assert attention.frames[1:].tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("geometry", ["slowfast_nopool", "paper"])
+def test_a_uniform_clip_is_the_one_that_is_scored(predictor_of, video, geometry):
+    predictor = predictor_of(geometry=geometry, clip={"sampling": "uniform"})
+    attention = predictor.attention(video, frame=50)
+    parts = 8 // predictor.model.spec.frame_step
+    assert sorted(set(attention.clip)) == [int(60 * (k + 0.5) / parts) for k in range(parts)]
+    assert attention.query.frame == min(attention.frames, key=lambda frame: abs(frame - 50))
+    assert attention.predicted[2] == pytest.approx(predictor.scores(video).max().item(), abs=1e-5)
+
+
+def test_the_query_keeps_its_frame_at_an_uneven_frame_rate(predictor_of, tmp_path):
+    video = write_video(tmp_path / "a.mp4", fps=60, times=[*range(60), *range(60, 300, 4)])
+    predictor = predictor_of(geometry="slowfast_nopool", clip={"fps": 30})
+    for frame, step in [(20, 4), (90, 1)]:  # a fifteenth of a second
+        attention = predictor.attention(video, frame=frame)
+        assert attention.query.frame == frame
+        assert np.diff(attention.clip).tolist() == [step] * 7
+
+
 def test_the_default_block_is_the_last_of_the_earliest_stage(predictor_of, video):
     predictor = predictor_of(depth=18, nl_at=["res4.0", "res3.1", "res3.0"])
     assert predictor.attention(video).block == "res3.1"

@@ -89,7 +89,7 @@ class _Sheet:
         dpi = min(max(side / PANEL_SIDE, 150), 2400 / (PANEL_SIDE * max(columns, 6)))
         self.figure = Figure((max(right + BAR, 4.2), top + HEADING), dpi, facecolor="white")
         number, name, probability = attention.predicted
-        (label,), font = legible({number: name})
+        (label,), font = legible({f"class {number}": name})
         heading = (
             f"Block: {attention.kind}, after {attention.block}\n"
             f"This view's prediction: {label} ({probability:.0%})\n"

@@ -1,6 +1,6 @@
 """One query's weights in one block, placed in the video's own frames and pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlnet.data.sampling import clip_offsets, spread_clips
+from nlnet.data.sampling import Timeline
 from nlnet.data.transforms import scale_short_side
 from nlnet.data.video import open_video
 from nlnet.errors import InputError
@@ -119,15 +119,20 @@ def attend(
                 f"The point {point[0]:g} {point[1]:g} is outside {path}. "
                 f"Choose x from 0 to {video.width - 1} and y from 0 to {video.height - 1}."
             )
-        offsets = clip_offsets(model.preprocessing, video.fps or folder_fps)
-        clip = _choose_clip(video.frames, offsets, np.concatenate(nearest_read), frame)
-        distinct, order = np.unique(clip, return_inverse=True)
-        pictures = [scale_short_side(each, size) for each in video.read(distinct.tolist())]
-    height, width, _ = pictures[0].shape
+        one_clip = replace(model.preprocessing, test_clips=1)
+        timeline = Timeline(video, one_clip, folder_fps, model.spec.frame_step)
+        ticks = timeline.test_clips()[0]
+        if frame is not None and not timeline.is_uniform:  # whose one clip spans the whole video
+            seconds = frame / timeline.rate if video.times is None else video.times[frame]
+            shown = np.concatenate(nearest_read)
+            ticks = _move_clip(ticks, timeline.length, shown, timeline.tick_at(seconds))
+        clip = timeline.frames_at(ticks)
+        pictures = video.gather(clip.tolist(), lambda each: scale_short_side(each, size))
+    height, width = pictures.shape[1:3]
     y_scale, x_scale = video.height / height, video.width / width
     top = _crop_start(height, size, (point[1] + 0.5) / y_scale if point else None)
     left = _crop_start(width, size, (point[0] + 0.5) / x_scale if point else None)
-    pixels = torch.stack([pictures[k][top : top + size, left : left + size] for k in order])
+    pixels = pictures[:, top : top + size, left : left + size]
     rows, columns = rows.in_original(top, y_scale), columns.in_original(left, x_scale)
 
     seen = []
@@ -158,7 +163,7 @@ def attend(
         cell=(key_columns.step, key_rows.step),
         query=Position(int(frames[t]), float(columns.centres[w]), float(rows.centres[h]), t),
         query_index=(t, h, w),
-        times=np.interp(time.centres, np.arange(clip_length), clip),
+        times=np.interp(time.centres, read, clip[read]),
         clip=clip,
         crop=(x0, y0, x0 + size * x_scale, y0 + size * y_scale),
         predicted=(best, model.class_names[best], float(scores[best])),
@@ -186,18 +191,11 @@ def _reach(block: Any, frames: int, height: int, width: int) -> int:
     return min(getattr(block, "group_frames", None) or frames, frames) * height * width
 
 
-def _choose_clip(
-    length: int, offsets: np.ndarray, shown: np.ndarray, frame: int | None
-) -> np.ndarray:
-    """The middle clip, moved as little as puts `frame` at one of the places `shown`: [T]."""
-    middle = spread_clips(length, offsets, 1)[0]
-    if frame is None:
-        return middle
-    last_start = spread_clips(length, offsets, 2)[1, 0]
-    starts = np.clip(frame - offsets[shown], 0, last_start)
-    misses = abs(starts + offsets[shown] - frame)
-    start = starts[np.lexsort((abs(starts - middle[0]), misses))[0]]
-    return middle + (start - middle[0])
+def _move_clip(clip: np.ndarray, length: int, shown: np.ndarray, tick: int) -> np.ndarray:
+    """Move a clip within `length` ticks, as little as puts `tick` at one of the places `shown`."""
+    moves = np.clip(tick - clip[shown], -clip[0], length - 1 - clip[-1])
+    misses = abs(clip[shown] + moves - tick)
+    return clip + moves[np.lexsort((abs(moves), misses))[0]]
 
 
 def _crop_start(length: int, size: int, wanted: float | None) -> int:

@@ -1,0 +1,114 @@
+"""Working through many videos, where a bad one costs only its own result."""
+
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from nlnet.cli.using import say
+from nlnet.console import progress
+from nlnet.data.clips import Views, video_seconds
+from nlnet.data.samples import Sample
+from nlnet.data.sources.disk import is_frame_folder, walk_videos
+from nlnet.errors import InputError, VideoError
+from nlnet.inference.predictor import Predictor
+
+READERS = 4  # videos that are decoded while the network runs
+SMALL_PART = 0.5  # of a video's length
+
+Parts = Iterator[tuple[dict[str, float], Views]]  # of one video, each with its times
+
+
+class Result(NamedTuple):
+    video: str
+    values: Tensor | VideoError
+    times: dict[str, float]  # a window's start and end, or a video's seconds and those covered
+
+
+def find_videos(paths: Iterable[str], root: Path | None = None) -> list[Sample]:
+    """Each path itself, what it lists, or the videos at any depth under it. None repeats."""
+    videos = []
+    for path in map(os.path.expanduser, paths):
+        if os.path.isdir(path):
+            inside = [os.path.join(path, name) for name, _ in sorted(walk_videos(Path(path)))]
+            videos += [Sample(name, None) for name in inside or [path]]
+        else:
+            videos.append(Sample(path, None))
+    return list({video.id: video for video in videos}.values())
+
+
+class Batch:
+    """A command's videos, taken whole or in windows of `every` seconds. It reports on stderr."""
+
+    def __init__(self, predictor: Predictor, videos: list[Sample], every: float | None) -> None:
+        self.predictor, self.videos, self.every = predictor, videos, every
+        self.failures = 0
+        self._glimpsed: dict[str, tuple[float, float]] = {}  # a video's seconds covered, and all
+
+    def results(self, compute: Callable[[Views], Tensor], doing: str) -> Iterator[Result]:
+        """`compute` of each video or window in turn, or what is wrong with the video."""
+        for video, parts in progress(self._readings(doing), len(self.videos), doing):
+            try:
+                for times, views in parts:
+                    if views.covered < SMALL_PART * views.seconds:
+                        self._glimpsed.setdefault(video.id, (views.covered, views.seconds))
+                    times = {key: round(seconds, 6) for key, seconds in times.items()}
+                    yield Result(video.id, compute(views), times)
+            except VideoError as error:
+                self.failures += 1
+                say(f"Skipped {video.id}: {error.reason}", sys.stderr)
+                yield Result(video.id, error, {})
+
+    def finish(self) -> None:
+        """Say what the results leave out."""
+        if self._glimpsed:
+            name, (covered, seconds) = next(iter(self._glimpsed.items()))
+            others = len(self._glimpsed) - 1
+            say(
+                f"Note: the views cover only {covered:.1f} of the {seconds:.1f} seconds of "
+                f"{'each window of ' if self.every else ''}{name}"
+                f"{f', and under half of {others} more videos' if others else ''}. "
+                f"To look at all of it, use --every {max(covered, 0.1):.1f}.",
+                sys.stderr,
+            )
+        if self.failures:
+            raise InputError(f"{self.failures} of {len(self.videos)} videos could not be read.")
+
+    def _readings(self, doing: str) -> Iterator[tuple[Sample, Parts]]:
+        if self.every:
+            yield from ((video, self._windows(video, self.every, doing)) for video in self.videos)
+            return
+        with ThreadPoolExecutor(min(READERS, os.cpu_count() or 1)) as pool:
+            reads = ((video, _whole(pool.submit(self._read, video))) for video in self.videos)
+            ahead = deque(islice(reads, READERS))
+            while ahead:
+                ahead.extend(islice(reads, 1))
+                yield ahead.popleft()
+
+    def _read(self, video: Sample) -> Views:
+        return self.predictor.read(_path_of(video), segment=video.segment)
+
+    def _windows(self, video: Sample, every: float, doing: str) -> Parts:
+        path, segment = _path_of(video), video.segment
+        count = math.ceil(video_seconds(path, self.predictor.folder_fps, segment=segment) / every)
+        windows = self.predictor.windows(path, every, segment=segment)
+        for start, end, views in progress(windows, count, doing, "windows"):
+            yield {"start": start, "end": end}, views
+
+
+def _whole(reading: "Future[Views]") -> Parts:
+    views = reading.result()
+    yield {"seconds": views.seconds, "covered": views.covered}, views
+
+
+def _path_of(video: Sample) -> Path:
+    if os.path.isdir(video.name) and not is_frame_folder(video.name):
+        raise VideoError(video.name, "holds no videos or numbered images; check the path")
+    return Path(video.name)
