@@ -160,3 +160,9 @@ def test_windows_follow_the_true_times(uneven):
     windows = read_windows(uneven, replace(UNIFORM, frames=1), 30, every=1)
     middles = [numbers(views)[0][0] for _, _, views in windows]
     assert middles == pytest.approx([30, 90, 127, 142, 157, 172], abs=1)
+
+
+@pytest.mark.parametrize("every", [0, 1e-9, math.nan])
+def test_a_window_shorter_than_a_frame(even, every):
+    with pytest.raises(VideoError, match="no windows of"):
+        next(read_windows(even, DENSE, 30, every=every))

@@ -18,7 +18,7 @@ from nlnet.data.sampling import Segment, Timeline, fit_segment
 from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
 from nlnet.data.video import open_video
 from nlnet.data.video.reader import FramesInMemory, VideoReader
-from nlnet.errors import InputError
+from nlnet.errors import InputError, VideoError
 from nlnet.preprocessing import Preprocessing
 
 
@@ -109,10 +109,10 @@ def read_windows(
 
     The video is decoded once, and a frame is held only until the last window that needs it.
     """
-    if not 0 < every < math.inf:
-        raise InputError(f"A window must last more than 0 seconds, not {every}.")
     with open_video(path) as video:
         timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
+        if not min(0.5 / timeline.rate, 0.1) <= every < math.inf:
+            raise VideoError(path, f"has no windows of {every:g} s; give a frame's time or more")
         # A remainder of under half a frame is rounding, and no window.
         count = max(math.ceil((timeline.end - timeline.start - 0.5 / timeline.rate) / every), 1)
 

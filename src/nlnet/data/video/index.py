@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from nlnet.data.video.joins import PictureOrder
-from nlnet.data.video.layout import is_truncated, mp4_delays, mp4_layout
+from nlnet.data.video.layout import is_truncated, mp4_track
 from nlnet.data.video.limits import check_frame_count
 from nlnet.data.video.packets import ONE_FRAME_A_PACKET, PacketInspector
 from nlnet.data.video.picture import Display
@@ -60,12 +60,13 @@ def build_index(stream: Stream) -> Index:
     with open(stream.path, "rb") as file:
         if is_truncated(file, stream.format):
             raise VideoError(stream.path, "is truncated; copy or download it again")
-        layout = mp4_layout(file) if stream.format == "mov" else None
+        track = mp4_track(file, stream.video.id) if stream.format == "mov" else None
+        layout = track and track.layout
         if stream.format in ("mov", "matroska", "avi") and layout != "spliced":
             delays = None
-            if layout == "plain" and stream.codec in ONE_FRAME_A_PACKET:
+            if track and layout == "plain" and stream.codec in ONE_FRAME_A_PACKET:
                 check_frame_count(stream.path, len(stream.video.index_entries))
-                delays = mp4_delays(file, stream.video.id, len(stream.video.index_entries))
+                delays = track.delays(len(stream.video.index_entries))
             if delays is not None:
                 index = _from_mp4_table(stream, file, delays)
             elif stream.codec in ONE_FRAME_A_PACKET or stream.codec in ("mpeg4", "vp8"):
@@ -80,8 +81,8 @@ def _from_mp4_table(stream: Stream, file: BinaryIO, delays: np.ndarray) -> Index
     entries = np.fromiter(rows, _ENTRY)
     first_frame = _try_start(stream, ((p, not p.is_discard) for p in stream.packets()))
     times, pos = entries["time"] + delays, entries["pos"]
-    if order := _picture_order(stream):
-        keyframes = (np.flatnonzero(entries["key"][1:]) + 1).tolist()
+    keyframes = (np.flatnonzero(entries["key"][1:]) + 1).tolist()
+    if keyframes and (order := _picture_order(stream)):
         pocs = ((n, order.read(file, pos[n])) for n in keyframes)
         gops = [(n, order.read(file, pos[n - 1]), poc) for n, poc in pocs if poc is not None]
         if order.jumps(gops, times):
@@ -191,6 +192,8 @@ def _from_steps(stream: Stream, steps: np.ndarray, first_frame: av.VideoFrame) -
     known = steps[~np.isnan(steps)]
     if not (known.any() and tick):  # A single frame, or a raw stream, has no times to measure.
         return Index(frames, float(stream.video.guessed_rate or 25), None, display)
+    if (steps == steps[0]).all():
+        return Index(frames, float(1 / (int(steps[0]) * tick)), None, display)
 
     usual = known[known <= _PAUSE_FACTOR * np.sort(known)[(len(known) - 1) * 9 // 10]]
     if not 0 < 1.1 * usual.mean() < known.mean():  # Pauses count, unless they add over a tenth.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,38 +30,42 @@ def is_truncated(file: BinaryIO, container: str) -> bool:
     return False
 
 
-def mp4_layout(file: BinaryIO) -> Literal["plain", "fragmented", "spliced"]:
-    """A spliced file has a video track with several edits, codec settings or joined pieces."""
-    size = file.seek(0, os.SEEK_END)
-    movie = next(_find(file, (0, size), b"moov"), (0, 0))
+class Track(NamedTuple):
+    # A spliced track has several edits, codec settings or joined pieces.
+    layout: Literal["plain", "fragmented", "spliced"]
+    delay_runs: tuple[np.ndarray, np.ndarray] | None = None
+
+    def delays(self, packets: int) -> np.ndarray | None:
+        """The ticks from decoding each packet to showing it; None if the table has others."""
+        if self.delay_runs is None:
+            return np.zeros(packets, int)
+        counts, ticks = self.delay_runs
+        return np.repeat(ticks, counts) if counts.sum() == packets else None
+
+
+def mp4_track(file: BinaryIO, track_id: int) -> Track:
+    movie = next(_find(file, (0, file.seek(0, os.SEEK_END)), b"moov"), (0, 0))
     for track in _find(file, movie, b"trak"):
-        handlers = [_read(file, start + 8, 4) for start, _ in _find(file, track, b"mdia", b"hdlr")]
-        if b"vide" not in handlers:
-            continue
-        for start, _ in _find(file, track, b"mdia", b"minf", b"stbl", b"stsd"):
-            if _number(file, start + 4, 4) > 1:
-                return "spliced"
-        for start, _ in _find(file, track, b"edts", b"elst"):
-            width = 8 if _number(file, start, 1) == 1 else 4
-            starts_late = _read(file, start + 8 + width, width) == b"\xff" * width  # an empty edit
-            if _number(file, start + 4, 4) - starts_late > 1:
-                return "spliced"
-        for span in _find(file, track, b"mdia", b"minf", b"stbl", b"stts"):
-            if _has_squeezed_steps(file, *span):
-                return "spliced"
-    return "fragmented" if any(_find(file, movie, b"mvex")) else "plain"
-
-
-def mp4_delays(file: BinaryIO, track_id: int, packets: int) -> np.ndarray | None:
-    """The ticks from decoding each packet to showing it, or None if the table has other packets."""
-    for track in _find(file, (0, file.seek(0, os.SEEK_END)), b"moov", b"trak"):
         header, _ = next(_find(file, track, b"tkhd"), track)
         if _number(file, header + (20 if _number(file, header, 1) else 12), 4) == track_id:
-            for span in _find(file, track, b"mdia", b"minf", b"stbl", b"ctts"):
-                counts, delays = _runs(file, *span)
-                return np.repeat(delays, counts) if counts.sum() == packets else None
-            return np.zeros(packets, int)
-    return None
+            break
+    else:  # The header is compressed, say. The packets tell what it would.
+        return Track("fragmented")
+    for start, _ in _find(file, track, b"edts", b"elst"):
+        width = 8 if _number(file, start, 1) == 1 else 4
+        starts_late = _read(file, start + 8 + width, width) == b"\xff" * width  # an empty edit
+        if _number(file, start + 4, 4) - starts_late > 1:
+            return Track("spliced")
+    delay_runs = None
+    for table in _find(file, track, b"mdia", b"minf", b"stbl"):
+        for name, start, end in _boxes(file, *table):
+            if name == b"stsd" and _number(file, start + 4, 4) > 1:
+                return Track("spliced")
+            if name == b"stts" and _has_squeezed_steps(file, start, end):
+                return Track("spliced")
+            if name == b"ctts":
+                delay_runs = _runs(file, start, end)
+    return Track("fragmented" if any(_find(file, movie, b"mvex")) else "plain", delay_runs)
 
 
 def _runs(file: BinaryIO, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
