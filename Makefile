@@ -61,8 +61,9 @@ constraints:
 		--output-file .venv-uv/pins.txt
 	grep -Ev '^(cuda-|nvidia-|triton=)' .venv-uv/pins.txt > constraints.txt
 
+# Installs nothing, so that it runs without a network: see docs/gpu.md.
 gpu-check:
-	$(if $(wildcard .venv/bin/python),.venv/bin/python,$(PYTHON)) scripts/gpu_check.py
+	$(PYTHON) scripts/gpu_check.py $(if $(VIDEOS),--videos "$(VIDEOS)")
 
 # The peers get an environment of their own, which sees .venv's packages: all run on one torch.
 .venv-bench/installed: .venv/installed benchmarks/requirements.txt

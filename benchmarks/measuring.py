@@ -26,6 +26,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
 Step = Callable[[], object]
+MATRIX_SIDE = 2048  # of the product that gives a CPU's rate
 GPU_REPEATS = 5  # steps between two readings of the clock, so that launches overlap as in training
 
 
@@ -117,7 +118,7 @@ class Machine:
         return (time.perf_counter() - start) / repeats
 
     def _matrix_rates(self) -> tuple[float, float]:
-        size = 8192 if self.is_gpu else 2048
+        size = MATRIX_SIDE * (4 if self.is_gpu else 1)
         a, b = torch.randn(2, size, size, device=self.device, dtype=self.dtype)
         image = a.view(1, size, 1, size).movedim(-1, 1)
         steps = (lambda: a @ b.T, lambda: F.conv2d(image, b[:, :, None, None]))

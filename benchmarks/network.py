@@ -22,14 +22,14 @@ from nlnet.nn.block import use_plain_form
 from nlnet.nn.equations import KINDS
 
 PARTS = ("peers", "blocks", "long", "compile")
-SIZE = 224
+WIDTH, SIZE = 64, 224
 GPU_CLIPS = 8  # the paper's batch for one GPU
 
 
 def ours(machine: Machine, arch: str = "i3d", **options: object) -> VideoModel:
     """As training runs it, except that the blocks start awake: zeros can be faster."""
     with machine.device:
-        model = build_model(arch, 50, nl_at=5, **options)
+        model = build_model(arch, 50, width=WIDTH, nl_at=5, **options)
     for block in model.non_local.values():
         nn.init.constant_(block.norm.weight, 0.1)
     return model.to(memory_format=torch.channels_last_3d)

@@ -11,5 +11,6 @@
 #SBATCH --time=24:00:00
 #SBATCH --signal=TERM@120
 
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+# srun does not inherit the cores, and would let the other tasks wait for one that has failed.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 \
   nlnet train trainer.num_nodes="$SLURM_NNODES" trainer.devices="$SLURM_NTASKS_PER_NODE" "$@"

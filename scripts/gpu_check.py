@@ -1,0 +1,346 @@
+"""Try nlnet on this machine's GPU, and write a short report. It needs no network.
+
+    python scripts/gpu_check.py [--videos videos/]
+
+Each step has a process and a time limit of its own, so a crash or a hang costs only that step.
+Without a GPU the same steps run on the CPU, much smaller.
+"""
+
+import argparse
+import gc
+import importlib
+import io
+import json
+import multiprocessing
+import os
+import platform
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from csv import DictReader
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
+
+# Only the steps import torch and nlnet, so that the report outlives whatever those do.
+
+ROOT = Path(__file__).resolve().parents[1]
+SECONDS = 460  # for all steps together
+RESERVE = 15  # seconds that each later step is sure to get
+TOLERANCE = 0.02  # of a probability: by default, cuDNN's float32 convolutions round to TF32
+TAIL = 12  # lines of a failed step's output in the report
+PRELOAD = ["nlnet.training.train"]  # imported once, for all steps
+
+
+@dataclass
+class Check:
+    """Each public method is a step. It runs in a scratch folder, and returns what it found."""
+
+    videos: Path | None
+
+    def machine(self) -> str:
+        import torch
+
+        names = ("nlnet", "torch", "pytorch-lightning", "av")
+        found = f"Python {platform.python_version()}, "
+        found += ", ".join(f"{name} {version(name)}" for name in names)
+        if not has_gpu():
+            return f"NO GPU, so every step runs small on the CPU. {found}"
+        memory = torch.cuda.mem_get_info()[1] / 2**30
+        cards = f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}, {memory:.0f} GiB"
+        return (
+            f"{cards}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}. {found}"
+        )
+
+    def data(self) -> str:
+        from nlnet.data.builtin import generate
+
+        if self.videos:
+            return f"the videos in {self.videos}"
+        sizes = (1024, 64, 128) if has_gpu() else (8, 4, 4)
+        generate(Path("videos"), dict(zip(("train", "val", "test"), sizes, strict=True)))
+        return f"{sum(sizes)} generated videos"
+
+    def train(self) -> str:
+        nlnet("train", *self._options(), "model.nl=embedded_gaussian", "run_dir=whole")
+        result = result_of("whole")
+        speed = result["training"]["clips_per_second"]
+        return f"top-1 {result['video_top1']:.1f}% on {result['device']}, {speed:.0f} clips/s"
+
+    def stop(self) -> str:
+        """The same run, with SIGTERM after its first epoch."""
+
+        def interrupt() -> None:
+            while not Path("stopped/checkpoints/last.ckpt").exists():
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        threading.Thread(target=interrupt, daemon=True).start()
+        try:
+            nlnet("train", *self._options(), "model.nl=embedded_gaussian", "run_dir=stopped")
+        except SystemExit as stop:
+            if stop.code == 128 + signal.SIGTERM:
+                return "SIGTERM ended the run after its first checkpoint"
+            raise
+        sys.exit("The run did not stop.")
+
+    def resume(self) -> str:
+        require(Path("stopped/checkpoints/last.ckpt").exists(), "There is no stopped run.")
+        nlnet("train", *self._options(), "model.nl=embedded_gaussian", "run_dir=stopped")
+        resumed, whole = result_of("stopped"), result_of("whole")
+        require(resumed["training"]["steps"] == whole["training"]["steps"], "The lengths differ.")
+        return f"top-1 {resumed['video_top1']:.1f}%, and {whole['video_top1']:.1f}% unbroken"
+
+    def evaluate(self) -> str:
+        nlnet("evaluate", "whole", "run_dir=evaluation", "trainer.precision=32-true", workers())
+        result = result_of("evaluation")
+        return f"top-1 {result['video_top1']:.1f}% in float32 on {result['device']}"
+
+    def predict(self) -> str:
+        def probabilities(*options: str) -> list[float]:
+            with redirect_stdout(io.StringIO()) as printed:
+                nlnet("predict", "whole", *self._files()[:4], "--json", "--top=1", *options)
+            return [video["top"][0]["probability"] for video in json.loads(printed.getvalue())]
+
+        pairs = zip(probabilities(), probabilities("--device=cpu"), strict=True)
+        difference = max(abs(found - expected) for found, expected in pairs)
+        require(difference < TOLERANCE, f"A probability is {difference:.3f} off the CPU's.")
+        return f"probabilities within {difference:.1e} of the CPU's"
+
+    def attention(self) -> str:
+        nlnet("attention", "whole", self._files()[0], "--out=attention.png")
+        return f"a picture of {Path('attention.png').stat().st_size // 1000} kB"
+
+    def sweep(self) -> str:
+        Path("configs/sweep").mkdir(parents=True)
+        rows = {"baseline": ["model.nl=none"], "block": ["model.nl=dot_product"]}
+        Path("configs/sweep/pair.yaml").write_text(json.dumps({"title": "A pair", "rows": rows}))
+        options = [*self._options(), "recipe.epochs=1", "seed=0", "run_dir=sweep"]
+        nlnet("sweep", "pair", "--config-dir=configs", "--jobs=2", *options)
+        devices = [result_of(f"sweep/{row}/seed0")["device"] for row in rows]
+        return f"two jobs at once, on {' and '.join(devices)}"
+
+    def tests(self) -> str:
+        """Those that may skip, in the files that name CUDA."""
+        import pytest
+
+        names_cuda = re.compile(r'cuda|needs_gpu|"device", devices').search
+        files = [f for f in sorted(ROOT.glob("tests/**/test_*.py")) if names_cuda(f.read_text())]
+        options = ["-q", "-rf", "--tb=short", "-m", "skipif", "-p", "no:cacheprovider"]
+        if not has_gpu():  # `make test` runs these on a fake one
+            options += ["-k", "test_hardware"]
+        elif find_spec("xdist"):
+            options += ["--numprocesses=auto", "--maxprocesses=8"]
+        status = pytest.main([*options, "--continue-on-collection-errors", *map(str, files)])
+        require(status == 0, "Some tests failed.")
+        sys.stdout.flush()
+        return Path("tests.log").read_text(errors="replace").strip().splitlines()[-1]
+
+    def block(self) -> str:
+        tiny = dict.fromkeys(("res3", "res4"), (1, 8, 1, 4, 4))
+        return benchmark("block", ["plain"], STAGES=tiny, FRAMES=(1, 4))
+
+    def network(self) -> str:
+        return benchmark("network", ["blocks", "long"], WIDTH=2, SIZE=32)
+
+    def _files(self) -> list[str]:
+        """The videos that the run scored."""
+        with open("whole/predictions.csv", encoding="utf-8", newline="") as file:
+            return [str(Path(self.videos or "videos", row["video"])) for row in DictReader(file)]
+
+    def _options(self) -> list[str]:
+        options = ["data=folder", f"data.root={self.videos or 'videos'}", workers()]
+        options += ["model=tiny", "recipe=builtin"]  # which need no download
+        if has_gpu():
+            return [*options, "trainer.precision=bf16-mixed", "recipe.epochs=6"]
+        return [*options, "model.width=4", "recipe.batch_size=4"]
+
+
+# The most seconds for each. The first also waits for the import of torch and Lightning.
+STEPS = {
+    Check.machine: 90,
+    Check.data: 30,
+    Check.train: 60,
+    Check.stop: 40,
+    Check.resume: 60,
+    Check.evaluate: 30,
+    Check.predict: 30,
+    Check.attention: 30,
+    Check.sweep: 90,
+    Check.tests: 200,
+    Check.block: 60,
+    Check.network: 90,
+}
+
+
+def has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def workers() -> str:
+    return f"data.workers={4 if has_gpu() else 0}"
+
+
+def nlnet(*arguments: str) -> None:
+    from nlnet.cli.main import main
+
+    main(list(arguments))
+
+
+def result_of(folder: str) -> dict:
+    result = json.loads(Path(folder, "result.json").read_text())
+    require(result["device"] != "cpu" or not has_gpu(), f"{folder} did not use the GPU.")
+    return result
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        sys.exit(complaint)
+
+
+def benchmark(name: str, parts: list[str], **tiny: object) -> str:
+    """Run benchmarks/`name`.py. Without a GPU, `tiny` replaces its sizes."""
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    sys.argv = [name, "--rounds=2" if has_gpu() else "--rounds=0", "--parts", *parts]
+    script = importlib.import_module(name)
+    if not has_gpu():
+        mock.patch.multiple(script, **tiny).start()
+        mock.patch("measuring.MATRIX_SIDE", 64).start()
+    gc.freeze()  # or each measurement would first search all of torch for garbage
+    script.main()
+    return "see below" if has_gpu() else "at toy sizes, whose times mean nothing"
+
+
+def run_step(step: Callable[[], str], folder: Path, seconds: float) -> tuple[str, str]:
+    """Its outcome, and what it found. Its output is in `folder`/<step>.log."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOAD)
+    process = context.Process(target=_enter, args=(step, folder))
+    (folder / f"{step.__name__}.log").touch()
+    # An alarm, unlike a timeout of `join`, also ends the wait for an import that hangs.
+    previous = signal.signal(signal.SIGALRM, _ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        process.start()
+        process.join()
+    except _Late:
+        return "TIMED OUT", ""
+    except (OSError, EOFError) as error:
+        return "FAILED", f"its process did not start: {error}"
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+        if process.pid:
+            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # its workers and jobs
+    found = folder / f"{step.__name__}.found"
+    if process.exitcode == 0 and found.exists():
+        return "ok", found.read_text("utf-8")
+    return "FAILED", f"exit status {process.exitcode}"
+
+
+class _Late(Exception):
+    pass
+
+
+def _ring(*_: object) -> None:
+    raise _Late
+
+
+def _enter(step: Callable[[], str], folder: Path) -> None:
+    os.setsid()
+    os.chdir(folder)
+    with open(f"{step.__name__}.log", "ab") as log:
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+    multiprocessing.set_start_method(None, force=True)  # as in a process of the user's
+    Path(f"{step.__name__}.found").write_text(step(), "utf-8")
+
+
+def run_all(steps: dict[Callable[[], str], float], outs: list[Path], seconds: float) -> bool:
+    """Whether all steps passed. Each of `outs` has report.md and log.txt at all times."""
+    deadline = time.monotonic() + seconds
+    rows = {step.__name__: "not run | |" for step in steps}
+    details, log = [], []
+
+    def write() -> str:
+        table = [f"| {name} | {row} |" for name, row in rows.items()]
+        head = ["# GPU check\n", "| step | outcome | seconds | found |", "|---|---|---|---|"]
+        report = "\n".join([*head, *table, *details, ""])
+        for out in outs:
+            (out / "report.md").write_text(report, "utf-8")
+            (out / "log.txt").write_text("".join(log), "utf-8")
+        return report
+
+    scratch = Path(tempfile.mkdtemp(prefix="gpu-check-"))
+    try:
+        for number, (step, limit) in enumerate(steps.items(), 1):
+            name, began = step.__name__, time.monotonic()
+            rows[name] = "started | |"
+            write()
+            spare = deadline - began - RESERVE * (len(steps) - number)
+            outcome, found = run_step(step, scratch, max(min(limit, spare), 0.1))
+            rows[name] = f"{outcome} | {time.monotonic() - began:.0f} | {found}"
+            print(f"{name}: {outcome}. {found}", flush=True)
+
+            output = (scratch / f"{name}.log").read_text("utf-8", errors="replace").strip()
+            log.append(f"==== {name}\n{output}\n\n")
+            if name in ("block", "network") and output and outcome == "ok":
+                details.append(f"\n## {name}\n\n{output}")
+            elif output and outcome != "ok":
+                tail = [f"    {line}" for line in output.splitlines()[-TAIL:]]
+                details += [f"\n## {name}: the end of its output\n", *tail]
+    finally:
+        print(f"\n{write()}\nThis report and the whole log are in {outs[0]}.")
+        shutil.rmtree(scratch, ignore_errors=True)
+    return all(row.startswith("ok") for row in rows.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--videos", type=Path, help="a few hundred at most, in class folders (default: generated)"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/gpu-check"), help="(default: %(default)s)"
+    )
+    parser.add_argument(
+        "--slower", type=float, default=1, metavar="N", help="multiply every time limit by N"
+    )
+    given = parser.parse_args()
+    if given.videos and not given.videos.is_dir():
+        parser.error(f"{given.videos} is not a folder.")
+    if not find_spec("nlnet"):
+        parser.error(f"{sys.executable} has no nlnet. Run `make install` or `pip install .` first.")
+    outs = [given.out, *([Path(os.environ["OUT"])] if os.environ.get("OUT") else [])]
+    try:
+        for out in outs:
+            out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"Cannot write to {error.filename}: {error.strerror}.")
+
+    os.environ["PYTHONUNBUFFERED"] = "1"  # so that a killed step leaves its output
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which ends the step too
+    check = Check(given.videos and given.videos.resolve())
+    steps = {getattr(check, step.__name__): given.slower * most for step, most in STEPS.items()}
+    try:
+        sys.exit(0 if run_all(steps, outs, given.slower * SECONDS) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
