@@ -5,7 +5,6 @@ python benchmarks/listing.py --videos 240000 2400000
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from pathlib import Path
 from torchvision.datasets.folder import make_dataset
 
 from nlnet.data import builtin
-from nlnet.data.catalog.choose import list_videos
+from nlnet.data.catalog.choose import list_videos, training_record
 from nlnet.options.compose import compose_values
 from nlnet.options.schema import DataOptions, parse
 
@@ -26,10 +25,20 @@ CLASSES = 400
 VAL_SHARE = 1 / 12  # about Kinetics-400's
 
 
+def write_padded(path: Path, video: bytes, number: int) -> None:
+    """A sparse box that players skip gives the file its own bytes, and a size like Kinetics'."""
+    padding = 500_000 + number % 2_500_000
+    with open(path, "wb") as file:
+        file.write(video + padding.to_bytes(4) + b"free")
+        file.seek((len(video) + padding) // 2)
+        file.write(b"%011d" % number)
+        file.truncate(len(video) + padding)
+
+
 def generate(folder: Path, videos: int) -> None:
-    """Hard links to small videos in Kinetics' layout, with its CSV files and lists of them."""
+    """Small videos, all different, in Kinetics' layout, with its CSV files and lists of them."""
     builtin.generate(folder / "originals", {"all": CLASSES})
-    originals = sorted(folder.glob("originals/all/*/*.mp4"))
+    originals = [path.read_bytes() for path in sorted(folder.glob("originals/all/*/*.mp4"))]
     (folder / "annotations").mkdir()
     ids = random.Random(0).sample(range(10**11), videos)
     val_size = round(videos * VAL_SHARE)
@@ -45,7 +54,7 @@ def generate(folder: Path, videos: int) -> None:
             for number, youtube_id in enumerate(split_ids):
                 label = f"class {number % CLASSES}"
                 name = f"{split}/{label}/{youtube_id:011d}_000010_000020.mp4"
-                os.link(originals[number % CLASSES], f"{folder}/videos/{name}")
+                write_padded(folder / "videos" / name, originals[number % CLASSES], youtube_id)
                 official.write(f"{label},{youtube_id:011d},10,20,{split},0\n")
                 own.write(f"{name},{label}\n")
 
@@ -58,7 +67,12 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
     def listing(source: str, **options: object) -> Callable[[], int]:
         overrides = [f"data.{key}={value}" for key, value in {"root": root, **options}.items()]
         data = parse(DataOptions, compose_values([f"data={source}", *overrides])["data"])
-        return lambda: sum(map(len, list_videos(data, "train").splits.values()))
+
+        def as_a_run_does() -> int:
+            training_record(catalog := list_videos(data, "train"))
+            return sum(map(len, catalog.splits.values()))
+
+        return as_a_run_does
 
     def torchvision() -> int:
         return sum(len(make_dataset(root / name, extensions=".mp4")) for name in ("train", "val"))

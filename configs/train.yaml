@@ -51,7 +51,7 @@ recipe:
   # Augmentation.
   crop: 224
   short_side: [256, 320] # scaled to a random length in this range before cropping
-  flip: true
+  flip: ${unless_own_data:true,false} # off for data=folder and data=list, where left may matter
   colour_jitter: 0 # the most that saturation, brightness and contrast change, as a share below 1
   transforms: null # more transforms of each clip, each with a _target_
   batch_transforms: null # of each micro-batch with its labels, such as MixUp

@@ -15,3 +15,11 @@ def load_catalog(source, root, purpose="train", origin=None, **options):
     given = {"name": source, "root": root, **options}
     plain = {k: str(v) if hasattr(v, "__fspath__") else v for k, v in given.items()}
     return list_videos(parse(DataOptions, DEFAULTS | plain), purpose, origin)
+
+
+def load_ungrouped(*arguments, **options):
+    """For comparing what a reader found with plain samples."""
+    catalog = load_catalog(*arguments, **options)
+    for videos in catalog.splits.values():
+        videos[:] = [video._replace(group=None) for video in videos]
+    return catalog

@@ -1,4 +1,4 @@
-# Lists of path,label in data.train, and in data.val or data.test.
+# A list of path,label in data.list, or one for each split in data.train, data.val and data.test.
 defaults:
   - override /model@_global_.model: c2d_r18
   - override /recipe@_global_.recipe: small

@@ -4,7 +4,7 @@ frames: 4
 stride: 12
 crop: 192
 short_side: [192, 256]
-colour_jitter: 0.4 # set 0 if colour is what tells your classes apart
+colour_jitter: ${unless_own_data:0.4,0} # off for data=folder and data=list, where colour may matter
 batch_size: 8
 epochs: null # from 6 to 30, by the number of videos
 optimiser: adamw

@@ -47,7 +47,7 @@ def test_each_fault_is_listed_with_its_reason(videos, tmp_path, capsys):
         r"broken: ant/ant1.mp4 \(train\): \w+",
         r"duplicated: bee/bee0.mp4 \(train\): listed more than once",
         r"duplicated: ant/ant0.mp4 \(train\): also in val",
-        r"duplicated: bee/copy.mp4 \(val\): the same contents as bee/bee0.mp4 \(train\)",
+        r"duplicated: bee/bee0.mp4 \(train\): the same contents as bee/copy.mp4 \(val\)",
     ):
         assert re.search(f"^{line}", printed, re.MULTILINE), printed
 
@@ -59,6 +59,16 @@ def test_nothing_to_score_is_a_problem(videos, capsys, option):
     assert re.search(r"cannot train: There are no .*videos to score", capsys.readouterr().out)
 
 
+def test_a_segment_outside_its_video_is_broken(videos, tmp_path, capsys):
+    rows = [f"{c}/{c}{n}.mp4,{c},0,0.3" for c in ("ant", "bee") for n in range(3)]
+    (tmp_path / "a.csv").write_text(
+        "\n".join(["path,label,start,end", *rows, "ant/ant0.mp4,bee,5,6"])
+    )
+    data = ("data=list", f"data.root={videos}", "data.list=a.csv")
+    assert error_of("check-data", *data, "--sheet", "a.png") == "Found 1 problem(s)."
+    assert re.search(r"broken: ant/ant0.mp4#t=5,6 .*lasts 0.40 s", capsys.readouterr().out)
+
+
 def test_names_that_are_not_utf8(videos, tmp_path, capsys):
     root = shutil.copytree(videos, tmp_path / "videos")
     for folder in ("ant", "bee"):
@@ -67,11 +77,11 @@ def test_names_that_are_not_utf8(videos, tmp_path, capsys):
     assert r"bee\xe9" in capsys.readouterr().out
 
 
-def die(path, decode):
+def die(job, **options):
     os._exit(1)
 
 
 def test_a_worker_that_dies_is_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(scan, "_measure", die)
     with pytest.raises(InputError, match=r"died while reading .*a\.mp4"):
-        list(scan.scan([tmp_path / "a.mp4"], workers=1, decode=False))
+        list(scan.scan([(tmp_path / "a.mp4", [])], 30, workers=1, decode=False))

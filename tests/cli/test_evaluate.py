@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from runs import error_of, nlnet, result_of, rows_of, write_classes
+from runs import error_of, nlnet, result_of, rows_of, train, write_classes
 from videos import write_video
 
 QUIET = ("data.workers=0", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false")
@@ -35,19 +35,36 @@ def test_a_moved_and_grown_folder_is_scored_without_the_training_videos(run, vid
     assert result_of(tmp_path / "a")["videos_expected"] == len(rows) + 1
 
 
-def test_a_given_split_is_scored_as_it_is_or_refused(run, videos, tmp_path):
+def test_a_given_split_is_scored_without_the_training_videos(run, videos, tmp_path):
     held_out = sorted(names(rows_of(run / "predictions.csv")))
     trained = next(f"ant/ant{n}.mp4" for n in range(5) if f"ant/ant{n}.mp4" not in held_out)
     data = ("data=list", f"data.root={videos}", "data.val=val.txt")
     (tmp_path / "val.txt").write_text(f"{held_out[0]} ant")
     assert names(evaluate(run, tmp_path / "a", *data)) == {held_out[0]}
     (tmp_path / "val.txt").write_text(f"{held_out[0]} ant\n{trained} ant")
-    assert f"trained on 1 of the val videos, such as {trained}" in error_of("evaluate", run, *data)
+    assert names(evaluate(run, tmp_path / "b", *data)) == {held_out[0]}
+    (tmp_path / "val.txt").write_text(f"{trained} ant")
+    assert f"1 of the 1 val videos, such as {trained}" in error_of("evaluate", run, *data)
+
+
+def test_the_training_videos_are_scored_only_on_request(run, videos, tmp_path):
+    everything = {path.relative_to(videos).as_posix() for path in videos.glob("*/*")}
+    trained = everything - names(rows_of(run / "predictions.csv"))
+    assert names(evaluate(run, tmp_path / "a", "data.score_on=train")) == trained
+    assert result_of(tmp_path / "a")["protocol"]["split"] == "train"
+
+
+def test_a_folds_run_is_scored_on_its_fold(videos, tmp_path):
+    train(videos, tmp_path / "fold", "data.folds=5", "data.fold=3", "trainer.max_steps=1")
+    rows = evaluate(tmp_path / "fold", tmp_path / "a")
+    assert len(rows) == 3
+    assert rows == rows_of(tmp_path / "fold/predictions.csv")
+    assert "leave none for val" in error_of("evaluate", tmp_path / "fold", "data.fold=2")
 
 
 def test_other_videos_under_the_training_videos_names_are_all_scored(run, videos, tmp_path):
-    for path in shutil.copytree(videos, tmp_path / "other").glob("*/*"):
-        write_video(path, 20)
+    for number, path in enumerate(shutil.copytree(videos, tmp_path / "other").glob("*/*")):
+        write_video(path, 20, first=20 * number)
     assert len(evaluate(run, tmp_path / "a", "data=folder", "data.root=other")) == 15
 
 

@@ -26,8 +26,14 @@ def main(arguments: list[str]) -> None:
         check_output(given.sheet, "--sheet", [".png"], overwrite=True)
 
     from nlnet.data.catalog.choose import list_videos
-    from nlnet.data.check.report import describe_counts, describe_sizes, list_problems, printable
-    from nlnet.data.check.scan import Measurement, scan
+    from nlnet.data.check.report import (
+        describe_counts,
+        describe_sizes,
+        fault_of,
+        list_problems,
+        printable,
+    )
+    from nlnet.data.check.scan import scan
     from nlnet.data.check.sheet import save_contact_sheet
     from nlnet.options.compose import compose_options, plugin_folders
     from nlnet.options.objects import make_augmentation
@@ -37,17 +43,20 @@ def main(arguments: list[str]) -> None:
     options = compose_options(given.overrides, given.config_dir)
     data = options.data
     catalog = list_videos(data, "check")
-    names = list(dict.fromkeys(video.name for part in catalog.splits.values() for video in part))
+    segments: dict[str, list[tuple[float, float]]] = {}
+    for video in (video for part in catalog.splits.values() for video in part):
+        segments.setdefault(video.name, []).extend(filter(None, [video.segment]))
     workers = usable_cores() if data.workers is None else max(data.workers, 1)
-    results = scan([catalog.root / name for name in names], workers=workers, decode=not given.quick)
-    outcomes = dict(zip(names, progress(results, len(names), "Reading"), strict=True))
+    files = [(catalog.root / name, spans) for name, spans in segments.items()]
+    results = scan(files, data.folder_fps, workers=workers, decode=not given.quick)
+    outcomes = dict(zip(segments, progress(results, len(files), "Reading"), strict=True))
 
     problems = list_problems(catalog, outcomes, data)
     print(printable(describe_counts(catalog, outcomes)), end="\n\n")
     print(describe_sizes(outcomes, data.folder_fps))
     print("", *map(printable, problems), sep="\n")
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
-    readable = [video for video in videos if isinstance(outcomes[video.name], Measurement)]
+    readable = [video for video in videos if not fault_of(video, outcomes)]
     if given.sheet and readable:
         plan = resolve(options, plugin_folders(given.config_dir))
         clips = plan.preprocessing, make_augmentation(plan.options.recipe)

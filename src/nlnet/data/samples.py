@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from nlnet.data.fingerprints import Fingerprints
 from nlnet.runs.identity import digest
 
 Purpose = Literal["train", "evaluate", "check"]
+MOST_READ = 10_000  # videos of a split whose bytes go into its digest. All sizes do.
 
 
 class Interval(NamedTuple):
@@ -25,7 +28,7 @@ class Sample(NamedTuple):
     name: str  # relative to the catalog's root with forward slashes, or absolute
     label: str | None
     intervals: tuple[Interval, ...] = ()
-    group: str | None = None  # what no split may divide; None: nothing but the file itself
+    group: str | None = None  # what no split may divide; None until the videos are grouped
     segment: tuple[float, float] | None = None  # its start and end in the file, in seconds
 
     @property
@@ -44,10 +47,26 @@ class Sample(NamedTuple):
             return (self.label,)
         return tuple(dict.fromkeys(interval.label for interval in self.intervals))
 
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.segment or (0, math.inf)
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return max(self.span[0], start) < min(self.span[1], end)
+
     def labels_between(self, start: float, end: float) -> tuple[str, ...]:
         """The classes that the video shows for some of the time between these seconds."""
         shown = tuple(i for i in self.intervals if max(i.start, start) < min(i.end, end))
         return self._replace(intervals=shown).labels
+
+
+class Repeat(NamedTuple):
+    """A video that is there a second time, under any name."""
+
+    video: Sample
+    split: str
+    first: Sample
+    first_split: str
 
 
 @dataclass
@@ -59,20 +78,34 @@ class Catalog:
     multi_label: bool = False
     undivided: bool = False  # the source names no split, so its reader calls every video "train"
     held_out: bool = False  # "val" was drawn from the training videos
-    repeated: dict[str, list[Sample]] = field(default_factory=dict)  # second mentions, left out
+    repeated: list[Repeat] = field(default_factory=list)
+    grouped_by: str | None = None  # in words, such as "the column 'speaker'"; None: by nothing
     scored: str = "val"  # the split that gives the final score
+    trained_before: list[dict[str, Any]] = field(default_factory=list)  # by the checkpoint in use
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.root)
 
     def digests(self) -> dict[str, str]:
-        """For each split, a short name for its videos and labels.
+        """Short names for each split's videos and labels, and under "<split> contents" its bytes.
 
-        Runs store these. So the fields are named here, and a new one changes no digest.
+        They are computed once, so the splits must be final.
         """
-        return {
-            split: digest(
-                [[s.name, s.label, [[i.label, i.start, i.end] for i in s.intervals]] for s in part]
+        return dict(self._digests)
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        digests = {}
+        for split, part in self.splits.items():
+            # Runs store these. So the fields are named here, and a new one changes no digest.
+            digests[split] = digest(
+                [(sample.id, sample.label, sample.intervals) for sample in part]
             )
-            for split, part in self.splits.items()
-        }
+            names = [sample.name for sample in part]
+            read = self.fingerprints.best(names[:: len(names) // MOST_READ + 1])
+            digests[f"{split} contents"] = digest([self.fingerprints.sizes(names), read])
+        return digests
 
     def add(self, split: str, video: Sample, *, on_disk: bool) -> None:
         (self.splits if on_disk else self.missing).setdefault(split, []).append(video)

@@ -2,8 +2,7 @@ import logging
 
 import pytest
 
-from catalogs import load_catalog
-from nlnet.data.catalog.duplicates import overlap
+from catalogs import load_ungrouped
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
@@ -28,7 +27,7 @@ def load(tmp_path):
                 rows.append(f"{word.rstrip('?')}.mp4,{path.name[0]}\n")
             options[split] = tmp_path / f"{split}.csv"
             options[split].write_text("".join(rows))
-        return load_catalog("list", tmp_path, **options)
+        return load_ungrouped("list", tmp_path, **options)
 
     return load
 
@@ -78,7 +77,7 @@ def test_evaluation_needs_no_training_videos(load, tmp_path):
     expected = {"val": [Sample("c1.mp4", "c")]}
     assert load("a1? b1?", "c1", purpose="evaluate").splits == expected
     lists = {"train": tmp_path / "gone.csv", "val": tmp_path / "val.csv"}
-    assert load_catalog("list", tmp_path, **lists, purpose="evaluate").splits == expected
+    assert load_ungrouped("list", tmp_path, **lists, purpose="evaluate").splits == expected
     with pytest.raises(InputError, match="over a fifth"):
         load(None, "c1 c2?", purpose="evaluate")
 
@@ -121,14 +120,14 @@ def test_a_video_on_both_sides_is_an_error(load, spelling):
     with pytest.raises(InputError, match=r"both training and evaluation: a1\.mp4"):
         load(TRAIN, None, f"b9 {spelling}")
     name = f"{spelling.removeprefix('./')}.mp4"
-    leaks = overlap(load(TRAIN, None, f"b9 {spelling}", purpose="check"), "train", "test")
-    assert leaks == [(Sample("a1.mp4", "a"), "test", Sample(name, "a"))]
+    leaks = load(TRAIN, None, f"b9 {spelling}", purpose="check").repeated
+    assert leaks == [(Sample("a1.mp4", "a"), "train", Sample(name, "a"), "test")]
 
 
 def test_a_video_counts_once(load, spelling):
     catalog = load(None, f"a1 {spelling} b1", purpose="evaluate")
     assert catalog.splits["val"] == [Sample("a1.mp4", "a"), Sample("b1.mp4", "b")]
-    assert len(catalog.repeated["val"]) == 1
+    assert len(catalog.repeated) == 1
 
 
 @pytest.mark.parametrize("purpose", ["train", "check"])
@@ -139,9 +138,9 @@ def test_val_and_test_sharing_videos_is_announced(load, caplog, purpose):
 
 @pytest.mark.parametrize("purpose", ["train", "check"])
 def test_own_splits_that_cut_through_a_ucf101_group_are_announced(load, caplog, purpose):
-    load("a1 v_Swing_g08_c01", "v_Swing_g01_c01")
+    load("a1 v_Swing_g08_c01 v_Swing_g09_c01", "v_Swing_g01_c01")
     assert not caplog.text
-    load("a1 v_Swing_g08_c01", "v_Swing_g08_c02", purpose=purpose)
+    load("a1 v_Swing_g08_c01 v_Swing_g09_c01", "v_Swing_g08_c02", purpose=purpose)
     assert "v_swing_g08, have clips in both" in caplog.text
 
 
@@ -166,11 +165,11 @@ def test_check_reports_where_training_stops(load):
 )
 def test_impossible_options(tmp_path, source, options, message):
     with pytest.raises(InputError, match=message):
-        load_catalog(source, **{"root": tmp_path, **options})
+        load_ungrouped(source, **{"root": tmp_path, **options})
 
 
 def test_real_ucf101_groups_stay_together_in_a_plain_folder(shared):
-    catalog = load_catalog("folder", shared / "data/ucf101-10", holdout=0.2)
+    catalog = load_ungrouped("folder", shared / "data/ucf101-10", holdout=0.2)
     train, val = ({v.name.rpartition("_c")[0] for v in catalog.splits[s]} for s in ("train", "val"))
     assert not train & val
     assert len(catalog.splits["val"]) == pytest.approx(740 * 0.2, abs=10)

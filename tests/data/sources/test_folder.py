@@ -1,12 +1,14 @@
+import re
+
 import pytest
 
-from catalogs import load_catalog
+from catalogs import load_ungrouped
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
 
 def check(root):
-    return load_catalog("folder", root, purpose="check")
+    return load_ungrouped("folder", root, purpose="check")
 
 
 def test_videos_are_files_with_a_video_suffix_and_folders_of_numbered_images(make):
@@ -30,7 +32,7 @@ def test_videos_are_files_with_a_video_suffix_and_folders_of_numbered_images(mak
 )
 def test_split_folders(make, folders):
     root = make(*(f"{folder}/{label}/1.mp4" for folder in folders for label in "ab"))
-    catalog = load_catalog("folder", root, holdout=0.2)
+    catalog = load_ungrouped("folder", root, holdout=0.2)
     assert not catalog.held_out
     for split, folder in zip(["train", "val", "test"], folders, strict=True):
         assert catalog.splits[split] == [Sample(f"{folder}/{c}/1.mp4", c) for c in "ab"]
@@ -65,7 +67,7 @@ def test_previews_are_not_videos(make, caplog):
 
 def test_flat_folder_is_all_val_in_evaluation(make):
     root = make("cat/a.mp4", "cat/b.mp4")
-    catalog = load_catalog("folder", root, holdout=0.5, purpose="evaluate")
+    catalog = load_ungrouped("folder", root, holdout=0.5, purpose="evaluate")
     assert catalog.splits == {"val": [Sample("cat/a.mp4", "cat"), Sample("cat/b.mp4", "cat")]}
     assert not catalog.held_out
 
@@ -75,6 +77,27 @@ def test_videos_left_out_are_announced(make, caplog):
     assert set(check(root).splits) == {"train", "val"}
     assert "test/4.mp4" in caplog.text
     assert "extra/a/5.mp4" in caplog.text
+
+
+def test_whatever_may_be_a_video_is_named(make, caplog):
+    odd = [
+        "c/1.seq",
+        "c/2.seq",
+        "a/take",
+        "a/z.zip",
+        "a/01.jpg",
+        "a/02.jpg",
+        "b/x/a.png",
+        "b/x/b.png",
+    ]
+    check(make("a/1.mp4", "b/2.mp4", "b/2.jpg", "b/cover.jpg", "b/notes.txt", "README", *odd))
+    assert [re.sub(r" \(.*\)|/.*/videos/", "", line) for line in caplog.messages] == [
+        "Leaving out 1 files with no suffix, such as a/take.",
+        "Leaving out 2 files with the unknown suffix .seq, such as c/1.seq.",
+        "Leaving out 1 files with the unknown suffix .zip, such as a/z.zip.",
+        "Leaving out 2 images beside or above videos, such as a/01.jpg.",
+        "Leaving out 2 images with no number in their names, such as b/x/a.png.",
+    ]
 
 
 def test_links_are_followed_but_not_in_circles(make, tmp_path):
@@ -94,6 +117,8 @@ def test_links_are_followed_but_not_in_circles(make, tmp_path):
         (["notes.txt"], "no videos under data.root"),
         (["a.mp4", "b.mp4"], "in no class folder"),
         (["train/a.mp4", "val/b.mp4"], "in no class folder"),
+        (["cat/1.jpg", "cat/2.jpg", "dog/1.jpg"], "cat holds loose images.*<video>/0001.jpg"),
+        (["a/1.mp4", "b/" + "x/" * 100 + "2.mp4"], "over 100 deep, under b/x/x/"),
         (["train/a/1.mp4", "val/a/2.mp4", "valid/a/3.mp4"], "val/ and valid/"),
         (["train/a/1.mp4", "holdout/a/2.mp4"], "train/ could be a split or a class"),
         (["train_set/a/1.mp4", "test_set/a/2.mp4"], "test_set/ and train_set/ look like splits"),
@@ -106,6 +131,6 @@ def test_unclear_layouts_are_refused(make, files, message):
 
 
 def test_weizmann(shared):
-    catalog = load_catalog("folder", shared / "data/weizmann", holdout=1 / 3)
+    catalog = load_ungrouped("folder", shared / "data/weizmann", holdout=1 / 3)
     assert len(catalog.class_names) == 10
     assert (len(catalog.splits["train"]), len(catalog.splits["val"])) == (60, 30)

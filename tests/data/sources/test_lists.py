@@ -1,7 +1,10 @@
+import math
+
 import pytest
 
-from catalogs import load_catalog
-from nlnet.data.samples import Sample
+from catalogs import load_ungrouped
+from nlnet.data.samples import Interval, Sample
+from nlnet.data.sources.lists import read_samples
 from nlnet.errors import InputError
 
 EXPECTED = [Sample("cat/a 1.mp4", "cat"), Sample("dog/b.avi", "big dog")]
@@ -10,7 +13,9 @@ EXPECTED = [Sample("cat/a 1.mp4", "cat"), Sample("dog/b.avi", "big dog")]
 @pytest.fixture
 def load(make, write):
     root = make("cat/a 1.mp4", "dog/b.avi")
-    return lambda text: load_catalog("list", root, train=write("a.csv", text), purpose="check")
+    return lambda text, **options: load_ungrouped(
+        "list", root, train=write("a.csv", text), purpose="check", **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -38,6 +43,11 @@ def load(make, write):
         "path,label,split\ncat/a 1.mp4,cat,train\ndog/b.avi,big dog,Train",
         "cat/a 1.mp4,cat\ncat/@eaDir/a 1.mp4/M.mp4,cat\ndog/b.avi,big dog",
         "cat/a 1.mp4 cat\ndog/b.avi big dog \n",
+        "path,label\n/cat/a 1.mp4,cat\n\\dog\\b.avi,big dog",
+        "path,label,start,end\ncat/a 1.mp4,cat,,\ndog/b.avi,big dog,,",
+        "path,label\ncat/a 1.mp4,['cat']\ndog/b.avi,['big dog']",
+        '[{"video": "cat/a 1.mp4", "label": "cat"},\n {"label": "big dog", "video": "dog/b.avi"}]',
+        '{"path": "cat/a 1.mp4", "tag": "cat"}\n\n{"path": "dog/b.avi", "tag": "big dog", "n": 1}',
         'path label\n"cat/a 1.mp4" cat\n"dog/b.avi" "big dog"',
     ],
 )
@@ -97,13 +107,13 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
     write("train.csv", "a.mp4,x\nb.mp4,y")
     write("videos/train.csv", "c.mp4,z")
     write("videos/val.csv", "c.mp4,x")
-    catalog = load_catalog("list", root, train="train.csv", val="val.csv")
+    catalog = load_ungrouped("list", root, train="train.csv", val="val.csv")
     assert catalog.splits == {
         "train": [Sample("a.mp4", "x"), Sample("b.mp4", "y")],
         "val": [Sample("c.mp4", "x")],
     }
     with pytest.raises(InputError, match=r"data\.val=vall\.csv is not a file"):
-        load_catalog("list", root, train="train.csv", val="vall.csv")
+        load_ungrouped("list", root, train="train.csv", val="vall.csv")
 
 
 @pytest.mark.parametrize(
@@ -124,10 +134,26 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
         ("path,label\ndog/b.avi,dog, big\n", "line 2: expected 2 columns"),
         ('path,label\ndog/b.avi,"dog\ncat/a 1.mp4,cat\n', "line 2: .* quotation mark"),
         ("path,label,Subset\ndog/b.avi,a,train\nc.mp4,a,test", "line 3: .* mixes the splits"),
-        ("dog/b.avi x train\ncat/a 1.mp4 x test", "line 2: .* splits 'test' and 'train'"),
-        ("path,start,end,label\ndog/b.avi,1,2,a", r"line 1: .* times \(start, end\)"),
+        ("dog/b.avi x train\ncat/a 1.mp4 x test", "line 1: .* several values"),
+        ("path,start_frame,end_frame,label\ndog/b.avi,1,2,a", "line 1: .* in seconds"),
+        ("path,start,duration,label\ndog/b.avi,1,2,a", "line 1: .* start and end"),
+        ("path,start,end,label\ndog/b.avi,2,1,a", "line 2: .* not after its start"),
+        ("path,start,end,label\ndog/b.avi,1,,a", "line 2: '' is not a time"),
+        ("path,start,end,label\ndog/b.avi,-1,2,a", "line 2: '-1' is not a time"),
+        ("dog/b.avi  Fall  9  50\ncat/a 1.mp4 Sit", "line 1: .* several values"),
+        ("dog/b.avi dog ann\ncat/a 1.mp4 cat bob", "line 1: .* several values"),
+        ("id,rater,choice,video\n1,2,a,dog/b.avi", "only 'id', .*'choice'.*data.label_column"),
+        ("take,gesture\ndog/b.avi,a", "no path column, only 'take', 'gesture'.*data.path_column"),
+        ('{"database": {"a": 1}}', "no path column, only 'database'"),
+        ('{\n"database": {}\n}', "is JSON, but not a list of records"),
+        ('{"path": "dog/b.avi", "label": 1}\n{"path": ', "line 2: this is not JSON"),
+        ('[{"path": "dog/b.avi", "label": 1},\n{"path": "c.mp4"}]', "record 2: c.mp4 has no label"),
+        ("path,label\ndog/b.avi,a|b\nc.mp4,c", "line 2: .* data.label_separator=none"),
+        ('path,label\ndog/b.avi,"run, fast"\nc.mp4,"walk, fast"', "label_separator=comma"),
+        ("path,label\na.mp4,dog\nb.mp4,ball\nc.mp4,dog ball", "line 4: .*label_separator=space"),
+        ("".join(f"{n}.mp4 {90 + 7 * n}\n" for n in range(12)), "look like frame counts"),
         ("label,youtube_id,time_start,time_end,split\na,b,1,2,val", "data=kinetics400"),
-        ("dog/b.avi 3 5\n", "line 1: .* several numbers"),
+        ("dog/b.avi 3 5\n", "line 1: .* several values"),
         ("dog/b.avi,dog\ncat/a 1.mp4,Dog\n", "line 2: the label 'Dog' may or may not be 'dog'"),
         ("dog/b.avi,1\ncat/a 1.mp4,01\n", "line 2: the label '01' may or may not be '1'"),
         ("dog/b.avi,1\nTotal,1\n", "line 2: 'Total' is not a video"),
@@ -144,4 +170,106 @@ def test_unclear_lists_are_refused(load, text, message):
 def test_other_encodings_are_refused(make, tmp_path, encoding):
     (tmp_path / "a.csv").write_text("path,label\na.mp4,café\n", encoding=encoding)
     with pytest.raises(InputError, match=r"a\.csv.* not UTF-8"):
-        load_catalog("list", make(), train=tmp_path / "a.csv")
+        load_ungrouped("list", make(), train=tmp_path / "a.csv")
+
+
+def test_columns_can_be_named(load):
+    text = "Take,name,label,Gesture\ncat/a 1.mp4,x,1,cat\ndog/b.avi,y,2,big dog"
+    assert load(text, path_column="take", label_column="Gesture").splits["train"] == EXPECTED
+    with pytest.raises(InputError, match="no 'pose' column, only 'Take', 'name'"):
+        load(text, path_column="take", label_column="pose")
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator"),
+    [
+        (["dog|ball", "dog", "ball"], None),
+        (["dog; ball", "dog;", "ball"], None),
+        (['"dog, ball"', "dog", "ball"], None),
+        (["\"['dog', 'ball']\"", "['dog']", "ball"], None),
+        (["['dog' 'ball']", "['dog']", "['ball']"], None),
+        (['"[dog, ball]"', "[dog]", "[ball]"], None),
+        (["dog ball", "dog", "ball"], "space"),
+        (["dog+ball+dog", "dog", "ball"], "+"),
+    ],
+)
+def test_several_labels(load, make, cells, separator):
+    make("0.mp4", "1.mp4", "2.mp4")
+    rows = "".join(f"{n}.mp4,{cell}\n" for n, cell in enumerate(cells))
+    catalog = load(f"path,labels\n{rows}", label_separator=separator)
+    dog, ball = Interval("dog", 0, math.inf), Interval("ball", 0, math.inf)
+    assert (catalog.multi_label, catalog.class_names) == (True, ["ball", "dog"])
+    assert [video[1:3] for video in catalog.splits["train"]] == [
+        (None, (dog, ball)),
+        (None, (dog,)),
+        (None, (ball,)),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dog/b.avi 3 15 7\nf/x 2 2",
+        "f/x 120 3 15 7\nf/take 2 90 2",
+        '[{"path": "dog/b.avi", "label": [3, 15, 7]}, {"path": "f/x", "label": [2]}]',
+        'path,label\ndog/b.avi,"3,15,7"\nf/x,2',
+    ],
+)
+def test_several_numbered_labels(load, make, text):
+    make("f/x/1.jpg", "f/take 2/1.jpg")
+    assert [v.labels for v in load(text).splits["train"]] == [("3", "15", "7"), ("2",)]
+
+
+def test_a_separator_can_be_part_of_a_name(load):
+    assert load('dog/b.avi,"sit, then go"\ncat/a 1.mp4,run').class_names == ["run", "sit, then go"]
+    catalog = load("dog/b.avi,a|b\ncat/a 1.mp4,a", label_separator="none")
+    assert (catalog.multi_label, catalog.class_names) == (False, ["a", "a|b"])
+    catalog = load("dog/b.avi high jump\ncat/a 1.mp4 long jump", label_separator="none")
+    assert catalog.class_names == ["high jump", "long jump"]
+
+
+@pytest.mark.parametrize(
+    "times", ["62.5;3723", "62,5;3723,0", "1:02.5;1:02:03", "00:01:02,500;01:02:03.000"]
+)
+def test_segments(load, times):
+    text = f"video;Start time (s);stop;label\ndog/b.avi;{times};a\ndog/b.avi;0;2;b"
+    assert [video.id for video in load(text).splits["train"]] == [
+        "dog/b.avi#t=62.5,3723",
+        "dog/b.avi#t=0,2",
+    ]
+
+
+def test_one_list_for_all_splits_with_bare_names(make, write):
+    root = make("Train/1.mp4", "Train/2.mp4", "Train/3.mp4", "test/1.mp4")
+    rows = "file,tag,set\n1.mp4,a,train\n2.mp4,b,Training\n3.mp4,a,valid\n1.mp4,b,test\n"
+    assert load_ungrouped("list", root, list=write("all.csv", rows)).splits == {
+        "train": [Sample("Train/1.mp4", "a"), Sample("Train/2.mp4", "b")],
+        "val": [Sample("Train/3.mp4", "a")],
+        "test": [Sample("test/1.mp4", "b")],
+    }
+    with pytest.raises(InputError, match="line 6: the split 'spare' is not train"):
+        load_ungrouped("list", root, list=write("all.csv", f"{rows}4.mp4,a,spare"))
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "segment"),
+    [
+        ("a 1.mp4\ngone.mp4\n", [(), ()], None),
+        ("path\na 1.mp4\ngone.mp4\n", [(), ()], None),
+        ("a 1.mp4 3\ngone.mp4\n", [("3",), ()], None),
+        ("path,label\na 1.mp4,cat|dog\ngone.mp4,cat", [("cat", "dog"), ("cat",)], None),
+        ("video,start,end\na 1.mp4,1,2\ngone.mp4,1,2", [(), ()], (1, 2)),
+        ('[{"path": "a 1.mp4", "label": "cat"}, {"path": "gone.mp4"}]', [("cat",), ()], None),
+    ],
+)
+def test_a_list_whose_labels_are_optional(make, write, text, labels, segment):
+    root = make("a 1.mp4")
+    for found in (
+        read_samples(write("videos/a.txt", text)),
+        read_samples(write("a.txt", text), root),
+    ):
+        assert found[0] == root
+        assert [(v.name, v.labels, v.segment) for v in found[1]] == [
+            ("a 1.mp4", labels[0], segment),
+            ("gone.mp4", labels[1], segment),
+        ]

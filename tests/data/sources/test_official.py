@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from catalogs import load_catalog
+from catalogs import load_ungrouped
 from nlnet.data.samples import Interval, Sample
 from nlnet.errors import InputError
 
@@ -33,7 +33,7 @@ def ucf101_lists(write):
 )
 def test_ucf101_finds_a_video_in_any_form(make, ucf101_lists, file):
     root = make("Swing/v_Swing_g08_c01.avi", "v_Swing_g08_c01.mp4", "v_Swing_g01_c01.mp4", file)
-    catalog = load_catalog("ucf101", root, split=2)
+    catalog = load_ungrouped("ucf101", root, split=2)
     assert catalog.class_names == ["Swing", "HandstandPushups"]
     assert catalog.splits == {
         "train": [
@@ -47,14 +47,14 @@ def test_ucf101_finds_a_video_in_any_form(make, ucf101_lists, file):
 def test_ucf101_errors(make, ucf101_lists):
     root = make()
     with pytest.raises(InputError, match=r"no trainlist01\.txt or testlist01\.txt"):
-        load_catalog("ucf101", root)
+        load_ungrouped("ucf101", root)
     with pytest.raises(InputError, match=r"no classInd\.txt in data\.annotations"):
-        load_catalog("ucf101", root, annotations=root)
+        load_ungrouped("ucf101", root, annotations=root)
     with pytest.raises(InputError, match="is not a folder"):
-        load_catalog("ucf101", root, annotations=ucf101_lists)
+        load_ungrouped("ucf101", root, annotations=ucf101_lists)
     ucf101_lists.write_text("\nJuggling/v_Juggling_g01_c01.avi 3\n")
     with pytest.raises(InputError, match=r"trainlist02\.txt, line 2"):
-        load_catalog("ucf101", root, split=2)
+        load_ungrouped("ucf101", root, split=2)
 
 
 def test_hmdb51(make, write):
@@ -64,14 +64,14 @@ def test_hmdb51(make, write):
     write(f"{folder}/._run_test_split1.txt", "\0")
     write(f"{folder}/run_test_split2.txt", "a (1).avi 3 \n")
     write(f"{folder}/kick_ball_test_split1.txt", "c.avi 1 \n")
-    catalog = load_catalog("hmdb51", root)
+    catalog = load_ungrouped("hmdb51", root)
     assert catalog.class_names == ["kick_ball", "run"]
     assert catalog.splits == {
         "train": [Sample("c.mp4", "kick_ball"), Sample("run/a (1).avi", "run")],
         "test": [Sample("run/b.avi", "run")],
     }
     with pytest.raises(InputError, match=r"run_test_split2\.txt, line 1"):
-        load_catalog("hmdb51", root, split=2)
+        load_ungrouped("hmdb51", root, split=2)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_kinetics(make, write, source, prefix):
     write(f"videos/annotations/{prefix}train.csv", KINETICS_HEADER + rows)
     write(f"videos/annotations/{prefix}val.csv", KINETICS_HEADER + "zumba,_b,417,427,val,0\n")
     write(f"videos/annotations/{prefix}test.csv", "youtube_id,time_start,time_end\nc,0,10\n")
-    catalog = load_catalog(source, root)
+    catalog = load_ungrouped(source, root)
     assert catalog.class_names == ["air drumming", "zumba"]
     assert catalog.splits == {
         "train": [Sample(repaired, "zumba"), Sample("train/air drumming/_B.mkv", "air drumming")],
@@ -96,7 +96,7 @@ def test_kinetics(make, write, source, prefix):
 
 def test_kinetics_id_alone_cannot_stand_for_two_clips(make, write):
     write("val.csv", KINETICS_HEADER + "a,x,0,10,val,0\nb,x,20,30,val,0\n")
-    catalog = load_catalog("kinetics400", make("x.mp4"), purpose="check")
+    catalog = load_ungrouped("kinetics400", make("x.mp4"), purpose="check")
     assert (catalog.splits, len(catalog.missing["val"])) == ({}, 2)
 
 
@@ -113,7 +113,7 @@ def test_kinetics_id_alone_cannot_stand_for_two_clips(make, write):
 def test_kinetics_errors(make, write, text, message):
     write("val.csv", text)
     with pytest.raises(InputError, match=message):
-        load_catalog("kinetics400", make(), purpose="check")
+        load_ungrouped("kinetics400", make(), purpose="check")
 
 
 def test_charades(make, write):
@@ -122,7 +122,7 @@ def test_charades(make, write):
     header = "id,scene,actions,length\n"
     write("Charades/Charades_v1_train.csv", header + 'A,"a, b",c001 1.5 4;c000 8 6,9\n007,c,,5\n')
     test_file = write("Charades/Charades_v1_test.csv", header + "1E100,c,c000 0 2,5\n")
-    catalog = load_catalog("charades", root)
+    catalog = load_ungrouped("charades", root)
     assert catalog.multi_label
     assert catalog.class_names == ["Sitting", "Eating a pie"]
     assert catalog.splits == {
@@ -135,7 +135,7 @@ def test_charades(make, write):
     for action in ["c009 0 2", "c000 0", "c000 0 nan"]:
         test_file.write_text(f"{header}1E100,c,{action},5\n")
         with pytest.raises(InputError, match=f"line 2: .*{action}"):
-            load_catalog("charades", root)
+            load_ungrouped("charades", root)
 
 
 @pytest.mark.parametrize("prefix", ["", "something-something-v2-"])
@@ -148,7 +148,7 @@ def test_ssv2(make, write, prefix):
     entries = [{"id": key, "label": "x", "template": value} for key, value in templates.items()]
     write(f"labels/{prefix}train.json", json.dumps(entries))
     val = write(f"labels/{prefix}validation.json", json.dumps([{**entries[0], "id": "3"}]))
-    catalog = load_catalog("ssv2", root)
+    catalog = load_ungrouped("ssv2", root)
     assert catalog.class_names == ["Stacking number of it", "Lifting something"]
     assert catalog.splits == {
         "train": [Sample("1.webm", "Lifting something"), Sample("2.webm", "Stacking number of it")],
@@ -161,12 +161,12 @@ def test_ssv2(make, write, prefix):
     ]:
         val.write_text(text)
         with pytest.raises(InputError, match=message):
-            load_catalog("ssv2", root)
+            load_ungrouped("ssv2", root)
 
 
 def sample(shared, source, root):
     annotations = shared / "data/annotations" / source
-    return load_catalog(source, root, annotations=annotations, purpose="check")
+    return load_ungrouped(source, root, annotations=annotations, purpose="check")
 
 
 def sizes(splits):
@@ -176,10 +176,10 @@ def sizes(splits):
 def test_real_ucf101(shared):
     root, annotations = shared / "data/ucf101-10", shared / "data/annotations/ucf101"
     with pytest.raises(InputError, match="9,009 of the 9,537"):
-        load_catalog("ucf101", root, annotations=annotations)
+        load_ungrouped("ucf101", root, annotations=annotations)
     assert len(sample(shared, "ucf101", root).class_names) == 101
 
-    catalog = load_catalog("ucf101", root, annotations=annotations, allow_missing=True)
+    catalog = load_ungrouped("ucf101", root, annotations=annotations, allow_missing=True)
     assert sizes(catalog.splits) == {"train": 528, "test": 212}
     assert set(catalog.class_names) == {path.name for path in root.iterdir()}
     for split, videos in catalog.splits.items():
@@ -229,3 +229,21 @@ def test_ssv2_sample(shared, make):
             Sample("102.webm", "Sliding something from left to right"),
         ]
     }
+
+
+@pytest.mark.parametrize("as_csv", [True, False])
+def test_kinetics600_prefers_its_complete_text_files(make, write, caplog, as_csv):
+    clips = {"train": ["a/x", "b/y"], "val": ["a/z", "b/w"]}
+    root = make(*(f"{s}/{clip}_000001_000011.mp4" for s in clips for clip in clips[s]))
+    header = "label,youtube_id,time_start,time_end\n"
+    rows = {s: [f"{clip.replace('/', ',')},1,11\n" for clip in clips[s]] for s in clips}
+    write("annotations/train.csv", header + "".join(rows["train"]))
+    write("annotations/val.csv", header + rows["val"][0])
+    assert len(load_ungrouped("kinetics600", root).splits["val"]) == 1
+    assert "1 videos on disk are in no split that is read (1 in val/)" in caplog.text
+
+    paths = "".join(f"{clip}_000001_000011.mp4\n" for clip in clips["val"])
+    write("annotations/val.txt", header + "".join(rows["val"]) if as_csv else paths)
+    assert load_ungrouped("kinetics600", root).splits["val"] == [
+        Sample(f"val/{clip}_000001_000011.mp4", clip[0]) for clip in clips["val"]
+    ]

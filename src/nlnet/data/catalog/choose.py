@@ -1,19 +1,38 @@
 """From the data options to the videos that a run trains on and scores."""
 
+import gc
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nlnet.data.catalog import load
-from nlnet.data.catalog.duplicates import drop_repeats, overlap
-from nlnet.data.catalog.holdout import hold_out, ucf101_groups
-from nlnet.data.catalog.trained import exclude_trained, record_hold_out
-from nlnet.data.samples import Catalog, Purpose
+from nlnet.data.catalog.duplicates import drop_repeats
+from nlnet.data.catalog.groups import BY_NAME, BY_RECORDING, assign_groups
+from nlnet.data.catalog.holdout import draw_folds, hold_out
+from nlnet.data.catalog.trained import Known, recognise, record_of, records_in
+from nlnet.data.samples import Catalog, Purpose, Sample, labels_of
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
 log = logging.getLogger(__name__)
 
+OTHER_GROUPS = "choose other groups with data.group or data.group_pattern"
 
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Searching a growing list of samples for cycles would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_garbage_collection()
 def list_videos(
     data: DataOptions, purpose: Purpose, origin: dict[str, Any] | None = None
 ) -> Catalog:
@@ -22,62 +41,165 @@ def list_videos(
     "train" needs a train split and one to score, and "evaluate" only the latter. "check" lets
     missing videos, absent splits and leaks through, so that they can all be listed.
     """
+    _check_fold(data, purpose)
     catalog = load.read_source(data, purpose)
-    if whole := purpose == "evaluate" and catalog.undivided:
+    catalog.trained_before = records_in(origin or {})
+    then = (origin or {}).get("options", {}).get("data", {})
+    # The checkpoint's own fold is what is left without its training videos, in any folder.
+    new_fold = data.folds and (data.folds, data.fold) != (then.get("folds"), then.get("fold"))
+    if whole := purpose == "evaluate" and catalog.undivided and not new_fold:
         for part in filter(None, (catalog.splits, catalog.missing)):
             part["val"] = part.pop("train")
-    load.check_missing(catalog, purpose, data.allow_missing)
-    drop_repeats(catalog)
-    _check_leaks(catalog, purpose)
+
+    own = load.SOURCES[data.name].own
+    load.check_missing(catalog, data, purpose)
+    twins = drop_repeats(catalog, purpose, own=own)
     if data.allow_missing and catalog.missing:
         load.keep_present_classes(catalog, purpose)
     if purpose != "evaluate":
         load.check_classes(catalog, purpose)
-    if data.holdout and "train" in catalog.splits and not catalog.listed("val"):
-        _hold_out_val(catalog, data, purpose)
+    if data.folds and not whole:  # The folds take val's place, and test stays unseen.
+        for part in (catalog.splits, catalog.missing):
+            if "val" in part and "train" in catalog.splits:
+                part["train"] = part.get("train", []) + part.pop("val")
+    assign_groups(catalog, data, twins, own)
+
+    draws = "train" in catalog.splits and not catalog.listed("val") and (data.folds or data.holdout)
+    splits = [split for split in catalog.splits if draws or split != "train"]
+    known = recognise(catalog, [video for split in splits for video in catalog.splits[split]])
+    if draws or (whole and "val" in catalog.splits):
+        repeats = purpose == "evaluate" or not data.folds
+        earlier = known if repeats and not new_fold else Known(known.trained, set(), [])
+        _draw_val(catalog, data, purpose, earlier, whole=whole)
+    for split in ["test"] if draws or whole else ["val", "test"]:
+        _leave_out_trained(catalog, split, known.trained, data)
     if purpose != "check":
-        exclude_trained(catalog, (origin or {}).get("hold_out"), plain_folders=whole)
         catalog.scored = load.scored_split(catalog, data, purpose)
     return catalog
 
 
+@_no_garbage_collection()
 def training_record(catalog: Catalog) -> dict[str, Any]:
-    """What a checkpoint's `origin` must hold about its videos."""
-    return {"data_digests": catalog.digests(), "hold_out": record_hold_out(catalog)}
+    """What a checkpoint's `origin` must hold about its videos, and those of the one it began as."""
+    records = [*catalog.trained_before, record_of(catalog)]
+    return {"data_digests": catalog.digests(), "trained_on": records}
 
 
-def _check_leaks(catalog: Catalog, purpose: Purpose) -> None:
-    if purpose != "check" and (leaks := overlap(catalog, "train", "val", "test")):
-        trained, split, scored = leaks[0]
+def _check_fold(data: DataOptions, purpose: Purpose) -> None:
+    if data.fold is not None and data.fold >= (data.folds or 0):
+        raise InputError(f"data.fold={data.fold} counts from 0, so it needs a larger data.folds.")
+    if data.folds and data.fold is None and purpose != "check":
+        every = "Add -m or use `nlnet sweep` to run them all, or choose" * (purpose == "train")
         raise InputError(
-            f"{len(leaks):,} videos are in both training and evaluation: {trained.name} is in "
-            f"train, and in {split} as {scored.name}. Remove each from one side; "
-            "`nlnet check-data` lists them all."
+            f"data.folds={data.folds} makes {data.folds} runs. {every or 'Choose'} one with "
+            f"data.fold, from 0 to {data.folds - 1}."
         )
-    if twice := overlap(catalog, "val", "test"):
-        problem = f"{len(twice)} videos, such as {twice[0][0].name}, are in both val and test"
-        log.warning("%s, so tuning on val sees test videos.", problem)
-    groups = ucf101_groups(catalog.splits.get("val", []) + catalog.splits.get("test", []))
-    if groups and (shared := groups & ucf101_groups(catalog.splits.get("train", []))):
-        problem = f"{len(shared)} UCF101 groups, such as {min(shared)}, have clips in both"
-        log.warning("%s training and evaluation, which inflates the score.", problem)
 
 
-def _hold_out_val(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None:
-    videos = catalog.splits["train"]
-    kept, held = hold_out(videos, data.holdout, data.holdout_seed)
+def _draw_val(
+    catalog: Catalog, data: DataOptions, purpose: Purpose, known: Known, *, whole: bool
+) -> None:
+    """Divide the training videos. With `whole`, val is all that the checkpoint leaves."""
+    videos = catalog.splits["val" if whole else "train"]
+    groups = {str(video.group) for video in videos}
+    barred = {str(video.group) for video in videos if video in known.trained}
+    if catalog.grouped_by:
+        examples = ", ".join(sorted(groups)[:3])
+        grouping = f"{len(groups):,} groups by {catalog.grouped_by} ({examples}, …)"
+        log.info("The %d videos form %s.", len(videos), grouping)
+    else:
+        grouping = f"{len(groups):,} groups by file name"
+        if not whole:
+            found = "data.group=none" if data.group == "none" else "Nothing was found to group by"
+            log.info("%s, so videos are drawn at random (see data.group).", found)
+
+    if whole:
+        chosen, keys = groups, "all that the checkpoint has not seen"
+    elif data.folds:
+        if data.folds > len(groups):
+            problem = f"data.folds={data.folds} is too many for {grouping}."
+            raise InputError(f"{problem} Lower it, or {OTHER_GROUPS}.")
+        if data.fold is None:
+            return
+        chosen = draw_folds(videos, data.folds, data.holdout_seed)[data.fold]
+        keys = f"data.fold={data.fold} of {data.folds}"
+        keys += f": {', '.join(sorted(chosen))}" if len(chosen) <= 5 else ""
+    else:
+        even = catalog.grouped_by in (None, BY_NAME, BY_RECORDING)
+        chosen = hold_out(videos, data.holdout, data.holdout_seed, barred, even=even)
+        keys = f"data.holdout={data.holdout}, data.holdout_seed={data.holdout_seed}"
+
+    # What the checkpoint's run held out stays val, though the folder has grown since.
+    again = {video for video in videos if video in known.held_out and video not in known.trained}
+    wanted = chosen | {str(video.group) for video in again}
+    again, chosen = again if purpose == "evaluate" else set(), wanted - barred
+    kept: list[Sample] = []
+    held: list[Sample] = []
+    for video in videos:
+        (held if video.group in chosen or (again and video in again) else kept).append(video)
+
+    if whole and data.score_on == "train":
+        catalog.splits = {"train": [v for v in videos if v in known.trained] or videos}
+        return
     if not held:
-        problem = (
-            f"data.holdout={data.holdout} holds out nothing, since each class keeps a training "
-            "video, and videos with one file stem or from one recording stay together"
-        )
-        if purpose != "check" and "test" not in catalog.splits:
-            raise InputError(f"{problem}. Add videos, or give a val split.")
+        if barred:
+            trained = sum(video in known.trained for video in videos)
+            problem = (
+                f"The checkpoint was trained on {trained:,} of the {len(videos):,} videos in "
+                f"{catalog.root}, and they and their groups leave none for val ({keys}). Give "
+                "videos that it has not seen, or set data.score_on=train to score these"
+            )
+        else:
+            problem = (
+                f"data.holdout={data.holdout} holds out nothing, since each class keeps a training "
+                f"video and the videos form {grouping}. Add videos, give a val split, or "
+                f"{OTHER_GROUPS}"
+            )
+        if purpose != "check" and load.split_to_score(catalog, data) == "val":
+            raise InputError(f"{problem}.")
         log.warning("%s.", problem)
         return
-    if purpose == "evaluate" and "train" in catalog.missing:
-        log.warning("The hold-out equals training's only if the same videos were missing then.")
-    catalog.splits.update(train=kept, val=held)
-    catalog.held_out = True
-    keys = f"data.holdout={data.holdout}, data.holdout_seed={data.holdout_seed}"
+
+    catalog.splits |= {"train": kept, "val": held} if kept else {"val": held}
+    catalog.held_out = not whole
+    if barred:
+        left_out = sum(video.group in barred for video in kept)
+        problem = f"{left_out:,} videos that the checkpoint was trained on, or that share a group"
+        log.info("Keeping %s with those, out of val.", problem)
+    if purpose == "evaluate" and known.gone:
+        catalog.missing["val"] = known.gone
+    if whole:
+        return
     log.info("Holding out %d of the %d training videos as val (%s).", len(held), len(videos), keys)
+    if purpose == "evaluate" and "train" in catalog.missing and not barred:
+        log.warning("The hold-out equals training's only if the same videos were missing then.")
+    in_train, in_val = labels_of(kept), labels_of(held)
+    if untrained := in_val - in_train:
+        problem = f"{len(untrained)} classes, such as {min(untrained)!r}, have all their videos"
+        log.warning("%s in this fold, so the model cannot learn them.", problem)
+    if not data.folds and (unscored := in_train - in_val):
+        problem = f"{len(unscored)} classes, such as {min(unscored)!r}, have too few groups"
+        log.warning("%s to hold one out, so val lacks them.", problem)
+
+
+def _leave_out_trained(
+    catalog: Catalog, split: str, trained: set[Sample], data: DataOptions
+) -> None:
+    """From a split that the user gave."""
+    videos = catalog.splits.get(split, [])
+    if not trained or not (leaks := [video for video in videos if video in trained]):
+        return
+    problem = (
+        f"The checkpoint was trained on {len(leaks):,} of the {len(videos):,} {split} videos, "
+        f"such as {leaks[0].id}."
+    )
+    if len(leaks) < len(videos):
+        catalog.splits[split] = [video for video in videos if video not in trained]
+    elif load.split_to_score(catalog, data) == split:
+        remedy = "Give videos that it has not seen, or score them as train: data.score_on=train."
+        raise InputError(f"{problem} {remedy}")
+    else:
+        del catalog.splits[split]
+        if data.score_on == "train":
+            catalog.splits.setdefault("train", videos)
+    log.warning("%s They are left out of %s.", problem, split)

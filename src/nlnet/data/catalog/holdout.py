@@ -1,59 +1,84 @@
-"""Drawing a validation split from the training videos."""
+"""Drawing a validation split, or folds, from the training videos. No group is ever divided.
+
+A hash orders the groups. Unlike a library's shuffle, it depends on neither the listing order nor
+any version, so a run that is resumed or evaluated elsewhere draws the same videos.
+"""
 
 import hashlib
-import re
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from nlnet.data.samples import Sample
-from nlnet.data.sources.disk import stem_of
-
-# The part of a name that clips of one recording share: v_PushUps_g08_c01 in UCF101, and
-# 50_FIRST_DATES_punch_f_nm_np1_ri_med_15 in HMDB51.
-UCF101_GROUP = re.compile(r"v_[a-z]+_g\d+(?=_c\d+)")
-HMDB51_GROUP = re.compile(r".+(?=_[a-z]_[cn]m_np\d+_[a-z]{2}_[a-z]{3}_\d+$)")
 
 
-def group_of(video: Sample) -> str:
-    """What copies of one video, and clips of one recording, have in common."""
-    stem = stem_of(video.name).lower()
-    match = UCF101_GROUP.search(stem) or HMDB51_GROUP.match(stem)
-    return match[0] if match else stem
+def hold_out(
+    videos: list[Sample],
+    share: float,
+    seed: int,
+    barred: Collection[str] = (),
+    *,
+    even: bool = True,
+) -> set[str]:
+    """Groups with about `share` of each class, none of them `barred`.
 
-
-def ucf101_groups(videos: list[Sample]) -> set[str]:
-    return {match[0] for video in videos if (match := UCF101_GROUP.search(video.name.lower()))}
-
-
-def hold_out(videos: list[Sample], share: float, seed: int) -> tuple[list[Sample], list[Sample]]:
-    """Training and held-out videos: about `share` of each class is held out, in whole groups."""
-    groups = [group_of(video) for video in videos]
-    if len(set(groups)) == 1 and len({stem_of(video.name).lower() for video in videos}) == 1:
-        # In <class>/<recording>/video.mp4, only the folder tells recordings apart.
-        groups = [video.name.rpartition("/")[0] for video in videos]
-    labels_in: dict[str, list[str]] = defaultdict(list)
-    for group, video in zip(groups, videos, strict=True):
-        labels_in[group].extend(video.labels or [""])  # videos with no action form a class too
+    Unless they are known to be `even`, those with most of a class come last.
+    """
+    labels_in = _labels_by_group(videos, seed)
     total = Counter(label for labels in labels_in.values() for label in labels)
+    target = {label: round(share * count) for label, count in total.items()}
 
-    # A hash, unlike a shuffle, depends on neither the listing order nor the Python version.
-    def lot(group: str) -> bytes:
-        return hashlib.sha256(f"{seed}/{group}".encode(errors="surrogateescape")).digest()
+    def is_large(group: str) -> bool:
+        labels = labels_in[group]
+        return len(labels) > 1 and any(2 * n > total[label] for label, n in Counter(labels).items())
 
     held = dict.fromkeys(total, 0)
     chosen = set()
-    for group in sorted(labels_in, key=lot):
+    for group in labels_in if even else sorted(labels_in, key=is_large):
         labels = labels_in[group]
-        after = {label: held[label] + labels.count(label) for label in set(labels)}
-        if any(count == total[label] for label, count in after.items()):
-            continue  # every class keeps a training video
-        # Whole numbers, so that the order of the sum cannot matter.
-        gain = sum(
-            abs(held[label] - (target := round(share * total[label]))) - abs(count - target)
-            for label, count in after.items()
-        )
-        if gain > 0 or any(held[label] == 0 for label in after):
-            held.update(after)
-            chosen.add(group)
+        gain, after = 0, {label: held[label] + labels.count(label) for label in set(labels)}
+        for label, count in after.items():
+            if count == total[label] or group in barred:
+                break  # every class keeps a training video
+            # Whole numbers, so that the order of the sum cannot matter.
+            gain += abs(held[label] - target[label]) - abs(count - target[label])
+        else:
+            if gain > 0 or not all(map(held.get, after)):
+                held.update(after)
+                chosen.add(group)
+    return chosen
 
-    kept = [video for group, video in zip(groups, videos, strict=True) if group not in chosen]
-    return kept, [video for group, video in zip(groups, videos, strict=True) if group in chosen]
+
+def draw_folds(videos: list[Sample], folds: int, seed: int) -> list[set[str]]:
+    """The groups of each fold. With as many folds as groups, each has one.
+
+    Largest first, each group joins the fold that has the least of its classes so far.
+    """
+    labels_in = _labels_by_group(videos, seed)
+    total = Counter(label for labels in labels_in.values() for label in labels)
+    held = {label: [0] * folds for label in total}
+    sizes, chosen = [0] * folds, [set[str]() for _ in range(folds)]
+    for group, labels in sorted(labels_in.items(), key=lambda item: -len(item[1])):
+        counts = sorted(Counter(labels).items())
+        # How much the sum of the squares of each class's shares in the folds would grow.
+        costs = [0] * folds
+        for label, count in counts:
+            weight = count * 10**15 // total[label] ** 2
+            costs = [cost + weight * n for cost, n in zip(costs, held[label], strict=True)]
+        *_, fold = min(zip(costs, sizes, range(folds), strict=True))
+        chosen[fold].add(group)
+        sizes[fold] += len(labels)
+        for label, count in counts:
+            held[label][fold] += count
+    return chosen
+
+
+def _labels_by_group(videos: list[Sample], seed: int) -> dict[str, list[str]]:
+    """In the order that the seed gives."""
+    labels_in: dict[str, list[str]] = defaultdict(list)
+    for video in videos:
+        labels_in[str(video.group)].extend(video.labels or [""])  # no action is a class too
+
+    def lot(group: str) -> bytes:
+        return hashlib.sha256(f"{seed}/{group}".encode(errors="surrogateescape")).digest()
+
+    return {group: labels_in[group] for group in sorted(labels_in, key=lot)}

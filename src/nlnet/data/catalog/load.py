@@ -16,22 +16,29 @@ from nlnet.options.schema import DataOptions
 log = logging.getLogger(__name__)
 
 MAX_MISSING_SHARE = 0.2
+LIST_OPTIONS = ("list", "train", "val", "test", "path_column", "label_column", "label_separator")
 
 
 class Source(NamedTuple):
     read: Callable[[DataOptions, Path], Catalog]
     train_from: str  # where each split comes from, for the message when it is absent
     scored_from: str
-    paths: tuple[str, ...] = ("root", "annotations")  # the options that name its files
+    paths: tuple[str, ...] = (
+        "root",
+        "annotations",
+    )  # the options that say where its files are, and how to read them
+    own: bool = False  # the user's videos, and not a benchmark whose splits must stay as they are
     splits: int = 1  # how many official ones data.split chooses from
 
 
 _KINETICS = Source(official.read_kinetics, "train.csv", "val.csv")
 SOURCES = {
     "builtin": Source(read_folder, "train/ in its cache", "test/ in its cache", ()),
-    "folder": Source(read_folder, "train/<class>/", "val/ or test/ in data.root", ("root",)),
+    "folder": Source(
+        read_folder, "train/<class>/", "val/ or test/ in data.root", ("root",), own=True
+    ),
     "list": Source(
-        read_lists, "data.train", "data.val or data.test", ("root", "train", "val", "test")
+        read_lists, "data.train", "data.val or data.test", ("root", *LIST_OPTIONS), own=True
     ),
     "ucf101": Source(official.read_ucf101, "trainlist0{}.txt", "testlist0{}.txt", splits=3),
     "hmdb51": Source(official.read_hmdb51, "lines ending in 1", "lines ending in 2", splits=3),
@@ -44,11 +51,11 @@ SOURCES = {
 def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
     if (source := SOURCES.get(data.name)) is None:
         raise InputError(f"data={data.name} is unknown. Choose from {', '.join(SOURCES)}.")
-    for key in ("root", "annotations", "train", "val", "test"):
+    for key in ("root", "annotations", *LIST_OPTIONS):
         if getattr(data, key) and key not in source.paths:
             raise InputError(
                 f"data={data.name} does not read data.{key}. Remove it, or say what kind of data "
-                "you have: data=folder, data=list (with data.train and data.val), data=ucf101, …"
+                "you have: data=folder, data=list (with data.list), data=ucf101, …"
             )
     if data.split not in (splits := range(1, source.splits + 1)):
         choices = ", ".join(map(str, splits))
@@ -64,14 +71,15 @@ def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
     return source.read(data, root)
 
 
-def check_missing(catalog: Catalog, purpose: Purpose, allow_missing: bool) -> None:
+def check_missing(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None:
+    allow_missing, unused = data.allow_missing, [] if data.score_on == "train" else ["train"]
     for split, missing in catalog.missing.items():
         listed = len(missing) + len(catalog.splits.get(split, []))
         fact = (
             f"{len(missing):,} of the {listed:,} listed {split} videos are missing, "
             f"such as {catalog.root / missing[0].name}."
         )
-        in_use = purpose == "train" or (purpose == "evaluate" and split != "train")
+        in_use = purpose == "train" or (purpose == "evaluate" and split not in unused)
         if in_use and len(missing) == listed and not (allow_missing and catalog.splits):
             raise InputError(f"{fact} Check that data.root={catalog.root} holds the videos.")
         if in_use and not allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
@@ -126,10 +134,14 @@ def check_classes(catalog: Catalog, purpose: Purpose) -> None:
             )
 
 
+def split_to_score(catalog: Catalog, data: DataOptions) -> str:
+    return data.score_on or ("test" if catalog.listed("test") and not data.folds else "val")
+
+
 def scored_split(catalog: Catalog, data: DataOptions, purpose: Purpose) -> str:
-    """The split that gives the final score. It must have videos, and for training, train too."""
+    """`split_to_score`, which must have videos, and for training, train too."""
     source = SOURCES[data.name]
-    scored = data.score_on or ("test" if catalog.listed("test") else "val")
+    scored = split_to_score(catalog, data)
     for split in ["train", scored] if purpose == "train" else [scored]:
         if split in catalog.splits:
             continue

@@ -1,83 +1,158 @@
-"""Keeping the videos that a checkpoint was trained on out of any later score.
+"""What a checkpoint was trained on, and recognising those videos again.
 
-A hold-out is drawn from the videos present, so it would change when a folder grows, and plain
-class folders have no split at all. A run with a hold-out therefore records both of its sides.
+A checkpoint has a record for each run that led to it. A video is known by its bytes anywhere, and
+by its name in the same folder or in a copy of that folder that was encoded again.
 """
 
-import logging
 import os
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from nlnet.data.samples import Catalog, Sample
-from nlnet.data.sources.disk import has_video_suffix
-from nlnet.errors import InputError
-
-log = logging.getLogger(__name__)
+from nlnet.data.sources.disk import without_suffix
+from nlnet.data.video import open_video
+from nlnet.errors import VideoError
 
 Record = dict[str, Any]
 
+PICTURED_PAIRS, PICTURE_SIZE = 4, 8
+SAME_PICTURE = 8  # the mean difference of 255 that scaling and encoding stay under
 
-def record_hold_out(catalog: Catalog) -> Record | None:
-    if not catalog.held_out:
-        return None
-    return {
+
+class Known(NamedTuple):
+    trained: set[Sample]
+    held_out: set[Sample]  # by a run that was trained on some of these videos
+    gone: list[Sample]  # the last run held them out, and they are not there now
+
+
+def records_in(origin: dict[str, Any]) -> list[Record]:
+    if old := origin.get("hold_out"):  # 0.2.0 wrote names and sizes, and only with a hold-out
+        names, sizes = [*old["trained"], *old["held_out"]], list(old["trained"].values())
+        record = {"root": old["root"], "names": _packed(names), "trained": len(sizes)}
+        return [record | {"sizes": torch.tensor(sizes)}]
+    return list(origin.get("trained_on", []))
+
+
+def record_of(catalog: Catalog) -> Record:
+    """A row for each training video, and then for each that was held out from them."""
+    trained = catalog.splits["train"]
+    videos = trained + (catalog.splits["val"] if catalog.held_out else [])
+    names = [video.name for video in videos]
+    # Neighbours are often alike, so telling them apart shows that two pictures are of one video.
+    firsts = range(0, len(trained) - 1, len(trained) // PICTURED_PAIRS + 1)
+    pictures = {row: _picture(catalog.root / names[row]) for n in firsts for row in (n, n + 1)}
+    record = {
         "root": str(catalog.root),
-        "trained": {_key(v.name): _size(catalog.root / v.name) for v in catalog.splits["train"]},
-        "held_out": [video.name for video in catalog.splits["val"]],
+        "names": _packed(names),
+        "trained": len(trained),
+        "fingerprints": torch.tensor(catalog.fingerprints.best(names)),
+        "pictures": {row: picture for row, picture in pictures.items() if picture is not None},
     }
+    if any(video.segment for video in videos):
+        record["segments"] = torch.tensor([video.span for video in videos], dtype=torch.float64)
+    return record
 
 
-def exclude_trained(
-    catalog: Catalog, record: Record | None, *, plain_folders: bool = False
-) -> None:
-    """Move the videos that the record's run trained on from a drawn val split to train.
+def recognise(catalog: Catalog, videos: list[Sample]) -> Known:
+    """Which of these videos the records in `catalog.trained_before` know."""
+    known = Known(set(), set(), [])
+    for record in catalog.trained_before:
+        names = os.fsdecode(zlib.decompress(record["names"].numpy().tobytes())).split("\0")
+        spans = record["segments"].tolist() if "segments" in record else None
+        rows_of = defaultdict(set)
+        for name, rows in _matches(catalog, record, names, list({v.name: 0 for v in videos})):
+            rows_of[name].update(rows)
+        trained, held_out, found = set(), set(), set()
+        for video in videos:
+            for row in rows_of.get(video.name, ()):
+                if row < record["trained"]:
+                    if spans is None or video.overlaps(*spans[row]):
+                        trained.add(video)
+                elif spans is None or list(video.span) == spans[row]:
+                    held_out.add(video)
+                    found.add(row)
+        known.gone.clear()
+        if trained:  # else this is other data altogether
+            known.trained.update(trained)
+            known.held_out.update(held_out)
+            for row in sorted(set(range(record["trained"], len(names))) - found):
+                segment = (spans[row][0], spans[row][1]) if spans else None
+                known.gone.append(Sample(names[row], None, segment=segment))
+    return known
 
-    In a split that the user gave, they are an error. `plain_folders` says that val is merely
-    everything in some class folders, and so is ours to choose from as well.
-    """
-    if record is None:
-        return
-    same_root = record["root"] == str(catalog.root)
 
-    def was_trained(video: Sample) -> bool:
-        size = record["trained"].get(_key(video.name))
-        # In the same folder the name is enough, since the file may have been encoded again.
-        return size is not None and (same_root or size == _size(catalog.root / video.name))
+def _matches(
+    catalog: Catalog, record: Record, theirs: list[str], ours: list[str]
+) -> Iterator[tuple[str, list[int]]]:
+    """Each of our names that is in the record, with its rows. A name may come several times."""
+    if "fingerprints" in record:
+        by_bytes = _rows_by(record["fingerprints"].tolist())
+        for name, fingerprint in catalog.fingerprints.among(ours, by_bytes).items():
+            yield name, by_bytes[fingerprint]
 
-    drawn = catalog.held_out or plain_folders
-    for split in ["test"] if drawn else ["val", "test"]:
-        if leaks := list(filter(was_trained, catalog.splits.get(split, []))):
-            raise InputError(
-                f"The checkpoint was trained on {len(leaks)} of the {split} videos, such as "
-                f"{leaks[0].name}. Remove them from that split."
-            )
-    if not drawn or "val" not in catalog.splits:
-        return
+    by_name = _rows_by([without_suffix(name) for name in theirs])
+    root, their_root = os.path.join(catalog.root, ""), os.path.join(record["root"], "")
+    for name in ours:
+        key = without_suffix(name)
+        # In the same place the name is enough, since the file may have been encoded again.
+        if rows := by_name.get((key if key[:1] == "/" else root + key).removeprefix(their_root)):
+            yield name, rows
+        elif "sizes" in record and (rows := by_name.get(key)):
+            path, sizes = catalog.root / name, record["sizes"]
+            size = (max(path.iterdir()) if path.is_dir() else path).stat().st_size
+            yield name, [row for row in rows if row >= len(sizes) or sizes[row] == size]
 
-    trained = set(filter(was_trained, catalog.splits["val"]))
-    held_out = {_key(name): name for name in record["held_out"]}
-    if not trained and not any(map(was_trained, catalog.splits.get("train", []))):
-        return  # other data altogether
-    pool = sorted([*catalog.splits.get("train", []), *catalog.splits["val"]])
-    val = set(catalog.splits["val"]) - trained | {v for v in pool if _key(v.name) in held_out}
-    if not val:
-        raise InputError(
-            f"The checkpoint was trained on all the val videos in {catalog.root}. "
-            "Give videos that it has not seen, or raise data.holdout."
+    # Elsewhere, other videos can have the same names, so a few pictures must agree too.
+    for parts in (0, 2, 1) if record.get("pictures") and root != their_root else ():
+        keys = ["/".join(without_suffix(name).split("/")[-parts:]) for name in theirs + ours]
+        rows_of, name_of = (
+            _rows_by(keys[: len(theirs)]),
+            dict(zip(keys[len(theirs) :], ours, strict=True)),
         )
-    if val != set(catalog.splits["val"]):
-        log.info("Val is %d videos that the checkpoint was not trained on.", len(val))
-        catalog.splits["val"] = [video for video in pool if video in val]
-        catalog.splits["train"] = [video for video in pool if video not in val]
-    if gone := held_out.keys() - {_key(video.name) for video in pool}:
-        catalog.missing["val"] = [Sample(held_out[key], None) for key in sorted(gone)]
+        if parts and (len(name_of) < len(ours) or len(rows_of) < len(set(theirs))):
+            return  # the ends of the paths no longer tell the videos apart
+        pictured = {
+            name_of[keys[r]]: p for r, p in record["pictures"].items() if keys[r] in name_of
+        }
+        if _look_alike(catalog.root, pictured):
+            pairs = zip(ours, keys[len(theirs) :], strict=True)
+            yield from ((name, rows_of[key]) for name, key in pairs if key in rows_of)
+            return
 
 
-def _key(name: str) -> str:
-    return os.path.splitext(name)[0] if has_video_suffix(name) else name
+def _look_alike(root: Path, then: dict[str, torch.Tensor]) -> bool:
+    """Whether most of these videos look as they did, and more so than like each other."""
+    now = {name: picture for name in then if (picture := _picture(root / name)) is not None}
+    if not now:
+        return False
+    ours, theirs = (torch.stack([p[name] for name in now]).flatten(1).float() for p in (now, then))
+    distances = torch.cdist(ours, theirs, p=1) / ours.shape[1]
+    own = distances.diagonal()
+    return ((own < SAME_PICTURE) & (own <= distances.amin(1))).float().mean().item() > 0.7
 
 
-def _size(path: Path) -> int:
-    """A file's bytes, or those of a frame folder's last frame."""
-    return (max(path.iterdir()) if path.is_dir() else path).stat().st_size
+def _picture(path: Path) -> torch.Tensor | None:
+    """The middle frame, as uint8 [3, PICTURE_SIZE, PICTURE_SIZE]."""
+    try:
+        with open_video(path) as video:
+            frame = video.gather([video.frames // 2])[0].permute(2, 0, 1).float()
+    except VideoError:
+        return None
+    return torch.nn.functional.adaptive_avg_pool2d(frame, PICTURE_SIZE).round().byte()
+
+
+def _packed(names: list[str]) -> torch.Tensor:
+    packed = zlib.compress(os.fsencode("\0".join(names)), level=1)
+    return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
+
+
+def _rows_by(keys: list[Any]) -> dict[Any, list[int]]:
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return dict(rows)

@@ -4,10 +4,9 @@ from collections import Counter
 from statistics import median
 
 from nlnet.console import format_table
-from nlnet.data.catalog.duplicates import overlap
 from nlnet.data.catalog.load import check_classes, scored_split
 from nlnet.data.check.scan import Measurement
-from nlnet.data.samples import Catalog
+from nlnet.data.samples import Catalog, Sample
 from nlnet.errors import InputError, VideoError
 from nlnet.options.schema import DataOptions
 
@@ -19,11 +18,17 @@ def printable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def fault_of(sample: Sample, outcomes: Outcomes) -> str | None:
+    if isinstance(outcome := outcomes[sample.name], VideoError):
+        return outcome.reason
+    return outcome.outside.get(sample.span)
+
+
 def describe_counts(catalog: Catalog, outcomes: Outcomes) -> str:
     """Readable videos by class and split, then the totals."""
     splits = [split for split in ("train", "val", "test") if catalog.listed(split)]
     present = [catalog.splits.get(split, []) for split in splits]
-    readable = [[v for v in part if isinstance(outcomes[v.name], Measurement)] for part in present]
+    readable = [[v for v in part if not fault_of(v, outcomes)] for part in present]
     counts = [Counter(label for video in part for label in video.labels) for part in readable]
     return format_table(
         [
@@ -56,30 +61,23 @@ def describe_sizes(outcomes: Outcomes, folder_fps: float) -> str:
 
 def list_problems(catalog: Catalog, outcomes: Outcomes, data: DataOptions) -> list[str]:
     """One line a fault."""
-    splits_of: dict[str, list[str]] = {}
-    for split, videos in catalog.splits.items():
-        for video in videos:
-            splits_of.setdefault(video.name, []).append(split)
-
-    def located(name: str) -> str:
-        return f"{name} ({', '.join(splits_of[name])})"
-
     missing = {} if data.allow_missing else catalog.missing
     problems = [f"missing: {v.name} ({s}): not on disk" for s in missing for v in missing[s]]
-    for split, videos in catalog.repeated.items():
-        problems += [f"duplicated: {v.name} ({split}): listed more than once" for v in videos]
-    leaks = overlap(catalog, "train", "val", "test")
-    problems += [f"duplicated: {v.name} (train): also in {s} as {to.name}" for v, s, to in leaks]
-    linked = {twin.name for _, _, twin in leaks}  # already reported, so not again as copies
-    first_with: dict[str, str] = {}
-    for name, outcome in outcomes.items():
-        if isinstance(outcome, VideoError):
-            problems.append(f"broken: {located(name)}: {outcome.reason}")
-        elif name not in linked and (first := first_with.setdefault(outcome.digest, name)) != name:
-            problems.append(f"duplicated: {located(name)}: the same contents as {located(first)}")
+    for split, videos in catalog.splits.items():
+        faults = ((video, fault_of(video, outcomes)) for video in videos)
+        problems += [f"broken: {video.id} ({split}): {fault}" for video, fault in faults if fault]
+    for repeat in catalog.repeated:
+        video, first, same_split = repeat.video, repeat.first, repeat.split == repeat.first_split
+        if video.name != first.name:
+            how = f"the same contents as {first.id} ({repeat.first_split})"
+        else:
+            how = "listed more than once" if same_split else f"also in {repeat.first_split}"
+        how += "" if set(video.labels) == set(first.labels) else ", with another label"
+        problems.append(f"duplicated: {video.id} ({repeat.split}): {how}")
     try:
         check_classes(catalog, "train")
-        scored_split(catalog, data, "train")
+        if not (data.folds and data.fold is None):  # else no val is drawn yet
+            scored_split(catalog, data, "train")
     except InputError as error:
         problems.append(f"cannot train: {error}")
     return problems

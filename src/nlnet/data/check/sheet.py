@@ -31,9 +31,8 @@ def save_contact_sheet(
     shown = np.linspace(0, frames - 1, min(frames, COLUMNS)).round().astype(int)
     figure = Figure(figsize=(max(1.5 * len(shown), 6), 1.8 * len(chosen)), layout="constrained")
     for axes, video in zip(figure.subplots(len(chosen), squeeze=False)[:, 0], chosen, strict=True):
-        clip = read_clip(
-            root / video.name, preprocessing, augmentation, rng, options.data.folder_fps
-        )
+        file, fps = root / video.name, options.data.folder_fps
+        clip = read_clip(file, preprocessing, augmentation, rng, fps, segment=video.segment)
         labels = ", ".join(video.labels_between(clip.start, clip.end))
         caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
         axes.imshow(np.concatenate(augmentation.finish(clip.pixels, rng).numpy()[shown], axis=1))

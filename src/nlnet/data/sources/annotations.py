@@ -1,9 +1,11 @@
 """Finding and reading annotation files."""
 
 import csv
+import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from nlnet.errors import InputError
 
@@ -60,6 +62,16 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. {remedy}")
     return text
+
+
+def parse_json(path: Path, text: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        problem = f"this is not JSON ({error.msg}). Correct it, or download the file again."
+        raise line_error(path, first_line + error.lineno - 1, problem) from None
+    except RecursionError:
+        raise InputError(f"{path} is JSON that is nested too deeply to be a list.") from None
 
 
 def line_error(path: Path, line: int, problem: str) -> InputError:

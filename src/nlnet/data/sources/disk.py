@@ -2,16 +2,26 @@
 
 import logging
 import os
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nlnet.data.samples import Catalog
 from nlnet.data.video import VIDEO_SUFFIXES
-from nlnet.data.video.folder import is_frame_name
+from nlnet.data.video.folder import IMAGE_SUFFIXES, is_frame_name
+from nlnet.errors import InputError
 
 log = logging.getLogger(__name__)
 
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir"})  # macOS's archives, and Synology's previews
 THUMBNAIL_FOLDERS = frozenset({"thumbnails", "thumbs", "previews", "posters", "covers"})
+MAX_DEPTH = 100
+# These are left out without a word.
+NOT_VIDEO_SUFFIXES = frozenset(
+    {".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".xls", ".xlsx", ".md"}
+    | {".pdf", ".doc", ".docx", ".html", ".log", ".ini", ".db", ".py", ".sh", ".ipynb", ".srt"}
+    | {".vtt", ".wav", ".mp3", ".flac", ".m4a", ".aac", ".thm", ".xmp", ".md5"}
+)
 
 
 def is_hidden(name: str) -> bool:
@@ -27,52 +37,77 @@ def has_video_suffix(name: str) -> bool:
     return suffix_of(name) in VIDEO_SUFFIXES
 
 
+def without_suffix(name: str) -> str:
+    """A frame folder keeps its dots."""
+    dot = name.rfind(".")
+    return name[:dot] if name[dot:].lower() in VIDEO_SUFFIXES else name
+
+
 def stem_of(name: str) -> str:
-    """The last part of a path without its video suffix. A frame folder keeps its dots."""
-    last = name[name.rfind("/") + 1 :]
-    return last[: last.rfind(".")] if has_video_suffix(last) else last
+    return without_suffix(name[name.rfind("/") + 1 :])
 
 
 def walk_videos(root: Path) -> Iterator[tuple[str, bool]]:
-    """Each video file and frame folder under root, and False if it is a dangling link."""
-    return _walk(str(root), "", (os.path.realpath(root),))
+    """Each video file and frame folder under root, and False if it is a dangling link.
+
+    At the end it names whatever else could be a video.
+    """
+    skipped: dict[str, list[str]] = defaultdict(list)
+    yield from _walk(str(root), "", (os.path.realpath(root),), skipped)
+    for what, names in sorted(skipped.items()):
+        log.warning("Leaving out %d %s, such as %s.", len(names), what, root / min(names))
 
 
-def _walk(folder: str, prefix: str, real_parents: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    subfolders, files = [], []
-    has_videos = has_frames = False
+def _walk(
+    folder: str, prefix: str, real_parents: tuple[str, ...], skipped: dict[str, list[str]]
+) -> Iterator[tuple[str, bool]]:
+    if len(real_parents) > MAX_DEPTH:
+        raise InputError(
+            f"{real_parents[0]} has folders over {MAX_DEPTH} deep, under "
+            f"{'/'.join(prefix.split('/')[:3])}/. Remove them, or give a folder without them."
+        )
+    subfolders, files, images = [], [], []
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if is_hidden(entry.name):
+                if is_hidden(name := entry.name):
                     continue
                 if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                     subfolders.append(entry)
-                elif has_video_suffix(entry.name):
-                    has_videos = True
-                    files.append(entry.name)
-                    yield prefix + entry.name, not entry.is_symlink() or os.path.exists(entry)
-                elif not has_frames:
-                    has_frames = is_frame_name(entry.name)
+                elif (suffix := suffix_of(name)) in VIDEO_SUFFIXES:
+                    files.append(name)
+                    yield prefix + name, not entry.is_symlink() or os.path.exists(entry)
+                elif suffix in IMAGE_SUFFIXES:
+                    images.append(name)
+                elif suffix not in NOT_VIDEO_SUFFIXES and name.lower() not in ("readme", "license"):
+                    kind = f"the unknown suffix {suffix}" if "." in name else "no suffix"
+                    skipped[f"files with {kind} (data=list takes any file)"].append(prefix + name)
     except OSError as error:
         log.warning("Skipping %s, which cannot be listed: %s.", folder, error.strerror)
 
-    stems = {stem_of(name) for name in files} if subfolders else set()
+    has_videos = bool(files)
+    stems = {stem_of(name) for name in files} if subfolders or images else set()
     for entry in subfolders:
         real = os.path.join(real_parents[-1], entry.name)
         if entry.is_symlink():
             real = os.path.realpath(real)
         if real not in real_parents:  # a link to a parent would never end
-            for found in _walk(entry.path, f"{prefix}{entry.name}/", (*real_parents, real)):
+            inside = _walk(entry.path, f"{prefix}{entry.name}/", (*real_parents, real), skipped)
+            for found in inside:
                 if stems and found[0] == prefix + entry.name and _holds_thumbnails(entry, stems):
                     log.warning("Taking the images in %s for thumbnails, not a video.", entry.path)
                     continue
                 has_videos = True
                 yield found
 
-    # Images beside or above videos are thumbnails, not frames.
-    if has_frames and not has_videos and prefix:
+    if not has_videos and prefix and any(map(is_frame_name, images)):
         yield prefix.removesuffix("/"), True
+    elif prefix or has_videos:  # The root itself may be the frame folder that a caller wants.
+        # One image is a cover, and those named after videos are their thumbnails.
+        loose = [name for name in images if stem_of(os.path.splitext(name)[0]) not in stems]
+        if len(loose) > 1:
+            where = "beside or above videos" if has_videos else "with no number in their names"
+            skipped[f"images {where}"] += [prefix + n for n in loose]
 
 
 def _holds_thumbnails(folder: os.DirEntry[str], video_stems: set[str]) -> bool:
@@ -89,6 +124,18 @@ def is_frame_folder(path: str) -> bool:
             return any(is_frame_name(entry.name) for entry in entries)
     except (OSError, UnicodeEncodeError):  # the latter if the locale cannot spell the name
         return False
+
+
+def announce_unlisted(index: dict[str, str], catalog: Catalog) -> None:
+    """An incomplete annotation file would otherwise shrink a benchmark without a word."""
+    listed = {video.name for videos in catalog.splits.values() for video in videos}
+    if unlisted := [name for name in index.values() if name not in listed]:
+        folders = Counter(
+            name.partition("/")[0] + "/" if "/" in name else "./" for name in unlisted
+        )
+        where = ", ".join(f"{count:,} in {folder}" for folder, count in folders.most_common(3))
+        problem = f"{len(unlisted):,} videos on disk are in no split that is read ({where})"
+        log.warning("%s, such as %s.", problem, catalog.root / min(unlisted))
 
 
 def index_videos(

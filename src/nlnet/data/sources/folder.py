@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from nlnet.data.samples import Catalog, Sample, labels_of, sorted_labels
-from nlnet.data.sources.disk import walk_videos
+from nlnet.data.sources.disk import has_video_suffix, walk_videos
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
@@ -49,12 +49,18 @@ def read_folder(data: DataOptions, root: Path) -> Catalog:
                     unlabelled.append(name)
         # Competitions ship an unlabelled test/ beside the labelled splits.
         if not catalog.listed(split) and (split != "test" or len(split_folders) == 1):
+            if not has_video_suffix(unlabelled[0]):
+                raise InputError(
+                    f"{root / unlabelled[0]} holds loose images. If it is a class, give the frames "
+                    "of each video a folder in it, as <class>/<video>/0001.jpg. If it is one "
+                    "video, move it into <class>/, or give its label with data=list."
+                )
             raise InputError(
                 f"The videos in {root / prefix}, such as {unlabelled[0]}, are in no class folder. "
                 "Move each into <class>/, or give their labels with data=list."
             )
         if unlabelled:
-            _announce_ignored(root, unlabelled, "in no class folder")
+            _announce_ignored(root, unlabelled, "in no class folder, or are loose frames in one")
 
     videos = (video for split in split_folders for video in catalog.listed(split))
     catalog.class_names = sorted_labels(labels_of(videos))

@@ -1,13 +1,15 @@
-"""A user's own lists of videos and labels: data.train, data.val and data.test."""
+"""A user's own lists of videos and labels: data.list, or data.train, data.val and data.test."""
 
+import math
 import os
 import re
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
 from pathlib import Path
 from unicodedata import normalize
 
-from nlnet.data.samples import Catalog, Sample, sorted_labels
-from nlnet.data.sources.annotations import line_error
+from nlnet.data.samples import Catalog, Interval, Sample, sorted_labels
 from nlnet.data.sources.disk import (
     SYSTEM_FOLDERS,
     has_video_suffix,
@@ -15,103 +17,184 @@ from nlnet.data.sources.disk import (
     is_hidden,
     stem_of,
 )
-from nlnet.data.sources.table import Row, read_rows
+from nlnet.data.sources.folder import SPLIT_OF_FOLDER
+from nlnet.data.sources.labels import NO_VALUE, clean, read_labels
+from nlnet.data.sources.table import NUMBER, Row, Table
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
-# Spreadsheets, pandas and NumPy write 3 as 3.0, 3,00 or 3.000000e+00.
-DECORATED_NUMBER = re.compile(r"-?\d+[.,]0{1,2}|-?\d(\.\d+)?[eE]\+0\d")
-NO_VALUE = re.compile(r"|nan|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+SPLITS = ("train", "val", "test")
+TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d+)", re.IGNORECASE)
 
 
 def list_file(root: Path, given: str) -> Path | None:
     return next((path for path in (Path(given), root / given) if os.path.isfile(path)), None)
 
 
+def read_samples(path: Path, root: Path | None = None) -> tuple[Path, list[Sample]]:
+    """Every row of a list whose labels are optional, and the folder that its names start from.
+
+    That is `root`, or else the list's folder. A video that is not on disk keeps its listed name.
+    A row with several labels has them as `intervals`.
+    """
+    root = root or path.absolute().parent
+    locator = cache(partial(Locator, root, path))
+    table = Table(path, locator("").has, {"group": ""}, needs_labels=False)
+    rows = list(_located(table, locator, lambda row: SPLIT_OF_FOLDER.get(row.split.lower(), "")))
+    if not rows:
+        raise InputError(f"{path} lists no videos. Write one path a line.")
+    cells = {row.label: str(path) for row, *_ in rows if not NO_VALUE.fullmatch(row.label)}
+    try:
+        labels = read_labels(cells, None)
+    except InputError:  # Nothing is scored here, so unclear labels stay as they are written.
+        labels = {cell: [cell] for cell in cells}
+    samples = []
+    for row, _, name, _ in rows:
+        found = labels.get(row.label, [])
+        label, intervals = _labelled(found, multi_label=len(found) != 1)
+        samples.append(Sample(name, label, intervals, None, _segment(table, row)))
+    return root, samples
+
+
 def read_lists(data: DataOptions, root: Path) -> Catalog:
+    given = {key: name for key in ("list", *SPLITS) if (name := getattr(data, key))}
+    if not given:
+        raise InputError("data=list needs data.train or data.list: a file of path,label.")
+    group = "" if data.group in ("folder", "none") or data.group_pattern else data.group
+    chosen = {"path": data.path_column, "label": data.label_column, "group": group}
+    may_be_empty = data.label_separator not in (None, "none")
+
     catalog = Catalog(root, [], {})
-    labels = Labels()
-    for split, given in {"train": data.train, "val": data.val, "test": data.test}.items():
-        if given is None:
-            continue
-        if (file := list_file(root, given)) is None:
+    lists, places = [], dict[str, str]()
+    for key, name in given.items():
+        if (file := list_file(root, name)) is None:
             raise InputError(
-                f"data.{split}={given} is not a file, here or under data.root={root}. "
+                f"data.{key}={name} is not a file, here or under data.root={root}. "
                 "Set it to a list with the columns path,label."
             )
-        _read_list(catalog, split, file, labels)
-    if not (catalog.splits or catalog.missing):
-        raise InputError("data=list needs data.train, data.val or data.test: lists of path,label.")
-    catalog.class_names = sorted_labels(labels.by_spelling.values())
+        locator = cache(partial(Locator, root, file))
+        table = Table(file, locator(key).has, chosen, data.label_separator)
+        rows = list(_located(table, locator, partial(_split_of, table, key, set())))
+        if not rows:
+            raise InputError(f"data.{key}={file} lists no videos. Write one 'path,label' a line.")
+        if key == "list":  # A split's own file replaces its rows.
+            rows = [row for row in rows if row[1] not in given]
+            catalog.undivided = len(given) == 1 and "split" not in table.columns
+        for row, *_ in rows:
+            if row.label not in places:
+                if NO_VALUE.fullmatch(row.label) and (row.label or not may_be_empty):
+                    problem = f"{row.path} has no label. Give it one, or remove the line."
+                    raise table.error(row.line, problem)
+                places[row.label] = table.place(row.line)
+        if key in ("list", "train") and not table.has_header:
+            _check_not_measurements(table, Counter(row.label for row, *_ in rows))
+        lists.append((table, rows))
+
+    labels = read_labels(places, data.label_separator)
+    catalog.class_names = sorted_labels(label for found in labels.values() for label in found)
+    catalog.multi_label = may_be_empty or any(len(found) != 1 for found in labels.values())
+    fields = {cell: _labelled(found, catalog.multi_label) for cell, found in labels.items()}
+    group_of = cache(lambda cell: clean(cell).casefold() or "(blank)")
+    for table, rows in lists:
+        if column := table.columns.get("group"):
+            catalog.grouped_by = f"the column {column!r}"
+        for row, split, name, on_disk in rows:
+            group = group_of(row.group) if column else None
+            sample = Sample(name, *fields[row.label], group, _segment(table, row))
+            catalog.add(split, sample, on_disk=on_disk)
     return catalog
 
 
-def _read_list(catalog: Catalog, split: str, file: Path, labels: "Labels") -> None:
-    locator = Locator(catalog.root, other_bases=[Path.cwd(), file.absolute().parent])
-    lists_files, splits = False, set()
-    for row in read_rows(file, exists=lambda path: locator.find(path) is not None):
-        splits.add(row.split.lower())
-        if len(splits) > 1:
-            problem = f"the list mixes the splits {' and '.join(map(repr, sorted(splits)))}."
-            raise line_error(file, row.line, f"{problem} Give each split its own file.")
+def _located(
+    table: Table, locator: Callable[[str], "Locator"], split_of: Callable[[Row], str]
+) -> Iterator[tuple[Row, str, str, bool]]:
+    """Each row that names a video, with its split, its name, and whether it is on disk."""
+    lists_files = None
+    for row in table.rows:
         if not row.path:
-            raise line_error(file, row.line, "the path is empty. Fill it in, or remove the line.")
+            raise table.error(row.line, "the path is empty. Fill it in, or remove the line.")
         if "://" in row.path:
             problem = f"{row.path} is a URL. Download the video, and list its local path."
-            raise line_error(file, row.line, problem)
+            raise table.error(row.line, problem)
         path = row.path.replace("\\", "/")
         parts = path.split("/")  # folders on the way may be hidden, as ~/.cache is
         if is_hidden(parts[-1]) or not SYSTEM_FOLDERS.isdisjoint(parts):
             continue
-        name = locator.find(path)
+        name = locator(split := split_of(row)).find(path)
         if name is None and lists_files and not os.path.splitext(path)[1]:
             # Such as a total under the table, which would otherwise add a class.
             problem = f"{row.path!r} is not a video. Correct it, or remove the line."
-            raise line_error(file, row.line, problem)
-        if split not in catalog.splits and split not in catalog.missing:
-            lists_files = has_video_suffix(path)
-        catalog.add(split, Sample(name or path, labels.read(file, row)), on_disk=name is not None)
-    if split not in catalog.splits and split not in catalog.missing:
-        raise InputError(f"data.{split}={file} lists no videos. Write one 'path,label' a line.")
+            raise table.error(row.line, problem)
+        lists_files = has_video_suffix(path) if lists_files is None else lists_files
+        yield row, split, name or path, name is not None
 
 
-class Labels:
-    """The labels of all the lists, each in one spelling."""
+def _split_of(table: Table, key: str, seen: set[str], row: Row) -> str:
+    """`key` is the option that named the list, and `seen` gathers its rows' splits."""
+    if "split" not in table.columns:
+        return "train" if key == "list" else key
+    split = SPLIT_OF_FOLDER.get(row.split.lower(), row.split)
+    seen.add(split)
+    if key == "list" and split not in SPLITS:
+        problem = f"the split {row.split!r} is not train, val or test."
+        raise table.error(row.line, f"{problem} Correct it, or rename the column.")
+    if key != "list" and len(seen) > 1:
+        problem = f"the list mixes the splits {' and '.join(map(repr, sorted(seen)))}."
+        raise table.error(row.line, f"{problem} Give it as data.list, not as data.{key}.")
+    return split if key == "list" else key
 
-    def __init__(self) -> None:
-        self.by_spelling: dict[str, str] = {}
-        self._first_alike: dict[str, tuple[str, str]] = {}
 
-    def read(self, file: Path, row: Row) -> str:
-        if row.label not in self.by_spelling:
-            self.by_spelling[row.label] = self._read_new(file, row)
-        return self.by_spelling[row.label]
+def _labelled(labels: list[str], multi_label: bool) -> tuple[str | None, tuple[Interval, ...]]:
+    if multi_label:
+        return None, tuple(Interval(label, 0, math.inf) for label in labels)
+    return labels[0], ()
 
-    def _read_new(self, file: Path, row: Row) -> str:
-        if NO_VALUE.fullmatch(row.label):
-            problem = f"{row.path} has no label. Give it one, or remove the line."
-            raise line_error(file, row.line, problem)
-        label = " ".join(normalize("NFC", row.label).split())
-        if DECORATED_NUMBER.fullmatch(label):
-            label = f"{float(label.replace(',', '.')):.15g}"
-        alike = normalize("NFKC", label).casefold().rstrip(".")
-        if alike.isdecimal():
-            alike = alike.lstrip("0")
-        first, place = self._first_alike.setdefault(alike, (label, f"{file}, line {row.line}"))
-        if first != label:
-            problem = f"the label {label!r} may or may not be {first!r} ({place})"
-            remedy = "Spell them alike, or give them clearly different names."
-            raise line_error(file, row.line, f"{problem}. {remedy}")
-        return label
+
+def _segment(table: Table, row: Row) -> tuple[float, float] | None:
+    if not (row.start or row.end):
+        return None
+    times = []
+    for text in (row.start, row.end):
+        if not (match := TIME.fullmatch(text)):
+            problem = f"{text!r} is not a time. Write start and end in seconds, or as hh:mm:ss.ff."
+            raise table.error(row.line, problem)
+        hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
+        times.append(round(3600 * hours + 60 * minutes + seconds, 6))
+    start, end = times
+    if end <= start:
+        problem = f"the segment ends at {row.end}, which is not after its start, {row.start}."
+        raise table.error(row.line, f"{problem} Correct it, or remove the line.")
+    return start, end
+
+
+def _check_not_measurements(table: Table, videos_of: Counter[str]) -> None:
+    """Frame counts and durations are many numbers, far from 0, of which many occur just once."""
+    classes, once = len(videos_of), sum(count == 1 for count in videos_of.values())
+    are_numbers = all(map(NUMBER.fullmatch, videos_of))
+    if are_numbers and classes >= 10 and once > classes / 10 and not {"0", "1"} & videos_of.keys():
+        raise InputError(
+            f"{table.file} gives {videos_of.total():,} videos {classes:,} different numbers, which "
+            "look like frame counts or durations and not classes. List each video's label. If "
+            "they are classes, write the list as CSV under the header path,label."
+        )
 
 
 class Locator:
-    """Looks for a path under the root, then under the other bases, listing each folder once."""
+    """Finds the videos of one list and split, listing each folder once."""
 
-    def __init__(self, root: Path, other_bases: list[Path]) -> None:
+    def __init__(self, root: Path, file: Path, split: str) -> None:
         self._root = root
-        self._bases = [root, *other_bases]
+        self._bases = [root, Path.cwd(), file.absolute().parent]
+        # Bare names lie in their split's folder. A val list is often cut from the training list.
+        folders = {
+            SPLIT_OF_FOLDER.get(p.name.lower()): p for p in sorted(root.glob("[TtVvDdEe]*/"))
+        }
+        wanted = [split, "train"] if split == "val" else [split] if split in SPLITS else []
+        self._bases += [folders[name] for name in wanted if name in folders]
         self._folders: dict[str, list[Folder]] = {}
+
+    def has(self, path: str) -> bool:
+        return self.find(path) is not None
 
     def find(self, path: str) -> str | None:
         """The name that the catalog gives this file or frame folder, if it is on disk."""
@@ -122,6 +205,7 @@ class Locator:
             # macOS and Linux spell accented names differently.
             spellings = [os.path.expanduser(parent)]
             spellings += [normalize("NFC", spellings[0]), normalize("NFD", spellings[0])]
+            spellings += [name.lstrip("/") for name in spellings]  # /clips/ can mean the root's
             places = dict.fromkeys(base / name for base in self._bases for name in spellings)
             self._folders[parent] = [Folder(p, self._root) for p in places if os.path.isdir(p)]
         for folder in self._folders[parent]:

@@ -1,12 +1,11 @@
 """UCF101, HMDB51, Kinetics, Charades and Something-Something, from their files as downloaded."""
 
-import json
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from nlnet.data.samples import Catalog, Interval, Sample
 from nlnet.data.sources.annotations import (
@@ -15,15 +14,17 @@ from nlnet.data.sources.annotations import (
     find_annotations,
     line_error,
     numbered_lines,
+    parse_json,
     read_text,
 )
-from nlnet.data.sources.disk import index_videos, is_hidden, stem_of
+from nlnet.data.sources.disk import announce_unlisted, index_videos, is_hidden, stem_of
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
 log = logging.getLogger(__name__)
 
 CHARADES_CLASSES = "Charades_v1_classes.txt"
+KINETICS_PATH = re.compile(r"(.*/)?(?P<label>[^/]+)/(?P<stem>(?P<id>[^/]+)_\d{6}_\d{6})(\.\w+)?")
 HMDB51_SPLITS = {"0": None, "1": "train", "2": "test"}
 
 
@@ -49,6 +50,7 @@ def read_ucf101(data: DataOptions, root: Path) -> Catalog:
                 raise line_error(path, number, f"{problem} For your own lists, use data=list.")
             name = index.get(stem_of(listed).lower())
             catalog.add(split, Sample(name or listed, label), on_disk=name is not None)
+    announce_unlisted(index, catalog)
     return catalog
 
 
@@ -73,7 +75,7 @@ def read_hmdb51(data: DataOptions, root: Path) -> Catalog:
     }
     index = index_videos(root, ".avi")
 
-    catalog = Catalog(root, sorted(files), {})
+    catalog, unused = Catalog(root, sorted(files), {}), set()
     for label in catalog.class_names:
         for number, line in numbered_lines(read_text(files[label])):
             fields = line.rsplit(maxsplit=1)
@@ -81,10 +83,13 @@ def read_hmdb51(data: DataOptions, root: Path) -> Catalog:
                 problem = f"expected '<video> <0, 1 or 2>', but found {line!r}."
                 raise line_error(files[label], number, f"{problem} Use the official file.")
             listed, code = fields
-            if split := HMDB51_SPLITS[code]:
-                name = index.get(stem_of(listed))
+            name = index.get(stem_of(listed))
+            if not (split := HMDB51_SPLITS[code]):
+                unused.add(stem_of(listed))
+            else:
                 video = Sample(name or f"{label}/{listed}", label)
                 catalog.add(split, video, on_disk=name is not None)
+    announce_unlisted({stem: index[stem] for stem in index.keys() - unused}, catalog)
     return catalog
 
 
@@ -100,7 +105,11 @@ def read_kinetics(data: DataOptions, root: Path) -> Catalog:
         for split, spellings in {"train": ["train"], "val": ["val", "validate"]}.items()
     }
     patterns = file_names["train"] + file_names["val"]
+    # CVDF's copy of Kinetics-600 has complete .txt files, and CSV files with half of val.
+    texts = {split: [f"{split}.txt"] for split in file_names if classes == 600}
+    patterns += [name for (name,) in texts.values()]
     folder = find_annotations(data.annotations, root, patterns, [data.name])
+    file_names |= {split: names for split, names in texts.items() if (folder / names[0]).is_file()}
     files = existing_files(folder, file_names)
     clips = {split: list(_kinetics_clips(path)) for split, path in files.items()}
     labels = sorted({label for rows in clips.values() for label, _, _ in rows})
@@ -120,11 +129,21 @@ def read_kinetics(data: DataOptions, root: Path) -> Catalog:
             if name is None and clips_of_id[youtube_id] == 1:  # else it could be the other clip
                 name = index.get(youtube_id)
             catalog.add(split, Sample(name or f"{stem}.mp4", label), on_disk=name is not None)
+    announce_unlisted(index, catalog)
     return catalog
 
 
 def _kinetics_clips(path: Path) -> Iterator[tuple[str, str, str]]:
     """Each clip's label, YouTube id and usual file stem."""
+    if path.suffix == ".txt" and "youtube_id" not in (text := read_text(path))[:200]:
+        for number, line in numbered_lines(text):
+            if not (match := KINETICS_PATH.fullmatch(line)):
+                problem = (
+                    f"expected a CSV header or <class>/<id>_<start>_<end>, but found {line!r}."
+                )
+                raise line_error(path, number, f"{problem} Move the file away, or use data=list.")
+            yield match["label"], match["id"], match["stem"]
+        return
     columns = ["label", "youtube_id", "time_start", "time_end"]
     for number, (label, youtube_id, start, end) in csv_columns(path, columns):
         if not (label and youtube_id and start.isdecimal() and end.isdecimal()):
@@ -161,6 +180,7 @@ def read_charades(data: DataOptions, root: Path) -> Catalog:
                 instants,
                 path,
             )
+    announce_unlisted(index, catalog)
     return catalog
 
 
@@ -203,7 +223,7 @@ def read_ssv2(data: DataOptions, root: Path) -> Catalog:
 
     catalog = Catalog(root, classes, {})
     for split, path in files.items():
-        entries = _read_json(path)
+        entries = parse_json(path, read_text(path))
         if not isinstance(entries, list):
             raise InputError(f"{path} does not hold a list of videos. Use the official file.")
         for number, entry in enumerate(entries, 1):
@@ -221,6 +241,7 @@ def read_ssv2(data: DataOptions, root: Path) -> Catalog:
             name = index.get(str(entry["id"]))
             video = Sample(name or f"{entry['id']}.webm", label)
             catalog.add(split, video, on_disk=name is not None)
+    announce_unlisted(index, catalog)
     return catalog
 
 
@@ -229,15 +250,7 @@ def _ssv2_names(part: str) -> list[str]:
 
 
 def _ssv2_classes(path: Path) -> list[str]:
-    numbers = _read_json(path)
+    numbers = parse_json(path, read_text(path))
     if not isinstance(numbers, dict) or not all(str(n).isdecimal() for n in numbers.values()):
         raise InputError(f"{path} does not map class names to numbers. Use the official file.")
     return sorted(numbers, key=lambda name: int(numbers[name]))
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        problem = f"this is not JSON ({error.msg}). Download the file again."
-        raise line_error(path, error.lineno, problem) from None

@@ -1,0 +1,224 @@
+"""What must stay on one side of a split: a person, a recording, or whatever the paths show."""
+
+import logging
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from nlnet.data.samples import Catalog, Sample
+from nlnet.data.sources.disk import without_suffix
+from nlnet.data.sources.folder import SPLIT_OF_FOLDER
+from nlnet.errors import InputError
+from nlnet.options.schema import DataOptions
+
+log = logging.getLogger(__name__)
+
+BY_RECORDING = "the recording in each name"
+BY_NAME = "their name"
+BY_PATH = "the first word in which a class's paths differ"
+# The part of a name that clips of one recording share: v_PushUps_g08_c01 in UCF101, and
+# 50_FIRST_DATES_punch_f_nm_np1_ri_med_15 in HMDB51.
+UCF101_GROUP = re.compile(r"v_[a-z]+_g\d+(?=_c\d+)")
+HMDB51_GROUP = re.compile(r".+(?=_[a-z]_[cn]m_np\d+_[a-z]{2}_[a-z]{3}_\d+$)")
+# Splits, and the prefixes that cameras write, name no source.
+NO_SOURCE = "|".join([*SPLIT_OF_FOLDER, "img|vid|mov|mvi|dsc|pxl|dji|video|clip"])
+# The next word that may, and the rest.
+WORD = re.compile(rf"(?:[\W_]|(?:{NO_SOURCE})(?![^\W_]))*+([^\W_]*)(.*)", re.DOTALL)
+CODE = re.compile(r"([a-z]+\d+)([a-z].*)", re.DOTALL)  # s01 in s01e02
+VIEW = re.compile(r"(?<![a-z])((cam|camera|view|angle)[\W_]?\d+|rgb|depth)(?![a-z])")
+NEARLY_ALL = 0.9  # of a class. The rest would be too few to score.
+
+
+def assign_groups(catalog: Catalog, data: DataOptions, twins: dict[str, str], own: bool) -> None:
+    """Give every sample its group. `twins` has one name for each set of identical files."""
+    if data.group and data.group_pattern:
+        raise InputError("Set either data.group or data.group_pattern, and not both.")
+    if data.group not in (None, "none", "folder") and data.name != "list":
+        raise InputError(
+            f"data.group={data.group} would be a column, which only data=list has. Choose folder "
+            "or none, or take the group from each path with data.group_pattern."
+        )
+    column = catalog.grouped_by
+    if column and not data.group and len({v.group for v in _everything(catalog)} - {None}) < 2:
+        column = None  # with one value, it tells nothing
+    ways: list[str] = []
+    for split, videos in catalog.splits.items():
+        if column and videos[0].group:
+            groups, way = [str(video.group) for video in videos], column
+        elif data.group_pattern:
+            groups = _by_pattern(videos, data.group_pattern)
+            way = f"the pattern {data.group_pattern}"
+        elif data.group == "folder":
+            groups, way = list(map(_folder_of, videos)), "their folder"
+        elif data.group == "none":
+            groups, way = [video.name for video in videos], ""
+        else:
+            groups, way = _from_paths(videos, own)
+        if twins or any(video.segment for video in videos):  # a file is never divided
+            groups = _joined(groups, [twins.get(video.name, video.name) for video in videos])
+            way = way or ("their file" if any(video.segment for video in videos) else "")
+        pairs = zip(videos, groups, strict=True)
+        catalog.splits[split] = [Sample(v[0], v[1], v[2], group, v[4]) for v, group in pairs]
+        ways.insert(0 if split == "train" else len(ways), way)
+    catalog.grouped_by = (ways and ways[0]) or None
+    are_certain = column or data.group_pattern or data.group or (own and BY_RECORDING in ways)
+    _warn_of_shared_groups(catalog, data, bool(are_certain))
+
+
+def _everything(catalog: Catalog) -> Iterable[Sample]:
+    return (video for part in catalog.splits.values() for video in part)
+
+
+def _warn_of_shared_groups(catalog: Catalog, data: DataOptions, are_certain: bool) -> None:
+    """Words from the paths are not certain: take1 recurs between honest splits too."""
+    splits = ["test"] if data.folds else ["val", "test"]
+    scored = [video for split in splits for video in catalog.splits.get(split, [])]
+
+    def sources(videos: list[Sample]) -> set[str | None]:
+        if are_certain:
+            return {video.group for video in videos}
+        return {video.name for video in videos if video.segment}
+
+    if (theirs := sources(scored)) and (
+        shared := theirs & sources(catalog.splits.get("train", []))
+    ):
+        problem = f"{len(shared)} groups, such as {min(map(str, shared))}, have clips in both"
+        log.warning("%s training and evaluation, which inflates the score.", problem)
+
+
+def _by_pattern(videos: list[Sample], pattern: str) -> list[str]:
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise InputError(
+            f"data.group_pattern={pattern} is no regular expression: {error}."
+        ) from None
+    groups = []
+    for video in videos:
+        match = search(video.name)
+        if not (group := match and "/".join(filter(None, match.groups() or [match[0]]))):
+            problem = f"data.group_pattern={pattern} finds nothing in {video.name}."
+            raise InputError(f"{problem} It must match a part of every path.")
+        groups.append(group)
+    return groups
+
+
+def _folder_of(video: Sample) -> str:
+    """Without its class and split, so that walk/ann/ and run/ann/ are one group."""
+    folders = video.name.split("/")[:-1]
+    own = [f for f in folders if f not in video.labels and f.lower() not in SPLIT_OF_FOLDER]
+    return "/".join(own) or "/".join([*folders, ""]) or "./"
+
+
+def _from_paths(videos: list[Sample], own: bool) -> tuple[list[str], str]:
+    """Each video's group, and what that is. Where the paths show nothing, it is the file's stem."""
+    paths = [without_suffix(video.name).lower() for video in videos]
+    stems = [path[path.rfind("/") + 1 :] for path in paths]
+    found = [
+        ("_c" in stem and UCF101_GROUP.search(stem))
+        or ("m_np" in stem and HMDB51_GROUP.match(stem))
+        for stem in stems
+    ]
+    if 2 * sum(map(bool, found)) > len(stems):
+        return [m[0] if m else stem for m, stem in zip(found, stems, strict=True)], BY_RECORDING
+    if not own:
+        return stems, ""
+
+    classes = [video.label for video in videos]
+    if any(video.label is None or video.segment for video in videos):
+        # A file can show several classes, so they count as one, and their folders as nothing.
+        for place, video in enumerate(videos):
+            labels = {label.lower() for label in video.labels}
+            *folders, stem = paths[place].split("/")
+            paths[place] = "/".join([*(f for f in folders if f not in labels), stem])
+        classes = [None] * len(videos)
+    if any(map(VIEW.search, paths[:: len(paths) // 100 + 1])):
+        events = [VIEW.sub("", path) for path in paths]
+        paths = (
+            events if len(set(events)) < 0.75 * len(set(paths)) else paths
+        )  # several views of each
+
+    groups = _first_differences(paths, stems, classes)
+    # A name that recurs in a class but in no other, unlike 001 or take1, is one video's.
+    if len(distinct := set(stems)) < len(stems) and len(distinct) > len(set(classes)):
+        named = {
+            (stem.replace(str(c).lower(), ""), c) for stem, c in zip(stems, classes, strict=True)
+        }
+        if len(set(classes)) > 1 and len(named) == len({stem for stem, _ in named}):
+            groups = _joined(groups, stems)
+            if min(Counter(c for c, _ in set(zip(classes, groups, strict=True))).values()) < 2:
+                groups = _first_differences(stems, stems, classes)
+    groups = [m[0] if m else group for m, group in zip(found, groups, strict=True)]
+    if groups != stems:
+        return groups, BY_PATH
+    return groups, BY_NAME if len(set(zip(classes, stems, strict=True))) < len(stems) else ""
+
+
+def _first_differences(paths: list[str], stems: list[str], classes: list[str | None]) -> list[str]:
+    """For each path, the first word that not nearly all the paths of its class share.
+
+    In bend/daria_bend that is daria, and in fall/fall3/cam0 it is fall3. The same word is one
+    group in every class. A word that only counts files, or that one file alone has, is no source.
+    """
+    members = defaultdict(list)
+    for place, label in enumerate(classes):
+        members[label].append(place)
+    groups, common_words, in_name = list(stems), {}, []
+    for label, places in members.items():
+        start = os.path.commonprefix([paths[p] for p in places])  # noqa: RUF071
+        shared = re.sub(r"[^\W_]+$", "", start)  # whole words only
+        common = re.findall(r"[^\W_]+", shared)
+        rests = [paths[place][len(shared) :] for place in places]
+        while places:
+            pairs = [match.groups() for match in map(WORD.match, rests) if match]
+            if all(CODE.match(word) for word, _ in pairs):
+                pairs = [m.groups() for word, rest in pairs if (m := CODE.match(word + rest))]
+            if all(word.isdecimal() and rest in ("", ")", "]") for word, rest in pairs):
+                break
+            ((top, count),) = Counter(word for word, _ in pairs).most_common(1)
+            common.append(top := top if count >= NEARLY_ALL * len(pairs) else "")
+            undecided, rests = [], []
+            for place, (word, rest) in zip(places, pairs, strict=True):
+                if word and word == top:
+                    undecided.append(place)
+                    rests.append(rest)
+                elif word:
+                    groups[place] = word
+                    if "/" not in rest:
+                        in_name.append(place)
+            places = undecided
+        common_words[label] = common
+
+    # A class that one person alone performs must not be divided to give it something to score.
+    sizes = Counter(groups)
+    classes_with = Counter(group for group, _ in set(zip(groups, classes, strict=True)))
+    for label, places in members.items():
+        for word in common_words[label]:
+            is_source = 2 * classes_with[word] > len(members) - 1 and word != str(label).lower()
+            if is_source and not word.isdecimal() and 2 * (sizes[word] + len(places)) <= len(paths):
+                sizes[word] += len(places)
+                for place in places:
+                    groups[place] = word
+                break
+    for place in in_name:
+        if sizes[groups[place]] == 1:
+            groups[place] = stems[place]
+    return groups
+
+
+def _joined(groups: list[str], keys: list[str]) -> list[str]:
+    """The groups, with those that share a key made one."""
+    parents: dict[str, str] = {}
+    first: dict[str, str] = {}
+
+    def top(group: str) -> str:
+        while group in parents:
+            group = parents[group]
+        return group
+
+    for group, key in zip(groups, keys, strict=True):
+        low, high = sorted([top(group), top(first.setdefault(key, group))])
+        if low != high:
+            parents[high] = low
+    return list(map(top, groups)) if parents else groups

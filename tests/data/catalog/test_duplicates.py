@@ -1,0 +1,108 @@
+import os
+import random
+import shutil
+
+import pytest
+
+from catalogs import load_catalog
+from nlnet.data import fingerprints
+from nlnet.errors import InputError
+
+
+@pytest.fixture
+def root(make):
+    """Ten files of one size, so that only their bytes differ."""
+    root = make(*(f"{label}/{label}{n}.mp4" for label in "ab" for n in range(5)))
+    for path in root.glob("*/*"):
+        path.write_bytes(random.Random(path.name).randbytes(20_000))
+    return root
+
+
+def names(catalog):
+    return sorted(video.name for part in catalog.splits.values() for video in part)
+
+
+@pytest.mark.parametrize("copy", [shutil.copy, os.link, os.symlink])
+def test_copies_change_nothing(root, caplog, copy):
+    before = load_catalog("folder", root, holdout=0.2)
+    for n, path in enumerate(list(root.glob("*/*"))):
+        copy(path, path.with_name(f"IMG_{n}.mov"))
+    after = load_catalog("folder", root, holdout=0.2)
+    assert (after.splits, after.digests()) == (before.splits, before.digests())
+    assert "Ignoring 10 copies" in caplog.text
+
+
+def test_copied_frame_folders_are_one_video(make):
+    root = make(*(f"{v}/{n}.png" for v in ("a/x", "a/y", "b/z") for n in range(3)))
+    for path in root.glob("*/*/*"):
+        path.write_text("black" if path.stem == "1" else str(path))
+    shutil.copytree(root / "a/x", root / "a/again")
+    assert names(load_catalog("folder", root, "check")) == ["a/x", "a/y", "b/z"]
+
+
+def test_files_that_differ_in_one_byte_are_two_videos(root):
+    (root / "a/a5.mp4").write_bytes((root / "a/a0.mp4").read_bytes()[:-1] + b"!")
+    catalog = load_catalog("folder", root, holdout=0.2)
+    assert len(names(catalog)) == len(set(catalog.fingerprints.best(names(catalog)))) == 11
+
+
+def test_a_copy_with_another_label_stops_a_run_and_is_listed_by_a_check(root):
+    shutil.copy(root / "a/a0.mp4", root / "b/other.mp4")
+    with pytest.raises(InputError, match=r"two labels: a/a0\.mp4 as 'a' and b/other\.mp4 as 'b'"):
+        load_catalog("folder", root, holdout=0.2)
+    assert [r.video.name for r in load_catalog("folder", root, "check").repeated] == ["b/other.mp4"]
+
+
+def test_a_copy_across_given_splits_is_an_error_but_in_a_benchmark(root, write):
+    shutil.copy(root / "a/a0.mp4", root / "a/a4.mp4")
+    train, test = write("trainlist01.txt", "a/a0.mp4 1\na/a1.mp4 1\nb/b0.mp4 2"), "a/a4.mp4 1"
+    with pytest.raises(InputError, match=r"a/a0\.mp4 is in train, and in test as a/a4\.mp4"):
+        load_catalog("list", root, train=train, test=write("testlist01.txt", test))
+    write("classInd.txt", "1 a\n2 b")
+    assert names(load_catalog("ucf101", root)) == ["a/a1.mp4", "a/a4.mp4", "b/b0.mp4"]
+
+
+def test_segments_repeat_if_equal_and_leak_if_they_overlap(root, write, caplog):
+    def load(*rows):
+        train = ["a/a0.mp4,a,0,5,train", "a/a0.mp4,b,4,8,train", "a/a0.mp4,a,0,5.0,train"]
+        text = "\n".join(["path,label,start,end,split", *train, *rows])
+        return load_catalog("list", root, list=write("a.csv", text))
+
+    assert len(load("a/a0.mp4,a,8,9,val").splits["train"]) == 2
+    assert "have clips in both training and evaluation" in caplog.text
+    for row in ("a/a0.mp4,a,7,9,val", "a/a0.mp4,a,,,val"):
+        with pytest.raises(InputError, match="in both training and evaluation"):
+            load(row)
+    assert (
+        load("b/b0.mp4,a,0,1,val").digests()["val"] != load("b/b0.mp4,a,0,2,val").digests()["val"]
+    )
+
+
+def test_digests_follow_the_bytes_and_not_the_place(root, tmp_path):
+    before = load_catalog("folder", root, holdout=0.2)
+    digests, moved = (
+        before.digests(),
+        shutil.copytree(root, tmp_path / "moved", copy_function=shutil.copy),
+    )
+    assert load_catalog("folder", moved, holdout=0.2).digests() == digests
+    (moved / before.splits["val"][0].name).write_bytes(random.Random(0).randbytes(20_000))
+    after = load_catalog("folder", moved, holdout=0.2).digests()
+    assert [key for key in digests if digests[key] != after[key]] == ["val contents"]
+
+
+def test_only_files_that_share_a_size_are_read_to_find_copies(root, monkeypatch):
+    for extra, path in enumerate(sorted(root.glob("*/*"))[1:]):
+        path.write_bytes(path.read_bytes() + bytes(extra))
+    read, real = [], fingerprints._read
+    monkeypatch.setattr(fingerprints, "_read", lambda path, *a: read.append(path) or real(path, *a))
+    load_catalog("folder", root, holdout=0.2)
+    assert read == [str(root / "a/a0.mp4"), str(root / "a/a1.mp4")]
+
+
+def test_a_slow_disk_gives_the_same_values(make, monkeypatch):
+    files = [f"{n}.mp4" for n in range(300)]
+    root = make()
+    for size, name in enumerate(files):
+        (root / name).write_bytes(bytes(size))
+    monkeypatch.setattr(fingerprints, "SLOW_SECONDS", 0)
+    assert fingerprints.Fingerprints(root).sizes(files) == list(range(300))

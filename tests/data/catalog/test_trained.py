@@ -1,0 +1,123 @@
+import io
+import shutil
+
+import av
+import numpy as np
+import pytest
+import torch
+
+from catalogs import load_catalog
+from nlnet.data.catalog.choose import training_record
+from nlnet.errors import InputError
+
+NAMES = [f"{label}/{label}{n}.mp4" for label in "ab" for n in range(5)]
+
+
+def film(root, names, seed=0, size=32):
+    """Each video shows squares of its own."""
+    for name in names:
+        squares = np.random.default_rng([seed, *name[:-4].encode()]).integers(
+            0, 256, (4, 4, 3), np.uint8
+        )
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        with av.open(str(root / name), "w") as container:
+            stream = container.add_stream("mpeg4", 30)
+            stream.height = stream.width = size
+            pixels = squares.repeat(size // 4, 0).repeat(size // 4, 1)
+            for _ in range(2):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+            container.mux(stream.encode())
+    return root
+
+
+def origin_of(catalog):
+    """As a checkpoint stores and loads it."""
+    torch.save(training_record(catalog), file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def val_of(root, origin, purpose="evaluate", **options):
+    catalog = load_catalog("folder", root, purpose, origin, **options)
+    return sorted(video.name for video in catalog.splits["val"])
+
+
+@pytest.fixture
+def first(tmp_path):
+    """A folder, the origin of a run on it, and what that run held out."""
+    catalog = load_catalog("folder", film(tmp_path / "first", NAMES), holdout=0.4)
+    return catalog.root, origin_of(catalog), [video.name for video in catalog.splits["val"]]
+
+
+def test_a_run_with_given_splits_knows_its_videos_under_another_root(tmp_path):
+    root = film(
+        tmp_path, [*(f"train/{name}" for name in NAMES), *(f"val/{name}" for name in NAMES)]
+    )
+    origin = origin_of(load_catalog("folder", root))
+    assert val_of(root / "val", origin) == NAMES
+    with pytest.raises(InputError, match=r"trained on 10 of the 10 .*data\.score_on=train"):
+        val_of(root / "train", origin)
+    catalog = load_catalog("folder", root / "train", "evaluate", origin, score_on="train")
+    assert (catalog.scored, [video.name for video in catalog.splits["train"]]) == ("train", NAMES)
+
+
+def test_moved_and_renamed_videos_are_known(first, tmp_path):
+    root, origin, held = first
+    root = root.rename(tmp_path / "moved")
+    new = {name: f"{name[0]}/x{9 - n}.avi" for n, name in enumerate(NAMES)}
+    for name in NAMES:
+        (root / name).rename(root / new[name])
+    catalog = load_catalog("folder", root, "evaluate", origin)
+    assert {video.name for video in catalog.splits["val"]} == {new[name] for name in held}
+    assert not catalog.missing
+
+
+@pytest.mark.parametrize("place", ["first", "smaller"])
+def test_videos_that_were_encoded_again_are_known(first, tmp_path, place):
+    _, origin, held = first
+    assert val_of(film(tmp_path / place, NAMES, size=16), origin) == held
+
+
+def test_other_videos_under_the_same_names_are_not(first, tmp_path):
+    assert val_of(film(tmp_path / "other", NAMES, seed=1), first[1]) == NAMES
+
+
+def test_fine_tuning_remembers_every_earlier_run(first, tmp_path):
+    root, origin, held = first
+    second = load_catalog(
+        "folder", film(tmp_path / "second", NAMES, 1), "train", origin, holdout=0.2
+    )
+    origin = origin_of(second)
+    assert val_of(root, origin) == held
+    assert val_of(second.root, origin) == [video.name for video in second.splits["val"]]
+    for seed in range(3):
+        assert val_of(root, origin, "train", holdout=0.2, holdout_seed=seed) == held
+
+
+def test_new_clips_of_a_trained_person_are_not_scored(tmp_path):
+    root = film(tmp_path, [f"{c}/{p}_{n}.mp4" for c in "ab" for p in ("ann", "bob") for n in "12"])
+    catalog = load_catalog("folder", root, holdout=0.5)
+    origin, person = origin_of(catalog), catalog.splits["val"][0].group
+    film(root, ["a/ann_3.mp4", "a/bob_3.mp4", "a/cy_1.mp4"])
+    assert {name[2:-6] for name in val_of(root, origin)} == {person, "cy"}
+
+
+def test_only_segments_that_overlap_were_trained_on(first, write):
+    def load(rows, *arguments):
+        file = write("a.csv", f"path,label,start,end,split\n{rows}".replace("V", "a/a0.mp4"))
+        return load_catalog("list", first[0], *arguments, list=file)
+
+    origin = origin_of(load("V,a,0,2,train\nV,b,2,4,train\nV,a,4,6,val"))
+    val = load("V,a,3,5,val\nV,a,4,6,val\nV,b,,,val", "evaluate", origin).splits["val"]
+    assert [video.segment for video in val] == [(4, 6)]
+
+
+def test_the_record_of_version_0_2_is_honoured(first, tmp_path):
+    root, _, held = first
+    sizes = {name[:-4]: (root / name).stat().st_size for name in NAMES if name not in held}
+    origin = {"hold_out": {"root": str(root), "trained": sizes, "held_out": held}}
+    assert val_of(root, origin) == val_of(shutil.copytree(root, tmp_path / "copy"), origin) == held
+    assert val_of(film(tmp_path / "other", NAMES, seed=1, size=64), origin) == NAMES
+    tuned = load_catalog(
+        "folder", film(tmp_path / "new", NAMES, 2, 64), "train", origin, holdout=0.2
+    )
+    assert val_of(root, origin_of(tuned)) == held
