@@ -71,7 +71,7 @@ def test_a_failed_job_does_not_stop_the_others(quick, tmp_path, capsys):
     assert "failed" in capsys.readouterr().out
 
     before = (tmp_path / "a/sweep.json").read_bytes()
-    assert "different experiment" in error_of(*command, "run_dir=a", "recipe.flip=false")
+    assert "different experiment" in error_of(*command, "run_dir=a", "recipe.nesterov=false")
     assert "holds the sweep rates" in error_of("sweep", "i3d", *quick, "run_dir=a")
     assert "single run" in error_of("sweep", "i3d", *quick, f"run_dir='a/{finished}'")
     assert (tmp_path / "a/sweep.json").read_bytes() == before
