@@ -133,14 +133,15 @@ def test_folds_of_a_list_that_changed_in_between_are_not_pooled(tmp_path):
     assert (cells(shuffled)["seeds"], cells(shuffled)["status"]) == (["0"], ["folds overlap"])
 
 
-def test_folds_that_score_one_test_split_are_averaged(tmp_path):
-    data = {"options__data__folds": 2}
+@pytest.mark.parametrize(("scored", "words"), [("test", "test"), ("val", "held-out")])
+def test_folds_that_all_score_the_same_videos_are_averaged(tmp_path, scored, words):
+    data = {"options__data__folds": 2, "protocol__split": scored}
     runs = [
         predicted("abca", g, options__data__fold=k, **data) for k, g in enumerate(["abca", "abbb"])
     ]
     (table,) = tables_of(tmp_path, *runs)
     assert table.rows[0].scores("top1") == {0: 75}
-    assert "mean of 2 folds, 3 classes, 4 test videos" in caption(table)
+    assert f"mean of 2 folds, 3 classes, 4 {words} videos" in caption(table)
 
 
 def test_map_is_taken_over_the_videos_of_all_folds(tmp_path):

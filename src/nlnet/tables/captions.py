@@ -51,7 +51,7 @@ def data_name(table: Table) -> str:
         return data
     if table.parts == [None]:
         return f"{data}, only fold {known.get('data.fold', 0)} of folds 0 to {folds - 1}"
-    is_pooled = known.get("split", "val") == "val"
+    is_pooled = "split" not in known or any(run.is_pooled for run in table.runs)
     return f"{data}, {folds} folds pooled" if is_pooled else f"{data}, mean of {folds} folds"
 
 

@@ -99,6 +99,10 @@ def _table(shared: Conditions, runs: list[Run], layout: Layout) -> Table:
     parts: list[Part | None] = [*sorted({run.part for run in runs if run.part})] or [None]
     if runs[0].part and (folds := shared.asked.get("data.folds")):
         parts = [Part("fold", number) for number in range(folds)]
+    scored = [run for run in runs if run.result and run.videos]
+    if len({run.part for run in scored}) > 1 and all(r.videos == scored[0].videos for r in scored):
+        for run in runs:  # every fold's network was evaluated on the same other data
+            run.is_pooled = False
     clusters = _cluster(runs, variant)
     labels = [next((run.row for run in members if run.row), None) for _, members in clusters]
     # A sweep's names tell its own rows apart, but say nothing of how another sweep differs.

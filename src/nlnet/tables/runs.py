@@ -70,7 +70,7 @@ class Run:
         is_official = self.options["data.name"] in OFFICIAL_SPLITS
         return Part("split", self.options["data.split"]) if is_official else None
 
-    @property
+    @cached_property
     def is_pooled(self) -> bool:
         """Folds hold out different videos. On a test split they all score the same ones."""
         return bool(self.part and self.part.kind == "fold" and self.scored_split == "val")
