@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 from nlnet.cli.main import main
 from nlnet.cli.table_command import _COLUMNS
 from results import RELEASED
+from runs import nlnet, rows_of, train, write_classes
 
 
 def table(*arguments):
@@ -62,3 +64,21 @@ def test_a_bad_option_writes_nothing(arguments, complaint):
     with pytest.raises(SystemExit, match=complaint):
         table("--out", "good.md", *arguments)
     assert not list(Path().iterdir())
+
+
+def test_real_folds_and_their_evaluations_each_pool_over_every_video(tmp_path):
+    videos = write_classes(tmp_path / "videos", videos=3)
+    for fold in (0, 1):
+        run = tmp_path / f"runs/{fold}"
+        train(videos, run, "data.folds=2", f"data.fold={fold}")
+        nlnet("evaluate", run, f"run_dir=scores/{fold}", "data.workers=0")
+    shutil.move("runs", "moved")  # an evaluation needs nothing from the run's folder
+    for folder in ("moved", "scores"):
+        nlnet("table", folder, "--out", f"{folder}.csv")
+        (row,) = rows_of(Path(f"{folder}.csv"))
+        lines = [line for path in Path(folder).glob("*/predictions.csv") for line in rows_of(path)]
+        hits = sum(line["label"] == line["predicted"] for line in lines)
+        assert (row["seeds"], row["videos_scored"]) == ("1", "9")
+        assert float(row["top1"]) == pytest.approx(100 * hits / 9)
+        assert float(row["score_low"]) <= 100 * hits / 9 <= float(row["score_high"])
+        assert "lr 0.003" in row["caption"]
