@@ -56,13 +56,12 @@ class ScoresOverTime:
         step = next((s for s in _CLOCK_STEPS if length <= 12 * s), 3600 * (length // 36000))
         axes.xaxis.set_major_locator(MultipleLocator(step if length > 2 else 0.25))
         axes.xaxis.set_major_formatter(_clock)
-        axes.set_xlabel("time (minutes:seconds)", size=9)
 
         rule = "over 50%" if self.multi_label else "the likeliest class"
         key = f"A full row is 100%. Orange: {rule}."
         if len(shown) < len(scores):
             key += f" The {len(shown)} most predicted of {len(scores)} classes."
-        axes.set_title(key, loc="right", size=8, color="0.35")
+        axes.set_xlabel(f"Minutes and seconds. {key}", size=9)
         (name,), font = legible({"video": Path(title).name})
         axes.set_title(name, loc="left", size=10, **font)
         return figure
