@@ -79,6 +79,46 @@ def test_a_uniform_clip_spreads_over_its_window(capsys):
     np.testing.assert_allclose(scores[:2], expected, rtol=1e-4)
 
 
+def test_a_lists_segments_are_scored_and_a_bad_one_costs_only_itself(capsys, tmp_path):
+    (tmp_path / "lists").mkdir()
+    Path("lists/a.csv").write_text("path,start,end\na.mp4,3,4\na.mp4,50,60\na.mp4,0:01,0:03\n")
+    listed = ("a.ckpt", "lists/a.csv", "--root", ".", "--device", "cpu")
+    assert "1 of 3 videos" in error_of("predict", *listed, "--every", 1, "--csv")
+    printed = capsys.readouterr()
+    rows, scores = scores_of(printed.out)
+    assert "Skipped a.mp4#t=50,60: lasts 4.40 s" in printed.err
+    assert [(row["video"], float(row["start"])) for row in rows] == [
+        ("a.mp4#t=3,4", 3),
+        ("a.mp4#t=1,3", 1),
+        ("a.mp4#t=1,3", 2),
+    ]
+    np.testing.assert_allclose(scores, from_frames(45, 15, 30)[0], rtol=1e-4)
+
+    assert "1 of 3 videos" in error_of("features", *listed, "--out", "f.npz")
+    saved = np.load("f.npz")
+    assert saved["videos"].tolist() == ["a.mp4#t=3,4", "a.mp4#t=1,3"]
+    np.testing.assert_allclose(saved["features"][:1], from_frames(45)[1], atol=1e-5)
+
+
+def test_the_windows_before_a_fault_are_kept(capsys):
+    Path("frames").mkdir()
+    for number, frame in enumerate(read_frames("a.mp4", range(66)).numpy()):
+        Image.fromarray(frame).save(f"frames/{number}.png")
+    Path("frames/34.png").write_text("not a picture")
+    options = ("--every", 1, "--folder-fps", 15, "--csv", "--device", "cpu")
+    assert "1 of 1 videos" in error_of("predict", "a.ckpt", "frames", *options)
+    printed = capsys.readouterr()
+    assert "34.png" in printed.err
+    np.testing.assert_allclose(scores_of(printed.out)[1], from_frames(0, 15)[0], rtol=1e-4)
+
+
+def test_a_list_of_bare_names_starts_from_its_own_folder(capsys, tmp_path):
+    (tmp_path / "d").mkdir()
+    write_video(tmp_path / "d/b c.mp4", 12)
+    Path("d/list.txt").write_text("b c.mp4\n")
+    assert run(capsys, "predict", "d/list.txt").out == run(capsys, "predict", "d/b c.mp4").out
+
+
 def test_views_that_cover_a_small_part_are_reported(capsys, tmp_path):
     printed = run(capsys, "predict", "a.mp4", "--json")
     assert "only 1.0 of the 4.4 seconds of a.mp4. " in printed.err
@@ -109,6 +149,7 @@ def test_names_stay_text_in_a_table(capsys):
         ("--every 1 --plot a.gif", "--plot a.gif must end in"),
         ("--every 1e-9", "too short"),
         ("--csv --top 2", "Leave out --top"),
+        ("gone.csv", "gone.csv"),
     ],
 )
 def test_bad_options_are_refused(arguments, message):

@@ -17,9 +17,11 @@ from nlnet.console import progress
 from nlnet.data.clips import Views, video_seconds
 from nlnet.data.samples import Sample
 from nlnet.data.sources.disk import is_frame_folder, walk_videos
+from nlnet.data.sources.lists import read_samples
 from nlnet.errors import InputError, VideoError
 from nlnet.inference.predictor import Predictor
 
+LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl")
 READERS = 4  # videos that are decoded while the network runs
 SMALL_PART = 0.5  # of a video's length
 
@@ -39,6 +41,9 @@ def find_videos(paths: Iterable[str], root: Path | None = None) -> list[Sample]:
         if os.path.isdir(path):
             inside = [os.path.join(path, name) for name, _ in sorted(walk_videos(Path(path)))]
             videos += [Sample(name, None) for name in inside or [path]]
+        elif path.lower().endswith(LIST_SUFFIXES):
+            folder, listed = read_samples(Path(path), root or Path(path).parent)
+            videos += [sample._replace(name=str(folder / sample.name)) for sample in listed]
         else:
             videos.append(Sample(path, None))
     return list({video.id: video for video in videos}.values())
@@ -74,7 +79,7 @@ class Batch:
             say(
                 f"Note: the views cover only {covered:.1f} of the {seconds:.1f} seconds of "
                 f"{'each window of ' if self.every else ''}{name}"
-                f"{f', and under half of {others} more videos' if others else ''}. "
+                f"{f', and under half of {others} more' if others else ''}. "
                 f"To look at all of it, use --every {max(covered, 0.1):.1f}.",
                 sys.stderr,
             )
