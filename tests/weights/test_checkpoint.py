@@ -9,7 +9,7 @@ from nlnet.errors import InputError
 from nlnet.models.build import build
 from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
-from nlnet.weights.checkpoint import Checkpoint
+from nlnet.weights.checkpoint import Checkpoint, read_checkpoint
 from nlnet.weights.files import write_weights
 from nlnet.weights.pretrained import transfer
 
@@ -124,3 +124,20 @@ def test_transfer_makes_a_new_head_for_as_many_other_classes(checkpoint):
 def test_transfer_never_drops_or_reinterprets_weights(checkpoint, change, remedy):
     with pytest.raises(InputError, match=remedy):
         transfer(checkpoint, build(replace(SPEC, **change)), checkpoint.class_names)
+
+
+def test_one_changed_bit_in_a_weight_is_found(checkpoint, tmp_path):
+    checkpoint.save(path := tmp_path / "ours.ckpt")
+    data = bytearray(path.read_bytes())
+    data[data.index(checkpoint.state_dict["head.fc.weight"].numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+    torch.load(path, weights_only=True)  # which notices nothing
+    with pytest.raises(InputError, match=r"ours\.ckpt is damaged"):
+        read_checkpoint(path)
+
+
+def test_a_file_without_checksums_opens(checkpoint, tmp_path):
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        checkpoint.save(tmp_path / "ours.ckpt")
+    state = read_checkpoint(tmp_path / "ours.ckpt").state_dict
+    torch.testing.assert_close(state, checkpoint.state_dict)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 import torchvision
@@ -78,3 +80,12 @@ def test_every_tensor_is_accounted_for(tmp_path):
 def test_a_missing_file_is_not_looked_for_on_hugging_face():
     with pytest.raises(InputError, match="no such file"):
         load_imagenet(build_model("c2d", 10), "weights/resnet.pth")
+
+
+def test_another_codebases_video_network_is_not_taken_for_an_image_resnet(tmp_path):
+    model = build_model("i3d", 10, width=2)
+    own = {key: v for key, v in model.state_dict().items() if not key.startswith("head.")}
+    theirs = {re.sub(r"^res(\d)", lambda m: f"layer{int(m[1]) - 1}", k): v for k, v in own.items()}
+    torch.save(theirs, tmp_path / "i3d.pth")
+    with pytest.raises(InputError, match=r"i3d\.pth holds .* video network.*--from caffe2"):
+        load_imagenet(model, tmp_path / "i3d.pth")

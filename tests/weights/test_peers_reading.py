@@ -1,10 +1,12 @@
 """Other codebases' files are read without running anything in them."""
 
 import argparse
+import gzip
 import io
 import os
 import pickle
 import struct
+import tarfile
 from collections import OrderedDict, defaultdict, deque
 from pathlib import Path
 
@@ -99,7 +101,28 @@ def torch_bytes(contents, zipped):
     return buffer.getvalue()
 
 
+def test_gzipped_files_and_archives(tmp_path):
+    stored, path = pickle.dumps({"blobs": {"w": VALUES}}, protocol=2), tmp_path / "C2D.pkl"
+    path.write_bytes(gzip.compress(stored))
+    np.testing.assert_array_equal(read_peer_file(path).weights["w"], VALUES)
+
+    def pack(*names):
+        with tarfile.open(path, "w:gz") as archive:
+            for name in names:
+                member = tarfile.TarInfo(name)
+                member.size = len(stored)
+                archive.addfile(member, io.BytesIO(stored))
+        return path
+
+    one = pack("zoo/._a.pkl", "zoo/a.pkl")
+    np.testing.assert_array_equal(read_peer_file(one).weights["w"], VALUES)
+    with pytest.raises(InputError, match=r"C2D\.pkl is an archive of a\.pkl, b\.pkl\. Unpack"):
+        read_peer_file(pack("a.pkl", "b.pkl"))
+
+
 DAMAGED = {
+    "cut gzip": gzip.compress(pickle.dumps({"w": VALUES}))[:-20],
+    "changed bytes": torch_bytes({"w": torch.ones(99)}, zipped=True).replace(b"\x80?", b"\x81?"),
     "empty": b"",
     "web page": b"<html>403 Forbidden</html>",
     "no names": pickle.dumps([VALUES]),

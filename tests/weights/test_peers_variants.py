@@ -211,6 +211,7 @@ def test_mmaction2_c2d_is_an_image_resnet_on_each_frame(saved):
         pooled = resnet.fc(resnet.layer4(resnet.layer3(resnet.layer2(x))).mean((0, 2, 3)))
         for pool2, expected in {"no": unpooled, "yes": pooled}.items():
             model = convert(path, "mmaction2", pool2=pool2, frames=8).build()
+            assert model.spec.averages_logits == (pool2 == "no")
             found = model(frames.transpose(0, 1)[None])[0]
             torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
     path.unlink()

@@ -24,6 +24,8 @@ class Geometry:
     sliding_head: bool = True
     # Non-local blocks in res3 attend within runs of this many frames.
     res3_group_frames: int | None = None
+    # A video's score is the softmax of its views' mean logits; else the mean of their softmax.
+    averages_logits: bool = False
 
 
 _CAFFE2_8 = Geometry(1, Pool((1, 3, 3), (1, 2, 2)))
@@ -49,5 +51,7 @@ GEOMETRIES = {
     "mmaction2": Geometry(2, Pool((1, 3, 3), (2, 2, 2), (0, 1, 1)), sliding_head=False),
     # Its C2D models: the release's 8-frame network, and an image ResNet run on each frame.
     "mmaction2_c2d": replace(_CAFFE2_8, sliding_head=False),
-    "mmaction2_c2d_nopool": replace(_SLOWFAST, pool2=_NO_POOL, sliding_head=False),
+    "mmaction2_c2d_nopool": replace(
+        _SLOWFAST, pool2=_NO_POOL, sliding_head=False, averages_logits=True
+    ),
 }

@@ -98,6 +98,10 @@ class ModelSpec:
         """The network reads every `frame_step`-th frame of a clip, and no other."""
         return GEOMETRIES[str(self.geometry)].conv1_time_stride if self.arch == "c2d" else 1
 
+    @property
+    def averages_logits(self) -> bool:
+        return self.geometry is not None and GEOMETRIES[self.geometry].averages_logits
+
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
         values: dict[str, Any] = asdict(self) | {"nl_at": self.places}

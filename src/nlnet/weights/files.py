@@ -1,6 +1,7 @@
 """Reading and writing weight files safely."""
 
 import io
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ def read_weights(path: Path) -> dict[str, Any]:
         if path.suffix == ".safetensors":
             contents = load_file(path)
         else:
+            _check_sums(path)
             contents = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # which one depends on where in the file the damage lies
         raise InputError(
@@ -30,6 +32,15 @@ def read_weights(path: Path) -> dict[str, Any]:
     if not isinstance(contents, dict):
         raise InputError(f"{path} holds no named tensors. Give a checkpoint or a state dict.")
     return contents
+
+
+def _check_sums(path: Path) -> None:
+    """Torch writes a zip with checksums, but never reads them. Python's reader does."""
+    if zipfile.is_zipfile(path):  # as files are since torch 1.6
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.infolist():
+                if entry.CRC:  # torch can be told to write none
+                    archive.read(entry)
 
 
 def write_weights(contents: Mapping[str, Any], path: Path) -> None:

@@ -84,6 +84,13 @@ def load_imagenet(
             )
         renamed = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key_2d)
         key = key_2d if key_2d in own else renamed
+        if tensor.dim() == 5 and key != key_2d:
+            # Its shapes may well fit, but its pooling and colours are not known.
+            raise InputError(
+                f"{source} holds another codebase's video network, not an image ResNet: '{key_2d}' "
+                "is a 3D kernel. If it was converted from the authors' release, as Tushar-N's "
+                "files were, convert the original with `nlnet import --from caffe2`."
+            )
         if key.startswith("fc."):
             if not classifier:
                 continue

@@ -5,8 +5,10 @@ state, and without, it runs them. Here every class or function in a pickle becom
 of its name and arguments, and our own code makes tensors from those.
 """
 
+import gzip
 import io
 import pickle
+import tarfile
 import zipfile
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -33,10 +35,11 @@ class PeerFile:
 
 def read_peer_file(path: Path) -> PeerFile:
     try:
-        with path.open("rb") as file:
-            contents = _load(file)
+        contents = _load(_unpacked(path))
         weights = next((contents[key] for key in _WEIGHTS_KEYS if key in contents), contents)
         tensors = {str(name): _tensor(value) for name, value in weights.items()}
+    except InputError:
+        raise
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except Exception as error:  # damaged bytes can make an unpickler raise anything
@@ -45,6 +48,23 @@ def read_peer_file(path: Path) -> PeerFile:
             "Check the path, or download the file again."
         ) from error
     return PeerFile(path, tensors, contents)
+
+
+def _unpacked(path: Path) -> bytes:
+    """PySlowFast has published a gzipped tar under a name that ends in .pkl."""
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        data = gzip.decompress(data)
+    if data[257:262] != b"ustar":
+        return data
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        files = [item for item in archive if item.isfile() and Path(item.name).name[0] != "."]
+    if len(files) > 1:
+        raise InputError(
+            f"{path} is an archive of {', '.join(item.name for item in files)}. "
+            "Unpack it with `tar -xf`, and give one of those."
+        )
+    return data[files[0].offset_data :][: files[0].size]
 
 
 class Sealed:
@@ -86,8 +106,9 @@ class _Unpickler(pickle.Unpickler):
         return self.storages.setdefault(key, (dtype, bytearray()))
 
 
-def _load(file: io.BufferedReader) -> Any:
-    if file.peek().startswith(b"PK\x03\x04"):
+def _load(stored: bytes) -> Any:
+    file = io.BytesIO(stored)
+    if stored.startswith(b"PK\x03\x04"):
         archive = zipfile.ZipFile(file)
         folder = archive.namelist()[0].partition("/")[0]
         unpickler = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")))
