@@ -2,13 +2,16 @@
 
     python benchmarks/block.py [--device cuda] [--parts plain peers] [--plot growth.png]
 
-plain    at res4, and at res3 as the clip grows, beside the equations with every pair stored
-peers    at each stage, beside mmcv and pytorchvideo, where they are installed
-pairs    the concatenation beside the form that builds [θ, φ] for each pair; needs 16 GB
-memory   a long, narrow input
+plain      at res4, and at res3 as the clip grows, beside the equations with every pair stored
+peers      at each stage, beside mmcv and pytorchvideo, where they are installed
+pairs      the concatenation beside the form that builds [θ, φ] for each pair; needs 16 GB
+relatives  the four later blocks, beside timm's and mmcv's where they have them
+
+MB is the peak of torch's own count of its tensors. memory.py measures resident memory.
 """
 
 import copy
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,11 +24,12 @@ from torch import Tensor, nn
 from nlnet import NonLocalBlock
 from nlnet.nn.block import use_plain_form
 from nlnet.nn.equations import KINDS
+from nlnet.nn.registry import BLOCKS, build_block
 
 Shape = tuple[int, int, int, int, int]  # B, C, T, H, W
 Growth = dict[tuple[str, int], dict[str, Result]]  # by kind and frames
 
-PARTS = ("plain", "peers", "pairs", "memory")
+PARTS = ("plain", "peers", "pairs", "relatives")
 # ResNet-50's stages for a 32×224×224 clip. Res2 has a quarter of its frames, to spare time.
 STAGES: dict[str, Shape] = {
     "res2": (1, 256, 2, 56, 56),
@@ -34,7 +38,6 @@ STAGES: dict[str, Shape] = {
     "res5": (2, 2048, 4, 7, 7),
 }
 FRAMES = (2, 4, 8, 16)  # at res3, which has one for every 8 of the clip
-NARROW: tuple[Shape, Shape] = ((1, 128, 16, 28, 28), (1, 128, 64, 28, 28))
 GPU_BATCH = 8  # times the CPU's
 
 
@@ -45,12 +48,13 @@ def awake(block: nn.Module) -> nn.Module:
     return block
 
 
-def training_step(machine: Machine, block: nn.Module, shape: Shape, *, last: bool = False) -> Step:
+def training_step(
+    machine: Machine, block: nn.Module, shape: tuple[int, ...], *, last: bool = False
+) -> Step:
     """Forward and backward, in the default memory layout or channels-`last`."""
-    layout = torch.channels_last_3d if last else torch.contiguous_format
     block.to(machine.device)
     x = torch.randn(shape, device=machine.device, dtype=machine.dtype).relu()
-    x = x.contiguous(memory_format=layout).requires_grad_()
+    x = (x.movedim(1, -1).contiguous().movedim(-1, 1) if last else x).requires_grad_()
     gradient = torch.randn_like(x)
 
     def step() -> None:
@@ -184,15 +188,33 @@ def beside_pairs(machine: Machine) -> None:
     )
 
 
-def long_and_narrow(machine: Machine) -> None:
+def relatives(machine: Machine) -> None:
+    timm = measuring.import_peer("timm.layers")
+    mmcv = measuring.import_peer("mmcv.cnn")
+
+    def peers(kind: str, channels: int) -> Iterator[tuple[str, nn.Module]]:
+        if timm and kind == "squeeze_excite":
+            yield "timm", timm.SEModule(channels, rd_channels=channels // 16)
+        if timm and kind == "global_context":
+            yield "timm", timm.get_attn("gca")(channels, rd_channels=channels // 16)
+        if mmcv and kind == "global_context":
+            yield "mmcv", mmcv.ContextBlock(channels, 1 / 16)
+
     rows = []
-    for kind in KINDS:
-        block = awake(NonLocalBlock(NARROW[0][1], kind, subsample="before", scale=True))
-        steps = {named(shape): training_step(machine, block, shape) for shape in NARROW}
-        short, long = machine.race(steps, slow=True).values()
-        rows.append([kind, short.mb, long.mb, times(long.bytes, short.bytes)])
-    header = ["kind", *(f"{named(shape)} MB" for shape in NARROW), "growth"]
-    print_table("Memory in the default layout, with batch norm.", header, rows)
+    for stage, last in itertools.product(("res3", "res4", "res5"), (False, True)):
+        batch, channels, frames, height, width = shape = sized(machine, STAGES[stage])
+        image = (batch, channels, frames * height, width)  # the peers take only images
+        for kind in (kind for kind in BLOCKS if kind not in KINDS):
+            blocks = {"nlnet": build_block(kind, channels), **dict(peers(kind, channels))}
+            steps = {
+                k: training_step(machine, awake(b), image, last=last) for k, b in blocks.items()
+            }
+            results = machine.race(steps)
+            new = results.pop("nlnet")
+            speeds = [f"{times(old.seconds, new.seconds)} {name}" for name, old in results.items()]
+            layout = "channels-last" if last else "default"
+            rows.append([f"{stage}, {named(shape)}", layout, kind, new.ms, ", ".join(speeds)])
+    print_table("The relatives.", ["input", "layout", "block", "nlnet ms", "speed"], rows)
 
 
 def plot(growth: Growth, path: Path) -> None:
@@ -234,8 +256,8 @@ def main() -> None:
         beside_peers(machine)
     if "pairs" in arguments.parts:
         beside_pairs(machine)
-    if "memory" in arguments.parts:
-        long_and_narrow(machine)
+    if "relatives" in arguments.parts:
+        relatives(machine)
 
 
 if __name__ == "__main__":

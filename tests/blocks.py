@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from functools import partial
 from itertools import accumulate
 
 import pytest
@@ -10,7 +11,10 @@ from torch.profiler import ProfilerActivity, profile
 
 from nlnet import NonLocalBlock, use_plain_form
 from nlnet.nn.equations import KINDS
+from nlnet.nn.registry import build_block
 
+RELATIVES = ("squeeze_excite", "global_context", "disentangled", "double_attention")
+each_block = pytest.mark.parametrize("kind", [*KINDS, *RELATIVES])
 each_kind = pytest.mark.parametrize("kind", KINDS)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 devices = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -27,7 +31,8 @@ def awaken(module, std=0.5):
 
 def awake_block(kind, channels=4, std=0.5, **options):
     torch.manual_seed(0)
-    return awaken(NonLocalBlock(channels, kind, **options).double(), std)
+    make = partial(build_block, kind) if kind in RELATIVES else partial(NonLocalBlock, kind=kind)
+    return awaken(make(channels, **options).double(), std)
 
 
 def error(actual, expected):

@@ -4,6 +4,7 @@ import copy
 import io
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,28 @@ def test_blocks_outlive_conversion_to_synchronised_batch_norm(x):
         assert list(model.state_dict()) == keys
         assert_close(model(x), expected)
     assert_blocks_follow(nn.Sequential(nn.SyncBatchNorm(2)), ["0"], x)
+
+
+REASSIGNED = {
+    "replaced": lambda layer: partial(layer.plain_class.forward, layer),
+    "wrapped": lambda layer: torch.enable_grad()(layer.forward),
+    "compiled": lambda layer: torch.compile(layer.forward, backend="eager", fullgraph=True),
+}
+
+
+@pytest.mark.parametrize("change", REASSIGNED)
+def test_a_block_runs_once_when_its_layers_forward_is_reassigned(change, model, x):
+    torch.compiler.reset()
+    expected = model.eval()(x)
+    for _ in range(2):
+        for layer in (model.stem, model.body[0]):
+            layer.forward = REASSIGNED[change](layer)
+        assert_close(model(x), expected)
+    if change == "replaced":
+        twin = saved_and_loaded(model)
+        assert_close(torch.compile(model, backend="eager", fullgraph=True)(x), expected)
+        wake(model)
+        assert_close(twin(x), expected)
 
 
 def test_state_dicts_load_with_and_without_the_blocks(model, x):

@@ -6,8 +6,10 @@ an error in two ways: `torch.compile` reuses the graph of a twin that has no hoo
 unpickling, a new hook can be given the old one's id.
 """
 
+import threading
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -28,7 +30,11 @@ class WithNonLocal(nn.Module):
     non_local_path: tuple[str, ...] = ("non_local",)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        x = super().forward(*args, **kwargs)
+        return self.run_non_local(super().forward(*args, **kwargs))
+
+    def run_non_local(self, x: Tensor) -> Tensor:
+        if "forward" in self.__dict__:
+            _calls.awaiting[:] = [module for module in _calls.awaiting if module is not self]
         block: nn.Module = self
         for name in self.non_local_path:
             block = getattr(block, name)
@@ -36,9 +42,33 @@ class WithNonLocal(nn.Module):
             return _run(block, x)
         return _run(block, x.movedim(-1, 1)).movedim(1, -1)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "forward":
+            value = partial(_then_block, self, value)
+        super().__setattr__(name, value)
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         # Pickle cannot import a class that was made at run time, so it is told how to make it.
         return new_with_non_local, (self.plain_class,), self.__getstate__()
+
+
+class _Calls(threading.local):
+    """The modules that are in `_then_block`, and whose block has yet to run."""
+
+    def __init__(self) -> None:
+        self.awaiting: list[nn.Module] = []  # changed in place, which the compiler can follow
+
+
+_calls = _Calls()
+
+
+def _then_block(
+    module: WithNonLocal, forward: Callable[..., Tensor], /, *args: Any, **kwargs: Any
+) -> Tensor:
+    """A `forward` that was assigned to the module. It may replace ours, or wrap it."""
+    _calls.awaiting.append(module)
+    x = forward(*args, **kwargs)
+    return module.run_non_local(x) if any(m is module for m in _calls.awaiting) else x
 
 
 def _run(block: nn.Module, x: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ from nlnet.nn.fast.folding import fast_branch
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.nn.options import check_choice
+from nlnet.nn.padding import valid_positions
+from nlnet.nn.relatives import Disentangled
 
 EXTENTS = ("spacetime", "space", "time")
 SUBSAMPLES = ("none", "before", "after")
@@ -100,15 +102,16 @@ class NonLocalBlock(nn.Module):
             nn.init.zeros_(self.norm.weight)
             nn.init.zeros_(self.norm.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Where `mask` [B, *positions] is False, x is padding: it is ignored, and left as it is."""
         x_i = positions.as_video(x, self.channels, self.extent).contiguous()  # [B, T, H, W, C]
-        if self.plain:
+        if self.plain and mask is None:
             theta = self.group(self.theta(x_i))  # [groups, N, D]
             phi, g = map(self.group, positions.at_j(x_i, self.subsample, self.phi, self.g))
             y = pair_weights(theta, phi, self.kind, w_f=self.w_f, scale=self.scale) @ g  # Eq. (1)
             w_z_y = self.norm(self.w_z(y).flatten(0, 1))
         else:  # the default: the same result, without storing every pair
-            w_z_y = fast_branch(self, x_i)
+            w_z_y = fast_branch(self, x_i, None if mask is None else valid_positions(x, mask))
         return x + positions.like_input(w_z_y, x, self.extent)  # Eq. (6)
 
     def group(self, x: Tensor) -> Tensor:
@@ -122,15 +125,13 @@ class NonLocalBlock(nn.Module):
         An image is one frame and a sequence one row, so their queries are (0, h, w) and (0, 0, w).
         """
         x_i = positions.as_video(x, self.channels, self.extent).to(self.g.weight.dtype)
-        sizes = x_i.shape[1:4]
-        run = positions.run_length(sizes[0], self.group_frames)
+        positions.check_queries(queries, x_i.shape[1:4])
+        run = positions.run_length(x_i.shape[1], self.group_frames)
         w_f = None if self.w_f is None else at_least_float32(self.w_f)
         with without_autocast(x):
             phi = at_least_float32(positions.at_j(x_i, self.subsample, self.phi)[0])
             weights = phi.new_zeros(len(x), len(queries), *phi.shape[1:4])
             for row, (t, h, w) in enumerate(queries):
-                if not all(0 <= i < size for i, size in zip((t, h, w), sizes, strict=True)):
-                    raise ValueError(f"The query {(t, h, w)} lies outside a map of {list(sizes)}.")
                 first = t - t % run
                 seen: tuple[slice, ...] = (slice(None), slice(first, first + run))
                 if self.extent == "time":
@@ -150,5 +151,5 @@ def use_plain_form(model: nn.Module) -> None:
     Second derivatives and `torch.func` need this: torch lacks them for parts of the fast forms.
     """
     for module in model.modules():
-        if isinstance(module, NonLocalBlock):
+        if isinstance(module, NonLocalBlock | Disentangled):
             module.plain = True

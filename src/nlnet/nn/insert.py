@@ -72,7 +72,8 @@ def insert_non_local(
             if len(outputs[block]) != 1:
                 raise ValueError(
                     f"A block after '{name}' would run {len(outputs[block])} times in a pass, "
-                    "since that module runs all its children. Name a layer inside or after it."
+                    "since that module runs all its children or has had its `forward` replaced. "
+                    "Name a layer inside it, or the module after it."
                 )
         undo.pop_all()
     return model

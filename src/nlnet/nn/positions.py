@@ -1,9 +1,11 @@
 """Laying a block's input out as positions i, and finding the positions j that each one sees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor
+
+Layer = Callable[[Tensor], Tensor]
 
 
 def video_sizes(x: Tensor) -> tuple[int, ...]:
@@ -23,24 +25,32 @@ def as_video(x: Tensor, channels: int, extent: str) -> Tensor:
     return x.movedim(1, -1).reshape(x.shape[0], *video_sizes(x), channels)
 
 
-def at_j(x_i: Tensor, subsample: str, *layers: Callable[[Tensor], Tensor]) -> list[Tensor]:
-    """Each layer's output at the positions j: [B, T, H', W', D]."""
-    x_j = _pool(x_i) if subsample == "before" else x_i
-    outputs = [layer(x_j) for layer in layers]
-    return [_pool(y) for y in outputs] if subsample == "after" else outputs
-
-
-def _pool(x: Tensor) -> Tensor:
-    """Max-pool each frame by 2: [B, T, H, W, C] -> [B, T, H // 2, W // 2, C], but never to 0."""
+def pool(x: Tensor, function: Callable[..., Tensor] = F.max_pool2d) -> Tensor:
+    """Pool each frame by 2: [B, T, H, W, C] -> [B, T, H // 2, W // 2, C], but never to 0."""
     batch, frames, height, width, _ = x.shape
     images = x.flatten(0, 1).movedim(-1, 1)
-    pooled = F.max_pool2d(images, (min(2, height), min(2, width)))
+    pooled = function(images, (2 if height > 1 else 1, 2 if width > 1 else 1))
     return pooled.movedim(1, -1).unflatten(0, (batch, frames))
+
+
+def at_j(x_i: Tensor, subsample: str, *layers: Layer, pool: Layer = pool) -> list[Tensor]:
+    """Each layer's output at the positions j: [B, T, H', W', D]."""
+    x_j = pool(x_i) if subsample == "before" else x_i
+    outputs = [layer(x_j) for layer in layers]
+    return [pool(y) for y in outputs] if subsample == "after" else outputs
+
+
+def check_queries(queries: Sequence[Sequence[int]], sizes: Sequence[int]) -> None:
+    for query in queries:
+        if not all(0 <= i < size for i, size in zip(query, sizes, strict=True)):
+            raise ValueError(f"The query {tuple(query)} lies outside a map of {list(sizes)}.")
 
 
 def run_length(frames: int, group_frames: int | None) -> int:
     """How many consecutive frames see each other."""
-    run = min(group_frames or frames, frames)
+    if group_frames is None:
+        return frames
+    run = min(group_frames, frames)
     if frames % run:
         raise ValueError(f"{frames} frames do not divide into groups of {run}.")
     return run

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from nlnet.nn import relatives
 from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.equations import KINDS
 
@@ -83,3 +84,7 @@ def build_block(name: str, channels: int, /, **options: Any) -> nn.Module:
 
 for _kind in KINDS:
     register_block(_kind)(partial(NonLocalBlock, kind=_kind))
+register_block("squeeze_excite")(relatives.SqueezeExcite)
+register_block("global_context")(relatives.GlobalContext)
+register_block("disentangled")(relatives.Disentangled)
+register_block("double_attention")(relatives.DoubleAttention)

@@ -42,8 +42,8 @@ def test_random_blocks_match_the_loop_by_every_route(kind, monkeypatch):
         monkeypatch.setattr(module, name, recording)
 
     record(folding, "cheaper_at_keys", lambda at_keys: "at keys" if at_keys else "at queries")
-    for name in ("_fused", "_in_chunks", "checkpoint"):
-        record(operation, name, lambda _, name=name: name)
+    record(operation, "_fused", lambda _: "fused")
+    record(operation, "_chunks", lambda chunks: "chunks" if len(chunks) > 1 else "whole")
     monkeypatch.setattr(operation, "MOST_GROUPS", 3)
 
     rng = random.Random(kind)
@@ -58,7 +58,7 @@ def test_random_blocks_match_the_loop_by_every_route(kind, monkeypatch):
         expected = x + reference.block(x, dict(block.named_parameters()), kind, **options)
         reference.assert_same_values_and_gradients(block(x), expected, [x, *block.parameters()])
 
-    softmax_routes = {"_fused", "_in_chunks", "checkpoint"} if "gaussian" in kind else set()
+    softmax_routes = {"fused", "chunks", "whole"} if "gaussian" in kind else set()
     assert routes == {"at keys", "at queries", *softmax_routes}
 
 
@@ -92,9 +92,11 @@ def test_a_change_to_a_layer_is_not_lost(kind, change):
 @each_kind
 def test_compiling_needs_no_graph_break(kind, monkeypatch):
     torch.compiler.reset()
-    monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0 if kind == "gaussian" else 64)
+    monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)
     monkeypatch.setattr(precision, "LARGE", 0)
-    assert errors(*large_case(kind, 8), backend="aot_eager").max() < 1e-3
+    # The Gaussian's scores are near 100,000, where the fused kernel's gradient has three digits.
+    limit = 1e-2 if kind == "gaussian" else 1e-3
+    assert errors(*large_case(kind, 8), backend="aot_eager").max() < limit
 
 
 @needs_gpu

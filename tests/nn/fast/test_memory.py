@@ -1,5 +1,9 @@
 """What the allocator holds, whichever kernel torch picks."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -31,6 +35,21 @@ def growth(block, frames, size, device, layout, autocast=None):
 @pytest.mark.parametrize("kind", KINDS)
 def test_memory_is_linear_in_the_frames(kind, channels, layout):
     assert 2 < growth(NonLocalBlock(channels, kind), 2, 14, "cpu", layout) < 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_resident_memory_with_the_default_allocator_is_far_below_that_of_the_pairs():
+    """The pairs would take 246 MB. A fragmented heap would too, unseen by torch's own count."""
+    code = """if True:
+        import torch, nlnet
+        def megabytes(key):
+            return int(open("/proc/self/status").read().split(key)[1].split()[0]) // 1024
+        block, x = nlnet.NonLocalBlock(136, "gaussian"), torch.randn(1, 136, 10, 28, 28) / 8
+        before = megabytes("VmRSS:")
+        block(x).sum().backward()
+        print(megabytes("VmHWM:") - before)"""
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("THP_", "MALLOC_", "GLIBC"))}
+    assert int(subprocess.check_output([sys.executable, "-c", code], env=plain)) < 200
 
 
 def test_it_stays_linear_with_a_hook_on_a_layer():

@@ -1,15 +1,18 @@
 """The block with its linear layers moved to where they cost least. Each move is exact algebra."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nlnet.nn import padding
+from nlnet.nn.equations import plain_non_local
 from nlnet.nn.fast.operation import non_local
-from nlnet.nn.fast.precision import linear, without_autocast, working_dtype
-from nlnet.nn.positions import at_j
+from nlnet.nn.fast.precision import has_free_sizes, linear, without_autocast, working_dtype
+from nlnet.nn.positions import Layer, at_j
 
 if TYPE_CHECKING:
     from nlnet.nn.block import NonLocalBlock
@@ -18,19 +21,37 @@ if TYPE_CHECKING:
 BILINEAR = ("embedded_gaussian", "dot_product")
 
 
-def fast_branch(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
+def fast_branch(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None) -> Tensor:
     """norm(W_z y), which the block adds to x: [B, T, H, W, C] -> [groups · positions, C]."""
-    if not all(map(is_affine, (block.theta, block.phi, block.g, block.w_z))):
-        # A layer has a hook or an adapter, so each is called, in the paper's order.
-        theta = block.group(block.theta(x_i))
-        phi, g = map(block.group, at_j(x_i, block.subsample, block.phi, block.g))
-        y = non_local(theta, phi, g, block.kind, w_f=block.w_f, scale=block.scale)
-        return block.norm(block.w_z(y).flatten(0, 1))
+    layers = (block.theta, block.phi, block.g, block.w_z)
+    norm: Layer = block.norm
+    if valid is not None:
+        x_i = x_i.where(valid, 0)  # padding may hold anything, even NaN
+        norm = partial(padding.normalise, block.norm, valid=block.group(valid).flatten(0, 1))
+    if block.plain or not all(map(is_affine, layers)):  # a hook or an adapter must be called
+        return norm(_unfolded(block, x_i, valid, *layers).flatten(0, 1))
     x_i = x_i.to(working_dtype(x_i, block.kind))
     with without_autocast(x_i):
-        z = _folded(block, x_i).flatten(0, 1)
+        if valid is None:
+            z = _folded(block, x_i).flatten(0, 1)
+        else:
+            z = _unfolded(block, x_i, valid, *map(affine, layers)).flatten(0, 1)
         # A norm in half precision takes no wider input.
-        return block.norm(z.half() if block.w_z.weight.dtype == torch.float16 else z)
+        return norm(z.half() if block.w_z.weight.dtype == torch.float16 else z)
+
+
+def _unfolded(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None, *layers: Layer) -> Tensor:
+    """W_z y, with the layers in the paper's order: [groups, positions, C]."""
+    theta, phi, g, w_z = layers
+    form = plain_non_local if block.plain else non_local
+    operation = partial(form, kind=block.kind, w_f=block.w_f, scale=block.scale)
+    query = block.group(theta(x_i))
+    if valid is None:
+        return w_z(operation(query, *map(block.group, at_j(x_i, block.subsample, phi, g))))
+    pool = partial(padding.pool, valid=valid)
+    key, value = map(block.group, at_j(x_i, block.subsample, phi, g, pool=pool))
+    valid_j = block.group(valid if block.subsample == "none" else padding.pooled(valid))
+    return w_z(padding.over_valid_keys(operation, block.kind, query, key, value, valid_j))
 
 
 def _folded(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
@@ -50,7 +71,8 @@ def _folded(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
     if kind == "concatenation" and block.subsample == "after":
         key = linear(key, w_phi[None])
 
-    at_keys = cheaper_at_keys(kind, x.shape[1], value.shape[1], block.channels, value.shape[2])
+    sizes = x.shape[1], value.shape[1], block.channels, value.shape[2]
+    at_keys = not has_free_sizes(x) and cheaper_at_keys(kind, *sizes)
     # W_θᵀφ and its gradient can leave float16's range where θ and φ do not.
     if at_keys and kind in BILINEAR and x.dtype != torch.float16:
         query, key = move_theta_to_keys(theta, x, key)
@@ -96,6 +118,11 @@ def is_affine(layer: nn.Module) -> bool:
 
 def affine(layer: nn.Linear | nn.Identity) -> Affine:
     return Affine() if isinstance(layer, nn.Identity) else Affine(layer.weight, layer.bias)
+
+
+def apply(layer: nn.Linear, x: Tensor) -> Tensor:
+    """layer(x), by the fastest kernel."""
+    return affine(layer)(x) if is_affine(layer) else layer(x)
 
 
 def cheaper_at_keys(kind: str, n: int, m: int, channels: int, inner: int) -> bool:

@@ -6,14 +6,23 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from nlnet.nn.equations import GAUSSIANS, KINDS, plain_non_local, w_f_size
-from nlnet.nn.fast.precision import at_least_float32, dots, linear, without_autocast, working_dtype
+from nlnet.nn.fast.precision import (
+    at_least_float32,
+    dots,
+    has_free_sizes,
+    is_traced,
+    linear,
+    summed_products,
+    without_autocast,
+    working_dtype,
+)
 from nlnet.nn.options import check_choice
 
 # Up to these widths torch's fused attention beats separate matrix products.
 FUSED_WIDTH = {"cpu": 64, "cuda": 256}
+LONG = 4096  # keys; from here a chunk outgrows a CPU's caches, and fusing wins at twice the width
 MOST_GROUPS = 65_535  # that one call of a CUDA kernel takes
 
 
@@ -43,12 +52,17 @@ def non_local(
                 return _softmax_form(query, key, value, scale)
             if kind == "dot_product":
                 return _linear_form(query, key, value, scale)
-            if kind == "concatenation":
+            if kind == "concatenation" and not _is_for_onnx():
                 assert w_f is not None
                 w_query, w_key = (scale * w_f)[None].chunk(2, dim=1)
                 a, b = linear(query, w_query).squeeze(-1), linear(key, w_key).squeeze(-1)
                 return _sorted_form(a, b, value)
         return plain_non_local(query, key, value, kind, w_f=w_f, scale=scale)
+
+
+def _is_for_onnx() -> bool:
+    """ONNX has no operator for a binary search."""
+    return is_traced() and torch.onnx.is_in_onnx_export()
 
 
 def _check_arguments(
@@ -75,7 +89,7 @@ def _linear_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Ten
     """(θφᵀ)g = θ(φᵀg), so take the order with fewer multiply-adds."""
     (n, d), (m, d_value) = query.shape[1:], value.shape[1:]
     key = key * (scale / m)  # before the sum over j, which could overflow in half precision
-    if (n + m) * d * d_value < n * m * (d + d_value):
+    if has_free_sizes(query, value) or (n + m) * d * d_value < n * m * (d + d_value):
         return dots(query, dots(value.mT, key.mT))
     return dots(dots(query, key), value.mT)
 
@@ -112,11 +126,18 @@ def _softmax_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
     if query.dtype == torch.bfloat16 and _before_ampere(query):
         return _softmax_form(query.float(), key.float(), value.float(), scale).bfloat16()
     width = max(query.shape[-1], value.shape[-1])
-    # Where no fused kernel exists, torch would store every pair without a word.
-    has_kernel = query.is_cpu or query.dtype != torch.float64
-    if has_kernel and width <= FUSED_WIDTH.get(query.device.type, 0):
+    # A graph cannot hold a loop whose length depends on the sizes.
+    if is_traced() or width <= _widest_fused(key):
         return _fused(query, key, value, scale, width)
-    return _in_chunks(query, key * scale, value, width)
+    return _InChunks.apply(query, key * scale, value)
+
+
+def _widest_fused(key: Tensor) -> int:
+    widest = FUSED_WIDTH.get(key.device.type, 0)
+    if key.is_cpu:
+        return 2 * widest if key.shape[1] >= LONG else widest
+    # Where no fused kernel exists, torch would store every pair without a word.
+    return 0 if key.dtype == torch.float64 else widest
 
 
 def _before_ampere(x: Tensor) -> bool:
@@ -126,7 +147,7 @@ def _before_ampere(x: Tensor) -> bool:
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, scale: float, width: int) -> Tensor:
     """Attention with one head, in a kernel that never writes the pairs out."""
-    if len(query) > MOST_GROUPS:
+    if not torch.compiler.is_exporting() and query.shape[0] > MOST_GROUPS:
         parts = zip(*(t.split(MOST_GROUPS) for t in (query, key, value)), strict=True)
         return torch.cat([_fused(q, k, v, scale, width) for q, k, v in parts])
     if scale <= 0:  # which the kernels do not expect
@@ -140,39 +161,47 @@ def _fused(query: Tensor, key: Tensor, value: Tensor, scale: float, width: int) 
     return F.scaled_dot_product_attention(q, k, v, scale=scale).squeeze(1)[..., : value.shape[-1]]
 
 
-def _in_chunks(query: Tensor, key: Tensor, value: Tensor, width: int) -> Tensor:
-    """A few queries at a time, so that the pairs in hand take no more room than the features."""
-    chunks = math.ceil(key.shape[1] / width)
-    if chunks <= 1:
-        return _attend(query, key, value.mT)
-    value_t = value.mT.contiguous()
-    # The backward pass computes each chunk's pairs again.
-    responses = [
-        checkpoint(_attend, chunk, key, value_t, use_reentrant=False, preserve_rng_state=False)
-        for chunk in query.chunk(chunks, dim=1)
-    ]
-    return torch.cat(responses, dim=1)
+class _InChunks(torch.autograd.Function):
+    """A few queries at a time, so that the pairs in hand take no more room than the features.
+
+    Nothing that a chunk allocates outlives it. A small tensor left between large freed ones keeps
+    the C library from reusing them, and resident memory then grows with the number of pairs.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        ctx.save_for_backward(query, key, value)
+        y, value_t = value.new_empty(*query.shape[:2], value.shape[2]), value.mT.contiguous()
+        for i in _chunks(query, value):
+            y[:, i] = dots(_weights(query[:, i], key).to(value.dtype), value_t)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        query, key, value = ctx.saved_tensors
+        d_query, key_t = torch.empty_like(query), key.mT.contiguous()
+        d_key, d_value = (at_least_float32(t.new_zeros(t.shape)) for t in (key, value))
+        with without_autocast(query):
+            for i in _chunks(query, value):
+                weights = _weights(query[:, i], key)  # computed again, and not stored
+                d_value += summed_products(weights.to(value.dtype), d_y[:, i])
+                d_scores = at_least_float32(dots(d_y[:, i], value)).mul_(weights)
+                d_scores = d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
+                del weights
+                d_query[:, i] = dots(d_scores.to(key.dtype), key_t)
+                d_key += summed_products(d_scores.to(key.dtype), query[:, i])
+                del d_scores
+        return d_query, d_key.to(key.dtype), d_value.to(value.dtype)
 
 
-def _attend(query: Tensor, key: Tensor, value_t: Tensor) -> Tensor:
+def _chunks(query: Tensor, value: Tensor) -> list[slice]:
+    (n, d), (m, d_value) = query.shape[1:], value.shape[1:]
+    size = math.ceil(n / math.ceil(m / max(d, d_value)))
+    return [slice(first, first + size) for first in range(0, n, size)]
+
+
+def _weights(query: Tensor, key: Tensor) -> Tensor:
     # Scores pass float16's range, and bfloat16 rounds a score of 300 by up to 1: a factor of e.
-    if query.is_cuda and query.dtype.itemsize == 2:
-        scores = _Float32Scores.apply(query, key)
-    else:
-        scores = dots(at_least_float32(query), at_least_float32(key))
-    return dots(scores.softmax(-1).to(value_t.dtype), value_t)
-
-
-class _Float32Scores(torch.autograd.Function):
-    """θφᵀ on tensor cores, keeping their float32 sums. Torch has no gradient for `out_dtype`."""
-
-    @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor) -> Tensor:
-        ctx.save_for_backward(query, key)
-        return torch.bmm(query, key.mT, out_dtype=torch.float32)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        query, key = ctx.saved_tensors
-        gradient = gradient.to(query.dtype)
-        return gradient @ key, gradient.mT @ query
+    if query.is_cuda and query.dtype.itemsize == 2:  # tensor cores, keeping their float32 sums
+        return torch.bmm(query, key.mT, out_dtype=torch.float32).softmax(-1)
+    return dots(at_least_float32(query), at_least_float32(key)).softmax(-1)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from nlnet.nn.equations import GAUSSIANS
 
@@ -36,6 +37,20 @@ def under_autocast(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
+def is_traced() -> bool:
+    """Whether a compiler or an exporter is recording a graph."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def has_free_sizes(*tensors: Tensor) -> bool:
+    """Whether such a graph must serve many sizes, so that no route may be chosen by them."""
+    if not torch.compiler.is_compiling():
+        return torch.jit.is_tracing()
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    return not all(has_static_value(size) for x in tensors for size in x.shape)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + b, in x's type: [..., K], [M, K], [M] -> [..., M]."""
     weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
@@ -44,8 +59,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             return F.linear(x, weight, bias)
         y = _Float32Dots.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
         return y if bias is None else y + bias
-    image = x.reshape(1, -1, 1, x.shape[-1]).movedim(-1, 1)  # channels-last, without a copy
-    y = F.conv2d(image, weight[:, :, None, None], bias)
+    y = F.conv2d(_as_image(x), weight[:, :, None, None], bias)
     return y.movedim(1, -1).reshape(*x.shape[:-1], len(weight))
 
 
@@ -58,10 +72,25 @@ def dots(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack([linear(one, other) for one, other in zip(a, b, strict=True)])
 
 
+def summed_products(a: Tensor, b: Tensor) -> Tensor:
+    """aᵀ b: [B, N, M], [B, N, K] -> [B, M, K]. This is the gradient of a convolution's weights."""
+    if not _suits_convolution(a, a.shape[1] * a.shape[2] * b.shape[2]):
+        return a.mT @ b
+    size = (a.shape[2], b.shape[2], 1, 1)
+    pairs = zip(map(_as_image, a), map(_as_image, b), strict=True)
+    return torch.stack([conv2d_weight(x, size, d_y).flatten(1) for d_y, x in pairs])
+
+
+def _as_image(x: Tensor) -> Tensor:
+    return x.reshape(1, -1, 1, x.shape[-1]).movedim(-1, 1)  # channels-last, without a copy
+
+
 def _suits_convolution(x: Tensor, multiply_adds: int) -> bool:
     # Torch sends float32 products to MKL and convolutions to oneDNN, which is much the faster on
     # AMD processors. So a large product is written as the 1×1 convolution that it equals.
-    return x.is_cpu and x.dtype == torch.float32 and multiply_adds >= LARGE and x.numel() > 0
+    if not x.is_cpu or x.dtype != torch.float32 or has_free_sizes(x):
+        return False
+    return multiply_adds >= LARGE and x.numel() > 0
 
 
 def _compiling_in_float32(x: Tensor) -> bool:
