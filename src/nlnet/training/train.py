@@ -48,7 +48,7 @@ def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
         log.info("This run has finished already.")
         return announce(Path(options.run_dir))
     plan = plan.for_data(catalog)
-    open_a_few(catalog)
+    open_a_few(catalog, options.data.folder_fps)
     if plan.pretrained:
         fetch(plan.pretrained)  # once, and not in each process
 

@@ -9,7 +9,7 @@ from torch import distributed
 
 from nlnet.data.datasets import Batch
 from nlnet.data.samples import Catalog
-from nlnet.data.video import count_frames
+from nlnet.data.video import video_seconds
 from nlnet.errors import InputError, VideoError
 from nlnet.training.processes.launch import merge_processes
 
@@ -33,16 +33,16 @@ def check_failures(failures: dict[str, str], tried: int, videos: int, split: str
         )
 
 
-def open_a_few(catalog: Catalog) -> None:
+def open_a_few(catalog: Catalog, folder_fps: float) -> None:
     """Find out before training, not after it, that the videos to be scored are unreadable."""
     videos = catalog.splits[catalog.scored]
     sample = videos[:: math.ceil(len(videos) / SPOT_CHECKS)]
     failures = {}
     for video in sample:
         try:
-            count_frames(catalog.root / video.name)
+            video_seconds(catalog.root / video.name, folder_fps, segment=video.segment)
         except VideoError as error:
-            failures[video.name] = error.reason
+            failures[video.id] = error.reason
     check_failures(failures, len(sample), len(videos), catalog.scored)
 
 

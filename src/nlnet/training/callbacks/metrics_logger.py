@@ -30,7 +30,7 @@ class MetricsLogger(Callback):
     state_key = "Journal"  # as checkpoints have always named it
 
     def __init__(self, model: VideoModel) -> None:
-        scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5"]
+        scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5", "val_clip_mean_class"]
         self.columns = [
             *("step", "epoch", "batch_loss", "lr", "data_wait_share", "train_loss", "val_loss"),
             *(["val_clip_map"] if model.spec.multi_label else scores),
