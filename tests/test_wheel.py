@@ -83,7 +83,8 @@ def test_the_wheel_holds_every_file_and_every_command_works(installed, tmp_path)
     ]
     assert {command[0] for command in commands} == set(COMMANDS)
     assert run_all(scripts, commands, tmp_path)[1] == ["import stopped: 0"]
-    assert result_of(tmp_path / "again")["video_top1"] == result_of(tmp_path / "run")["video_top1"]
+    again, first = (rows_of(tmp_path / name / "predictions.csv") for name in ("again", "run"))
+    assert (again, len(again)) == (first, 3)
     for name in ("table.tex", "attention.png", "features.npz", "model.onnx"):
         assert (tmp_path / name).stat().st_size > 0
 
@@ -92,7 +93,8 @@ def test_the_example_plugin_sweeps_on_two_processes_and_then_works_everywhere(in
     write_classes(tmp_path / "videos")
     shutil.copytree(ROOT / "examples/my_configs", tmp_path / "my_configs")
     shutil.copy(ROOT / "examples/my_lab.py", tmp_path / "my_configs")
-    options = ["data=folder", "data.root=videos", *QUICK, "model.arch=my_net", "recipe.epochs=1"]
+    options = ["data=folder", "data.root=videos", *QUICK, "model.arch=my_net", "model.width=null"]
+    options += ["recipe.epochs=1"]
     options += ["--config-dir", "my_configs", "trainer.devices=2", "seed=0", "run_dir=a"]
     printed, stopped = run_all(installed[0], [["sweep", "mine", *options]], tmp_path)
     assert not stopped, printed

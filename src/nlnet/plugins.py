@@ -1,9 +1,12 @@
 """The user's own code: importing it, and recording which version of it made a run."""
 
 import ast
+import functools
 import importlib
 import inspect
+import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,26 +16,32 @@ from pathlib import Path
 from typing import Any
 
 from nlnet.errors import InputError
+from nlnet.models.build import BACKBONES
+from nlnet.models.spec import ModelSpec
+from nlnet.nn.registry import BLOCKS
 from nlnet.runs.identity import digest
 
 _imported: dict[str, tuple[Path, str]] = {}  # the file and source of each module of the user's
 
 
-def load_plugins(names: Iterable[str], folders: Iterable[str | Path] = ()) -> list[str]:
-    """Import modules, or .py files, from the working folder, `folders` or the Python path.
+def load_plugins(names: Iterable[str], folders: Iterable[str | Path] = (".",)) -> list[str]:
+    """Import modules, or .py files, from `folders` or the Python path.
 
     Only a user may give these names. Nothing that a file names is ever imported.
     """
-    files = {name: Path(os.path.expanduser(name)) for name in names if name.endswith(".py")}
-    places = map(os.path.abspath, [".", *folders, *(path.parent for path in files.values())])
-    sys.path[:0] = [place for place in dict.fromkeys(places) if place not in sys.path]
-    importlib.invalidate_caches()
+    names = list(names)
+    is_module = re.compile(r"\w+(\.\w+)*(?<!\.py)").fullmatch
+    files = {name: Path(os.path.expanduser(name)) for name in names if not is_module(name)}
+    if absent := [name for name, path in files.items() if not path.is_file()]:
+        raise InputError(f"There is no plugin {absent[0]}. Give a .py file or a module's name.")
+    if names:
+        look_in([*(path.parent for path in files.values()), *folders])
     _import_edits()
 
     modules = [files[name].stem if name in files else name for name in names]
-    for name in modules:
+    for given, name in zip(names, modules, strict=True):
         try:
-            importlib.import_module(name)
+            module = importlib.import_module(name)
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise  # of an import inside the plugin
@@ -40,23 +49,60 @@ def load_plugins(names: Iterable[str], folders: Iterable[str | Path] = ()) -> li
                 f"There is no plugin {name}. Put {name}.py in the working folder, in --config-dir "
                 "or on the Python path."
             ) from None
+        found = getattr(module, "__file__", None)
+        if given in files and not (found and files[given].samefile(found)):
+            raise InputError(f"The plugin {given} has the name of {found or name}. Rename it.")
+        source_digest(module, modules)  # which notes the source that was imported
     return modules
+
+
+def look_in(folders: Iterable[str | Path]) -> None:
+    """Only for a command that names code of the user's, since any file there can then run."""
+    places = dict.fromkeys(map(os.path.abspath, folders))
+    sys.path[:0] = [place for place in places if place not in sys.path]
+    importlib.invalidate_caches()
 
 
 def _import_edits() -> None:
     """A notebook lives on while its plugin is edited, and must not run the old code as the new."""
-    if any(not file.exists() or _read(file) != source for file, source in _imported.values()):
+    known = set(_imported)
+    for registry in (BLOCKS, BACKBONES):
+        for factory in registry.values():
+            source_digest(factory, [])
+    # The user imported the others, at some time since the registry was made.
+    if any(
+        not file.exists()
+        or (_read(file) != source if name in known else file.stat().st_mtime > BLOCKS.since)
+        for name, (file, source) in _imported.items()
+    ):
         again = [name for name, (file, _) in _imported.items() if file.exists()]
+        for registry in (BLOCKS, BACKBONES):
+            for name in [name for name in registry if registry.module_of(name) in _imported]:
+                del registry[name]
         while _imported:
             sys.modules.pop(_imported.popitem()[0], None)
         for name in again:
-            importlib.import_module(name)
+            source_digest(importlib.import_module(name), again)
+
+
+def warn_of_edits(spec: ModelSpec, code: dict[str, str]) -> None:
+    """`code` is a checkpoint's. Most edits leave a module's block alone, so none is refused."""
+    parts = {"model.arch": BACKBONES.get(spec.arch), "model.nl": BLOCKS.get(spec.nl)}
+    now = {key: source_digest(part, spec.plugins) for key, part in parts.items() if part}
+    if any(key in code and now[key] not in (None, code[key]) for key in now):
+        _warn_once(
+            f"{', '.join(spec.plugins)} has been edited since this checkpoint was trained. If the "
+            "edit changed the network, its weights no longer fit it."
+        )
+
+
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 def source_digest(thing: Any, plugins: list[str]) -> str | None:
     """A short name for the user's code behind a module, class or function. None for a library's.
 
-    It covers the module, and those of the user's that the module imports at its top.
+    It covers the module, and those of the user's that the module imports as it loads.
     """
     thing = getattr(thing, "func", thing)
     home = thing.__name__ if inspect.ismodule(thing) else thing.__module__
@@ -69,8 +115,13 @@ def source_digest(thing: Any, plugins: list[str]) -> str | None:
         name = waiting.pop()
         if name in sources or (file := _users_file(name, plugins)) is None:
             continue
-        sources[name] = _imported.setdefault(name, (file, _read(file)))[1]
-        for node in ast.parse(sources[name]).body:
+        if name not in _imported:
+            _imported[name] = file, _read(file)
+        sources[name] = _imported[name][1]
+        nodes: list[ast.AST] = [ast.parse(sources[name])]
+        for node in nodes:
+            if not isinstance(node, ast.FunctionDef):
+                nodes += ast.iter_child_nodes(node)
             if isinstance(node, ast.Import):
                 waiting += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
@@ -90,7 +141,7 @@ def _lines_of(function: Any) -> str:
 def _users_file(module: str, plugins: list[str]) -> Path | None:
     package = module.partition(".")[0]
     file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
-    if file.suffix != ".py" or package == "nlnet":
+    if file.suffix != ".py" or not file.exists() or package == "nlnet":
         return None
     installed = {"site-packages", "dist-packages"} & set(file.parts)
     is_named = any(package == name.partition(".")[0] for name in plugins)

@@ -46,6 +46,14 @@ class KeepsAnArray(Callback):
         return {"array": np.zeros(1)}
 
 
+class Meddles(Callback):
+    def on_after_backward(self, trainer, module):
+        module.model.head.fc.bias.grad += torch.randn(3) + np.random.rand()
+
+    def on_train_end(self, trainer, module):
+        module.model.head.fc.bias.data += torch.tensor([0, 1, 2])
+
+
 def column(folder, name):
     return [(row["step"], row[name]) for row in rows_of(folder / "metrics.csv") if row[name]]
 
@@ -95,6 +103,18 @@ def test_transforms_and_a_loss_that_learns_resume_exactly(videos, tmp_path):
     assert all(not key.startswith("own_loss") for key in weights_of(tmp_path / "broken"))
 
 
+def test_a_callback_that_draws_numbers_and_changes_weights_is_exact(videos, tmp_path):
+    options = (f"callbacks.a._target_={__name__}.Meddles", EACH_STEP)
+    train(videos, tmp_path / "unbroken", *options)
+    stop_in(4, *training(videos, "broken", *options))
+    train(videos, tmp_path / "broken", *options)
+    assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
+    nlnet("evaluate", "broken", "run_dir=again", "data.workers=0")
+    assert rows_of(tmp_path / "again/predictions.csv") == rows_of(
+        tmp_path / "broken/predictions.csv"
+    )
+
+
 def test_variants_see_the_same_transformed_clips(videos, tmp_path):
     # At so low a rate a block stays the identity, and each loss depends on the data alone.
     runs = {"none": AUGMENTED, "gaussian": AUGMENTED, "clips": AUGMENTED[:1], "plain": ()}
@@ -129,7 +149,8 @@ def test_balancing_draws_each_class_equally_often(tmp_path):
 def test_tensorboard_gets_the_rows_and_the_score(videos, tmp_path, monkeypatch):
     # Its files are named by the second, and this whole run may take less.
     monkeypatch.setattr(event_file_writer, "time", SimpleNamespace(time=count(10**9).__next__))
-    result = train(videos, tmp_path / "a", "logger=tensorboard", EACH_STEP)
+    result = train(videos, tmp_path / "a", "logger=tensorboard", "logger.comment=secret", EACH_STEP)
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*.*"))
     scalars = []
     for path in sorted((tmp_path / "a/tensorboard").rglob("events.*")):
         data = path.read_bytes()
@@ -146,6 +167,10 @@ def test_tensorboard_gets_the_rows_and_the_score(videos, tmp_path, monkeypatch):
     ("override", "expected"),
     [
         ("callbacks.a.patience=1", "needs a _target_"),
+        (f"callbacks.a._target_={LIGHTNING}.EMAWeightAveraging", "averages weights"),
+        ("logger._target_=no.Such", "logger cannot be made"),
+        ("logger._target_=builtins.dict", "must be a subclass"),
+        ("recipe.loss._target_=torch.nn.BCEWithLogitsLoss", "logits [4, 3] and targets [4]"),
         ("callbacks.a._target_=no.Such", "callbacks.a cannot be made"),
         ("callbacks.a._target_=torch.nn.ReLU", "must be a subclass"),
         (f"callbacks.a={{_target_:{LIGHTNING}.EarlyStopping,monitor:acc}}", "val_clip_top1"),

@@ -1,9 +1,11 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 import yaml
+from sklearn.metrics import average_precision_score
 
 from nlnet import load_model
 from runs import (
@@ -183,7 +185,9 @@ def test_charades_trains_with_several_labels_a_video(videos, tmp_path):
     nlnet("train", "data=charades", f"data.root={root}", "run_dir=a", *QUICK)
     result = result_of(tmp_path / "a")
     assert (result["video_top1"], result["videos_scored"]) == (None, 4)
-    assert 100 * (1 / 3 + 2 / 4) / 2 - 1e-9 <= result["video_map"] <= 100  # the worst ranking's
+    scores = np.load(tmp_path / "a/scores.npz")["probabilities"]
+    expected = average_precision_score([[1, 0], [1, 1], [0, 0], [0, 1]], scores)
+    assert result["video_map"] == pytest.approx(100 * expected)
     assert [row["label"].count(";") for row in rows_of(tmp_path / "a/predictions.csv")] == [
         0,
         1,

@@ -115,6 +115,22 @@ def test_train_with_several_labels_a_video(videos, tmp_path):
     assert losses[0] == pytest.approx(losses[1], abs=1e-3)
 
 
+def test_a_batch_transform_moves_to_the_gpu(videos, run, tmp_path, monkeypatch):
+    (tmp_path / "tinting.py").write_text(
+        "import torch\n"
+        "class Tint(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.register_buffer('tint', torch.ones(3, 1, 1))\n"
+        "    def forward(self, clips, targets):\n"
+        "        return clips * self.tint, targets\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    options = ["plugins=[tinting]", "recipe.batch_transforms=[{_target_:tinting.Tint}]"]
+    on_gpu(partial(train, videos, tmp_path / "run", *RUN, *options, GPU))
+    assert_same_run(tmp_path / "run", run, 1e-3)
+
+
 def test_resume(videos, run, tmp_path):
     def crash_in_the_second_epoch():
         def crash(module):
@@ -125,7 +141,7 @@ def test_resume(videos, run, tmp_path):
 
     with pytest.raises(AssertionError, match="in crash\n"):
         on_gpu(crash_in_the_second_epoch)
-    assert torch.load(tmp_path / "checkpoints/last.ckpt", "cpu")["position"]["epoch"] == 1
+    assert torch.load(tmp_path / "checkpoints/last.ckpt")["position"]["epoch"] == 1
     on_gpu(partial(train, videos, tmp_path, *RUN, GPU))
     assert_same_run(tmp_path, run, 1e-3)
 

@@ -69,15 +69,19 @@ def transform_batch(
     return clips.as_subclass(Tensor).transpose(1, 2), targets
 
 
-@contextmanager
-def own_streams(seed: int) -> Iterator[None]:
-    """Seed the global random streams that a user's code draws from, and restore the CPU's after."""
-    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+def seed_streams(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():  # never in a loader's worker
         torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def own_streams(seed: int) -> Iterator[None]:
+    """Seed the global random streams that a user's code draws from, and restore the CPU's after."""
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    seed_streams(seed)
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """Blocks and backbones by name. Ours and a user's are registered in the same way."""
 
 import inspect
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ class Registry(dict[str, Callable[..., Any]]):
 
     def __init__(self, what: str, first_arguments: int) -> None:
         self.what = what
+        self.since = time.time()  # a module that was edited later may be out of date in memory
         self.first_arguments = first_arguments  # which are not options
 
     def register(self, name: str) -> Callable[[Factory], Factory]:

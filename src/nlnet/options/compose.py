@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from nlnet.errors import InputError
+from nlnet.models.spec import RESNETS
 from nlnet.options.schema import EvaluationOptions, Options, Protocol, parse, unknown_option
 
 CONFIG_MODULE = "nlnet.configs"
@@ -100,7 +101,15 @@ def combinations(overrides: list[str]) -> list[list[str]]:
 
 
 def compose_options(overrides: Sequence[str], config_dir: str | Path | None = None) -> Options:
-    return parse(Options, compose_values(overrides, config_dir))
+    options = parse(Options, compose_values(overrides, config_dir))
+    # A ResNet's config may have set these too, but those that were typed were meant.
+    sizes = {
+        f"model.{key}" for key in ("depth", "width", "geometry") if getattr(options.model, key)
+    }
+    sizes &= set(map(key_of, overrides))
+    if sizes and options.model.arch not in (None, *RESNETS):
+        raise InputError(f"{min(sizes)} is for our ResNets. Set model.arch_options for yours.")
+    return options
 
 
 def compose_evaluation(

@@ -6,6 +6,7 @@ A `_target_` is only ever taken from the present command's config, never from a 
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -17,8 +18,8 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from nlnet.data.transforms import Augmentation, own_streams, transform_batch
 from nlnet.errors import InputError
-from nlnet.models.build import BACKBONES
-from nlnet.models.spec import ModelSpec
+from nlnet.models.build import BACKBONES, build
+from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS, Registry, build_block
 from nlnet.options.schema import Options, Recipe
@@ -63,6 +64,14 @@ def check_objects(options: Options, preprocessing: Preprocessing) -> dict[str, l
     configs = {f"callbacks.{name}": config for name, config in options.callbacks.items()}
     keys = ("transforms", "batch_transforms", "loss")
     configs |= {f"recipe.{key}": getattr(recipe, key) for key in keys if getattr(recipe, key)}
+    named = {}
+    for key, config in (configs | {"logger": options.logger}).items():
+        try:
+            named[key] = [get_object(target) for target in targets_in(config)]
+        except (ImportError, ValueError) as error:
+            raise InputError(f"{key} cannot be made. {error.__cause__ or error}") from error
+        for part in named[key]:
+            source_digest(part, [])  # which notes its source, even if a check below fails
     shape = (preprocessing.frames, recipe.crop, recipe.crop, 3)
     with own_streams(0):
         made = {key: make(key, config) for key, config in configs.items()}
@@ -75,7 +84,7 @@ def check_objects(options: Options, preprocessing: Preprocessing) -> dict[str, l
             classes = max(getattr(transform, "num_classes", 0) or 2 for transform in transforms)
             targets = torch.eye(classes)[:2]
             _try("recipe.batch_transforms", transform_batch, transforms, clips, targets)
-    return {key: list(map(get_object, targets_in(config))) for key, config in configs.items()}
+    return {key: named[key] for key in configs}
 
 
 def _try(key: str, function: Callable[..., object], *example: object) -> None:
@@ -83,6 +92,30 @@ def _try(key: str, function: Callable[..., object], *example: object) -> None:
         function(*example)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{key} fails on an example: {error}") from error
+
+
+@torch.no_grad()
+def check_backbone(spec: ModelSpec, frames: int, size: int) -> None:
+    """Run a user's backbone whole, since its own `forward` or `head` may undo what we add."""
+    if spec.arch in RESNETS:
+        return
+    ran = set()
+    with own_streams(0):
+        model = build(replace(spec, num_classes=3)).eval()
+        for block in model.non_local.values():
+            block.register_forward_hook(lambda block, *_: ran.add(block))
+        clip = torch.randn(1, 3, frames, size, size)
+        logits, again = model(clip), model(clip)
+    listed = {parameter for _, layer in model.layers() for parameter in layer.parameters()}
+    skipped = len(ran) < len(spec.places)
+    problems = {
+        "skips its blocks. Leave `forward` and `features` to VideoModel": skipped,
+        "does not give a score for each class. Rename its `head`": logits.shape != (1, 3),
+        "makes a layer in `layers`. Make it in `__init__`, so that it is saved and switches to "
+        "eval mode": listed - set(model.parameters()) or not torch.allclose(logits, again),
+    }
+    for problem in filter(problems.get, problems):
+        raise InputError(f"model.arch={spec.arch} {problem}.")
 
 
 def check_types(label: str, registry: Registry, name: str, given: dict[str, Any]) -> None:

@@ -13,9 +13,15 @@ from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summar
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS
-from nlnet.options.objects import check_objects, check_types, code_digests
+from nlnet.options.objects import (
+    check_backbone,
+    check_objects,
+    check_types,
+    code_digests,
+    targets_in,
+)
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import commits, load_plugins
+from nlnet.plugins import commits, load_plugins, look_in, warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
@@ -59,12 +65,16 @@ class RunPlan:
 
     def record(self) -> Plan:
         options, protocol = self.options.model_dump(), asdict(self.preprocessing)
+        if "_target_" in options["logger"]:  # its arguments may hold a key to an account
+            options["logger"] = {"_target_": options["logger"]["_target_"]}
         same = {key: getattr(self, key) for key in ("model", "code", "commits")}
         return Plan(options=options, protocol=protocol, **same)
 
 
-def resolve(options: Options, plugin_folders: tuple[str, ...] = ()) -> RunPlan:
+def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPlan:
     """Finds every fault that shows without the videos."""
+    if targets_in(options.model_dump()):
+        look_in(plugin_folders)
     plugins = load_plugins(options.plugins, plugin_folders)
     start = starting_checkpoint(options.model.pretrained)
     preprocessing = _preprocessing(options.recipe, start)
@@ -83,6 +93,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = ()) -> RunPlan:
 
     batch = plan_batch(options.recipe, count_devices(options.trainer))
     measure(model, preprocessing.frames, preprocessing.test_size)
+    check_backbone(model, preprocessing.frames, options.recipe.crop)
     last_map = measure(model, preprocessing.frames, options.recipe.crop)[-2].shape[1:]
     if batch.clips_per_pass == 1 and last_map == (1, 1, 1) and not model.frozen_bn:
         raise InputError(
@@ -129,6 +140,8 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
     if values["nl"] not in KINDS:  # a user's block takes model.nl_extent as its option `extent`
         stated = {name: chosen[f"nl_{name}"] for name in BLOCK_OPTIONS if f"nl_{name}" in chosen}
         values["nl_options"] |= stated
+    elif twice := [name for name in BLOCK_OPTIONS if name in values["nl_options"]]:
+        raise InputError(f"For model.nl={values['nl']}, set model.nl_{twice[0]}, not nl_options.")
 
     try:
         if start:
@@ -140,6 +153,7 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
         raise InputError(f"model.{error}") from None
     if start:
         check_transfer(start, spec)
+        warn_of_edits(start.spec, start.origin.get("code", {}))
     return spec
 
 

@@ -13,7 +13,7 @@ from nlnet.options.schema import DataOptions, Options
 from nlnet.runs import records
 from nlnet.runs.folder import check_same_experiment, finished_result
 from nlnet.runs.identity import digest
-from nlnet.training.trainer import build_trainer
+from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.pretrained import fetch, starting_checkpoint
 
 
@@ -79,6 +79,7 @@ def plan_job(
     plan = resolve(options, folders)
     here = {"accelerator": "cpu", "devices": plan.batch.devices, "num_nodes": 1, "precision": 32}
     build_trainer(trainer | here if elsewhere else trainer)
+    user_callbacks(options.callbacks, Path(), scored="none")
     return Job(name, row, plan)
 
 

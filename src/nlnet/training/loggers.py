@@ -13,6 +13,7 @@ from pytorch_lightning.loggers import Logger
 from nlnet.errors import InputError
 from nlnet.files import write_whole
 from nlnet.options.objects import make
+from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Options
 from nlnet.runs.identity import digest, experiment
 from nlnet.runs.metrics import MetricsFile, Row, plot_curves
@@ -42,9 +43,10 @@ class Loggers(ExitStack):
     """A run's loggers, which end with its true status. Only its first process is not `silent`."""
 
     def __init__(
-        self, options: Options, folder: Path, columns: list[str], steps_done: int, *, silent: bool
+        self, plan: RunPlan, folder: Path, columns: list[str], steps_done: int, *, silent: bool
     ) -> None:
         super().__init__()
+        options = plan.options
         self.folder, self.wandb = folder, None
         self.all: list[Logger] = [Rows(folder, lambda row: None)]
         if silent:
@@ -55,7 +57,9 @@ class Loggers(ExitStack):
             unset = [key for key, value in options.logger.items() if value is None]
             place = {"save_dir": str(folder)} if "save_dir" in unset else {}
             self.all.insert(0, make("logger", options.logger | place))  # as `trainer.logger`
-            self.all[0].log_hyperparams(options.model_dump())
+            if not isinstance(self.all[0], Logger):
+                raise InputError("logger must be a subclass of pytorch_lightning.loggers.Logger.")
+            self.all[0].log_hyperparams(plan.record().options)
         elif options.logger["name"] == "wandb":
             self.wandb = run = self.enter_context(_wandb_run(options, folder, file.earlier_rows))
             self.all.append(Rows(folder, _service_may_have_stopped()(run.log)))

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from nlnet.data.datasets import Batch, EvaluationItem
-from nlnet.data.transforms import own_streams, transform_batch
+from nlnet.data.transforms import own_streams, seed_streams, transform_batch
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
@@ -58,11 +59,18 @@ class VideoClassifier(LightningModule):
         compiled = plan.options.model.compile
         self.logits = torch.compile(model.forward, dynamic=False) if compiled else model.forward
 
-    def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        # Random numbers follow from the position in the run, so a checkpoint needs no random state.
-        position = [self.seed, self.current_epoch, index, self.global_rank]
-        for_dropout, for_mixing = np.random.SeedSequence(position).generate_state(2).tolist()
+    def on_fit_start(self) -> None:
+        for transform in self.batch_transforms or ():
+            if isinstance(transform, nn.Module):
+                transform.to(self.device)
 
+    def seeds(self, index: int) -> list[int]:
+        """Random numbers follow from the position in the run, so a checkpoint needs no state."""
+        position = [self.seed, self.current_epoch, index, self.global_rank]
+        return np.random.SeedSequence(position).generate_state(4).tolist()
+
+    def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
+        for_head, for_mixing, for_layers, _ = self.seeds(index)
         clips, labels = self.model.preprocessing.normalise(batch.require_clips()), batch.targets
         assert labels is not None
         targets, classes = labels, self.model.spec.num_classes
@@ -70,7 +78,11 @@ class VideoClassifier(LightningModule):
             targets = labels if labels.dim() == 2 else F.one_hot(labels, classes).float()
             with own_streams(for_mixing):
                 clips, targets = transform_batch(self.batch_transforms, clips, targets)
-        with own_streams(for_dropout):
+        with own_streams(for_head), ExitStack() as hooks:
+            if self.model.spec.plugins:  # whose dropout must not shift the head's
+                seed_streams(for_layers)
+                head = self.model.head
+                hooks.push(head.register_forward_pre_hook(lambda *_: seed_streams(for_head)))
             logits = self.logits(clips)
             loss = self.loss(logits, targets)
         if not loss.isfinite():
@@ -88,7 +100,11 @@ class VideoClassifier(LightningModule):
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """`targets` are class numbers [B], or a share for each class [B, classes]."""
         if self.own_loss is not None:
-            return self.own_loss(logits, targets)
+            try:
+                return self.own_loss(logits, targets).reshape(())
+            except (IndexError, RuntimeError, TypeError, ValueError) as error:
+                given = f"logits {list(logits.shape)} and targets {list(targets.shape)}"
+                raise InputError(f"recipe.loss must make one number of {given}: {error}") from error
         smoothing = self.recipe.label_smoothing
         if self.model.spec.multi_label:
             return F.binary_cross_entropy_with_logits(logits, targets + smoothing * (0.5 - targets))
@@ -140,7 +156,7 @@ class VideoClassifier(LightningModule):
             spec=model.spec,
             preprocessing=model.preprocessing,
             class_names=model.class_names,
-            state_dict={key: tensor.cpu() for key, tensor in model.state_dict().items()},
+            state_dict=dict(model.state_dict()),
             origin=self.origin,
         )
         checkpoint.update(ours.to_dict())

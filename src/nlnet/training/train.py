@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
+from pytorch_lightning.callbacks import LambdaCallback
 
 from nlnet.data.catalog.choose import list_videos, training_record
 from nlnet.data.samples import Catalog
+from nlnet.data.transforms import own_streams, seed_streams
 from nlnet.errors import InputError
 from nlnet.models.build import build
 from nlnet.options.objects import code_digests
@@ -68,8 +69,8 @@ def _fit_and_test(
 ) -> None:
     """What the process of each device does."""
     options, recipe, videos = plan.options, plan.options.recipe, len(catalog.splits["train"])
-    torch.manual_seed(options.seed)
-    model = build(plan.model)
+    with own_streams(options.seed):
+        model = build(plan.model)
     model.class_names, model.preprocessing = catalog.class_names, plan.preprocessing
     pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
     data = VideoData(catalog, model, options.data, plan, progress.position)
@@ -86,13 +87,14 @@ def _fit_and_test(
     precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)
     watch, metrics = WatchFailures(videos, plan.batch.clips_per_pass), MetricsLogger(model)
     save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(theirs))
-    with Loggers(options, folder, metrics.columns, progress.steps, silent=rank > 0) as loggers:
+    seed = LambdaCallback(on_train_batch_start=lambda *hook: seed_streams(module.seeds(hook[3])[3]))
+    with Loggers(plan, folder, metrics.columns, progress.steps, silent=rank > 0) as loggers:
         trainer = build_trainer(
             options.trainer,
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[progress, watch, metrics, save, *theirs],
+            callbacks=[progress, watch, metrics, save, seed, *theirs, save.last],
             logger=loggers.all,
             default_root_dir=folder,
         )
@@ -119,7 +121,7 @@ def _fit_and_test(
 
 
 def evaluate(
-    checkpoint: Checkpoint, options: EvaluationOptions, plugin_folders: tuple[str, ...] = ()
+    checkpoint: Checkpoint, options: EvaluationOptions, plugin_folders: tuple[str, ...]
 ) -> Result | None:
     trainer = build_trainer(options.trainer)
     if options.run_dir is not None and trainer.is_global_zero:

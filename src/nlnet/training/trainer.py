@@ -8,7 +8,13 @@ from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar, TQDMProgressBar
+from pytorch_lightning.callbacks import (
+    ModelCheckpoint,
+    ProgressBar,
+    StochasticWeightAveraging,
+    TQDMProgressBar,
+    WeightAveraging,
+)
 
 from nlnet.errors import InputError
 from nlnet.options.objects import make
@@ -97,6 +103,8 @@ def user_callbacks(configs: dict[str, Any], folder: Path, scored: str) -> list[C
         callback = make(f"callbacks.{name}", config)
         if not isinstance(callback, Callback):
             raise InputError(f"callbacks.{name} must be a subclass of pytorch_lightning.Callback.")
+        if isinstance(callback, WeightAveraging | StochasticWeightAveraging):
+            raise InputError(f"callbacks.{name} averages weights, which nlnet cannot save.")
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             callback.dirpath = str(folder.resolve() / "checkpoints" / name)
         if str(getattr(callback, "monitor", "")).startswith(f"{scored}_"):

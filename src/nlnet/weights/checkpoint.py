@@ -12,6 +12,7 @@ from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.models.build import build
 from nlnet.models.spec import ModelSpec
+from nlnet.plugins import warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Trained
 from nlnet.weights.files import load_exactly, read_weights, write_weights
@@ -55,6 +56,7 @@ class Checkpoint:
                 model = build(self.spec)
             except (TypeError, ValueError) as error:
                 raise InputError(f"The checkpoint's network cannot be built. {error}") from None
+        warn_of_edits(self.spec, self.origin.get("code", {}))
         load_exactly(model, self.state_dict, "The checkpoint")
         model.class_names = list(self.class_names)
         model.preprocessing = self.preprocessing

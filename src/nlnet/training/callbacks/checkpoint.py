@@ -1,7 +1,7 @@
 """When a run saves, and where it goes on from.
 
 Clips, their order and dropout all follow from the seed and the position in the run. So weights,
-optimiser and position are the whole state, and a resumed run repeats an unbroken one bit for bit.
+optimiser and position are the whole state, and on a CPU a resumed run ends as an unbroken one does.
 """
 
 import io
@@ -15,7 +15,9 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.utilities import move_data_to_device
 
 from nlnet.data.order import Position
 from nlnet.errors import InputError
@@ -67,7 +69,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 raise InputError(
                     f"The state_dict of {name} must hold only tensors and plain Python values."
                 ) from None
-        write_weights(checkpoint, Path(path))
+        # On the CPU, so that a machine without a GPU can open it.
+        write_weights(move_data_to_device(checkpoint, "cpu"), Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_weights(Path(path))
@@ -87,6 +90,7 @@ class SaveLast(Callback):
     ) -> None:
         self.path, self.seconds = folder / LAST_CHECKPOINT, 60 * minutes
         self.finish, self.late = finish, late
+        self.last = LambdaCallback(on_train_end=self.end)  # after any that may change the weights
         self._finished = self._due = False
         self._saved_step = self._seen_step = 0
         self._saved_time = self._calm_time = 0.0
@@ -128,7 +132,7 @@ class SaveLast(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         stop_request.deferred = not trainer.sanity_checking
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self._finished:  # as when trainer.max_time or a callback ends the run
             if trainer.is_global_zero:
                 log.warning(
@@ -136,6 +140,7 @@ class SaveLast(Callback):
                     *(trainer.global_step, trainer.estimated_stepping_batches),
                 )
             self.finish(trainer)
+        if self.late or not self._finished:
             self._finished, self._saved_step = True, -1
         self._save(trainer)
         self._stop_deferring()

@@ -7,9 +7,9 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import distributed
 
+from nlnet.data.clips import video_seconds
 from nlnet.data.datasets import Batch
 from nlnet.data.samples import Catalog
-from nlnet.data.video import video_seconds
 from nlnet.errors import InputError, VideoError
 from nlnet.training.processes.launch import merge_processes
 

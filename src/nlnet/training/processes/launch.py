@@ -4,6 +4,7 @@ Lightning's own launcher runs the command line again in each child, which under 
 the whole sweep again. Here a job is prepared once and handed to its processes.
 """
 
+import atexit
 import errno
 import logging
 import os
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
+from lightning_fabric.utilities.distributed import _destroy_dist_connection
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins import environments
@@ -94,7 +96,12 @@ def _run(work: Work, rank: int) -> None:
     configure_console(logging.WARNING if rank else None)
     try:
         with redirect_stdout(LastingOutput(sys.stdout)):  # for the progress bars
-            work(rank)
+            try:
+                work(rank)
+            except BaseException:
+                # NCCL's orderly end can wait for the other processes, which wait for this one.
+                atexit.unregister(_destroy_dist_connection)
+                raise
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise

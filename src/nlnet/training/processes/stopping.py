@@ -1,5 +1,6 @@
 """Requests to stop: SIGTERM from a scheduler, and SIGINT from Ctrl-C."""
 
+import gc
 import logging
 import os
 import signal
@@ -71,6 +72,7 @@ def outlive_sigterm(worker: int) -> None:
     Slurm, torchrun and a terminal signal every process. A worker that died of that would make the
     training process fail before it had saved.
     """
+    gc.freeze()  # the parent's garbage may hold CUDA tensors, which a forked process must not free
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):  # macOS cannot tell who sent a signal
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
