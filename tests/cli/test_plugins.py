@@ -12,6 +12,8 @@ import torch
 from nlnet import plugins
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
+from nlnet.options.compose import compose_options
+from nlnet.options.resolve import resolve
 from runs import assert_same_run, error_of, nlnet, result_of, rows_of, stop_in, train, training
 
 EXAMPLE = Path(__file__).parents[2] / "examples/my_lab.py"
@@ -94,6 +96,11 @@ def test_a_result_records_the_commit_of_the_plugin(videos, tmp_path, plugin):
     assert train(videos, tmp_path / "a", *MINE)["commits"]["my_lab"] == commit
     plugin.write_text(f"{plugin.read_text()}\nEDITED = True\n")
     assert train(videos, tmp_path / "b", *MINE)["commits"]["my_lab"] == f"{commit}-dirty"
+
+
+def test_a_backbone_does_not_inherit_the_weights_of_the_resnet_that_it_replaces():
+    plan = resolve(compose_options(["model=c2d_r18", "plugins=[my_lab]", "model.arch=my_net"]))
+    assert plan.pretrained is plan.record().options["model"]["pretrained"] is None
 
 
 def test_train_from_follows_the_backbones_own_layers(videos, tmp_path):

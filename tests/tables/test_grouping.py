@@ -267,7 +267,6 @@ def mine(seed=0, arch=None, ratio=16, code="a", **more):
     if arch:
         more |= {"model__arch": "my_net", "model__arch_options": arch, "model__nl_at": "b"}
         more |= {"model__channels": {"a": 4, "b": 8}}
-        more |= {"options__model__pretrained": "timm/resnet10.tv_in1k"}
     return result(seed, nl="mine" if ratio else "none", **more)
 
 

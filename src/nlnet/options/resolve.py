@@ -83,6 +83,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     pretrained = options.model.pretrained
     if model.arch not in RESNETS and pretrained == f"timm/resnet{options.model.depth}.tv_in1k":
         pretrained = None  # those weights came with the config of the ResNet that it replaces
+        options = options.changed(model={"pretrained": None})
     if model.frozen_bn and pretrained is None:
         raise InputError(
             "Frozen batch norm needs the statistics of a trained network. "

@@ -93,9 +93,6 @@ def training(trained: Trained) -> dict[str, Any]:
     choices, depth = trained.choices(), trained.model.depth
     if choices.get("model.pretrained") == f"timm/resnet{depth}.tv_in1k":
         choices["model.pretrained"] = "ImageNet"  # the same choice at every depth
-    stated = trained.options.get("model", {}).get("depth")
-    if not depth and choices.get("model.pretrained") == f"timm/resnet{stated}.tv_in1k":
-        choices["model.pretrained"] = None  # another backbone replaced the ResNet and its weights
     return choices
 
 
