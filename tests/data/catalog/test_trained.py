@@ -121,3 +121,10 @@ def test_the_record_of_version_0_2_is_honoured(first, tmp_path):
         "folder", film(tmp_path / "new", NAMES, 2, 64), "train", origin, holdout=0.2
     )
     assert val_of(root, origin_of(tuned)) == held
+
+
+def test_a_hold_out_that_divided_groups_is_repeated_with_a_warning(tmp_path, caplog):
+    root = film(tmp_path, [f"{c}/{p}_{n}.mp4" for c in "ab" for p in ("ann", "bob") for n in "12"])
+    catalog = load_catalog("folder", root, holdout=0.25, group="none")
+    assert val_of(root, origin_of(catalog)) == [video.name for video in catalog.splits["val"]]
+    assert "2 of the videos that the checkpoint's run held out share a group" in caplog.text

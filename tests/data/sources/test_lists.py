@@ -138,6 +138,7 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
         ("path,start_frame,end_frame,label\ndog/b.avi,1,2,a", "line 1: .* in seconds"),
         ("path,start,duration,label\ndog/b.avi,1,2,a", "line 1: .* start and end"),
         ("path,start,end,label\ndog/b.avi,2,1,a", "line 2: .* not after its start"),
+        ('path,start,end,label\ndog/b.avi,1,"1,200",a', "line 2: .* thousands or decimals"),
         ("path,start,end,label\ndog/b.avi,1,,a", "line 2: '' is not a time"),
         ("path,start,end,label\ndog/b.avi,-1,2,a", "line 2: '-1' is not a time"),
         ("dog/b.avi  Fall  9  50\ncat/a 1.mp4 Sit", "line 1: .* several values"),

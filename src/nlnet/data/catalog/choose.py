@@ -166,6 +166,9 @@ def _draw_val(
         left_out = sum(video.group in barred for video in kept)
         problem = f"{left_out:,} videos that the checkpoint was trained on, or that share a group"
         log.info("Keeping %s with those, out of val.", problem)
+    if shared := sum(video.group in barred for video in held):
+        problem = f"{shared:,} of the videos that the checkpoint's run held out share a group"
+        log.warning("%s with its training videos, which can inflate the score.", problem)
     if purpose == "evaluate" and known.gone:
         catalog.missing["val"] = known.gone
     if whole:

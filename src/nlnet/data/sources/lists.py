@@ -158,6 +158,9 @@ def _segment(table: Table, row: Row) -> tuple[float, float] | None:
         if not (match := TIME.fullmatch(text)):
             problem = f"{text!r} is not a time. Write start and end in seconds, or as hh:mm:ss.ff."
             raise table.error(row.line, problem)
+        if table.delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            problem = f"the comma in {text!r} could mark thousands or decimals."
+            raise table.error(row.line, f"{problem} Write the time without it, as 1200 or 1.2.")
         hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
         times.append(round(3600 * hours + 60 * minutes + seconds, 6))
     start, end = times

@@ -75,7 +75,7 @@ class Table:
         self.file, self._exists, self._chosen = file, exists, chosen
         self._separator, self._needs_labels = separator, needs_labels
         self._unit = "line"
-        self.has_header = True
+        self.has_header, self.delimiter = True, ""
         self.columns: dict[str, str] = {}  # the name of each kind of column that is there
         text = read_text(file)
         is_json = file.suffix.lower() in (".json", ".jsonl") or re.match(r'\s*(\[\s*)?{\s*"', text)
@@ -104,6 +104,7 @@ class Table:
 
     def _read_lines(self, lines: list[str]) -> Iterator[Row]:
         start, delimiter, header = self._find_table(lines)
+        self.delimiter = delimiter
         above = (line.strip(f"{DELIMITERS} ") for line in lines[:start])
         if titles := [line for line in above if line and not line.startswith("#")]:
             problem = f"Taking {len(titles)} lines of {self.file} for a title"
