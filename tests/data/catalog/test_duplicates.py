@@ -22,14 +22,17 @@ def names(catalog):
     return sorted(video.name for part in catalog.splits.values() for video in part)
 
 
-@pytest.mark.parametrize("copy", [shutil.copy, os.link, os.symlink])
-def test_copies_change_nothing(root, caplog, copy):
-    before = load_catalog("folder", root, holdout=0.2)
+@pytest.mark.parametrize("copy", [shutil.copy, os.link])
+@pytest.mark.parametrize("name", ["IMG_{n}.mov", "Copy of {name}", "backup/{n}.mp4", "{n}.ts"])
+@pytest.mark.parametrize("group", [None, "none"])
+def test_a_copy_stays_beside_its_original(root, caplog, copy, name, group):
     for n, path in enumerate(list(root.glob("*/*"))):
-        copy(path, path.with_name(f"IMG_{n}.mov"))
-    after = load_catalog("folder", root, holdout=0.2)
-    assert (after.splits, after.digests()) == (before.splits, before.digests())
-    assert "Ignoring 10 copies" in caplog.text
+        (path.parent / "backup").mkdir(exist_ok=True)
+        copy(path, path.parent / name.format(n=n, name=path.name))
+    splits = load_catalog("folder", root, holdout=0.2, group=group).splits
+    train, val = ({(root / v.name).read_bytes() for v in splits[s]} for s in ("train", "val"))
+    assert (len(train), len(val)) == (8, 2)
+    assert "10 videos are copies" in caplog.text
 
 
 def test_copied_frame_folders_are_one_video(make):
@@ -37,7 +40,8 @@ def test_copied_frame_folders_are_one_video(make):
     for path in root.glob("*/*/*"):
         path.write_text("black" if path.stem == "1" else str(path))
     shutil.copytree(root / "a/x", root / "a/again")
-    assert names(load_catalog("folder", root, "check")) == ["a/x", "a/y", "b/z"]
+    videos = load_catalog("folder", root, "check").splits["train"]
+    assert [video.group for video in videos] == ["x", "x", "y", "z"]
 
 
 def test_files_that_differ_in_one_byte_are_two_videos(root):

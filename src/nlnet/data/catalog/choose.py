@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from nlnet.data.catalog import load
-from nlnet.data.catalog.duplicates import drop_repeats
+from nlnet.data.catalog.duplicates import drop_repeats, find_repeats
 from nlnet.data.catalog.groups import BY_NAME, BY_RECORDING, assign_groups
 from nlnet.data.catalog.holdout import draw_folds, hold_out
 from nlnet.data.catalog.trained import Known, recognise, record_of, records_in
@@ -53,7 +53,8 @@ def list_videos(
 
     own = load.SOURCES[data.name].own
     load.check_missing(catalog, data, purpose)
-    twins = drop_repeats(catalog, purpose, own=own)
+    twins = find_repeats(catalog)
+    drop_repeats(catalog, purpose, own=own)
     if data.allow_missing and catalog.missing:
         load.keep_present_classes(catalog, purpose)
     if purpose != "evaluate":

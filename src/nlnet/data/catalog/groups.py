@@ -54,7 +54,7 @@ def assign_groups(catalog: Catalog, data: DataOptions, twins: dict[str, str], ow
         elif data.group == "none":
             groups, way = [video.name for video in videos], ""
         else:
-            groups, way = _from_paths(videos, own)
+            groups, way = _from_paths(videos, twins, own)
         if twins or any(video.segment for video in videos):  # a file is never divided
             groups = _joined(groups, [twins.get(video.name, video.name) for video in videos])
             way = way or ("their file" if any(video.segment for video in videos) else "")
@@ -111,7 +111,7 @@ def _folder_of(video: Sample) -> str:
     return "/".join(own) or "/".join([*folders, ""]) or "./"
 
 
-def _from_paths(videos: list[Sample], own: bool) -> tuple[list[str], str]:
+def _from_paths(videos: list[Sample], twins: dict[str, str], own: bool) -> tuple[list[str], str]:
     """Each video's group, and what that is. Where the paths show nothing, it is the file's stem."""
     paths = [without_suffix(video.name).lower() for video in videos]
     stems = [path[path.rfind("/") + 1 :] for path in paths]
@@ -125,7 +125,10 @@ def _from_paths(videos: list[Sample], own: bool) -> tuple[list[str], str]:
     if not own:
         return stems, ""
 
-    classes = [video.label for video in videos]
+    if twins:  # Otherwise backup/ or "Copy of" would be a group that joins all the others.
+        paths = [without_suffix(twins.get(video.name, video.name)).lower() for video in videos]
+        stems = [path[path.rfind("/") + 1 :] for path in paths]
+    classes, files = [video.label for video in videos], len(set(paths))
     if any(video.label is None or video.segment for video in videos):
         # A file can show several classes, so they count as one, and their folders as nothing.
         for place, video in enumerate(videos):
@@ -135,13 +138,11 @@ def _from_paths(videos: list[Sample], own: bool) -> tuple[list[str], str]:
         classes = [None] * len(videos)
     if any(map(VIEW.search, paths[:: len(paths) // 100 + 1])):
         events = [VIEW.sub("", path) for path in paths]
-        paths = (
-            events if len(set(events)) < 0.75 * len(set(paths)) else paths
-        )  # several views of each
+        paths = events if len(set(events)) < 0.75 * files else paths  # several views of each
 
     groups = _first_differences(paths, stems, classes)
     # A name that recurs in a class but in no other, unlike 001 or take1, is one video's.
-    if len(distinct := set(stems)) < len(stems) and len(distinct) > len(set(classes)):
+    if len(set(classes)) < len(set(stems)) < files:
         named = {
             (stem.replace(str(c).lower(), ""), c) for stem, c in zip(stems, classes, strict=True)
         }
@@ -152,7 +153,7 @@ def _from_paths(videos: list[Sample], own: bool) -> tuple[list[str], str]:
     groups = [m[0] if m else group for m, group in zip(found, groups, strict=True)]
     if groups != stems:
         return groups, BY_PATH
-    return groups, BY_NAME if len(set(zip(classes, stems, strict=True))) < len(stems) else ""
+    return groups, BY_NAME if len(set(zip(classes, stems, strict=True))) < files else ""
 
 
 def _first_differences(paths: list[str], stems: list[str], classes: list[str | None]) -> list[str]:

@@ -43,14 +43,16 @@ def record_of(catalog: Catalog) -> Record:
     trained = catalog.splits["train"]
     videos = trained + (catalog.splits["val"] if catalog.held_out else [])
     names = [video.name for video in videos]
+    fingerprints = catalog.fingerprints.best(names)
     # Neighbours are often alike, so telling them apart shows that two pictures are of one video.
-    firsts = range(0, len(trained) - 1, len(trained) // PICTURED_PAIRS + 1)
-    pictures = {row: _picture(catalog.root / names[row]) for n in firsts for row in (n, n + 1)}
+    files = list(dict(zip(fingerprints, range(len(trained)), strict=False)).values())
+    firsts = range(0, len(files), len(files) // PICTURED_PAIRS + 1)
+    pictures = {r: _picture(catalog.root / names[r]) for n in firsts for r in files[n : n + 2]}
     record = {
         "root": str(catalog.root),
         "names": _packed(names),
         "trained": len(trained),
-        "fingerprints": torch.tensor(catalog.fingerprints.best(names)),
+        "fingerprints": torch.tensor(fingerprints),
         "pictures": {row: picture for row, picture in pictures.items() if picture is not None},
     }
     if any(video.segment for video in videos):
@@ -128,22 +130,25 @@ def _matches(
 def _look_alike(root: Path, then: dict[str, torch.Tensor]) -> bool:
     """Whether most of these videos look as they did, and more so than like each other."""
     now = {name: picture for name in then if (picture := _picture(root / name)) is not None}
-    if not now:
+    if len(now) < 2:
         return False
-    ours, theirs = (torch.stack([p[name] for name in now]).flatten(1).float() for p in (now, then))
-    distances = torch.cdist(ours, theirs, p=1) / ours.shape[1]
-    own = distances.diagonal()
-    return ((own < SAME_PICTURE) & (own <= distances.amin(1))).float().mean().item() > 0.7
+    ours, theirs = (torch.stack([p[n] for n in now], 1).flatten(2).float() for p in (now, then))
+    distances = torch.cdist(ours, theirs, p=1) / ours.shape[2]  # [2, videos now, videos then]
+    own, next_nearest = distances.diagonal(0, 1, 2), distances.sort().values[..., 1]
+    return ((own < SAME_PICTURE) & (own < next_nearest)).any(0).float().mean().item() > 0.7
 
 
 def _picture(path: Path) -> torch.Tensor | None:
-    """The middle frame, as uint8 [3, PICTURE_SIZE, PICTURE_SIZE]."""
+    """Two frames, as uint8 [2, 3, PICTURE_SIZE, PICTURE_SIZE].
+
+    The first may be black, and the middle one may differ at another frame rate.
+    """
     try:
         with open_video(path) as video:
-            frame = video.gather([video.frames // 2])[0].permute(2, 0, 1).float()
+            frames = video.gather([0, video.frames // 2]).permute(0, 3, 1, 2).float()
     except VideoError:
         return None
-    return torch.nn.functional.adaptive_avg_pool2d(frame, PICTURE_SIZE).round().byte()
+    return torch.nn.functional.adaptive_avg_pool2d(frames, PICTURE_SIZE).round().byte()
 
 
 def _packed(names: list[str]) -> torch.Tensor:
