@@ -4,9 +4,11 @@ import logging
 import os
 import sys
 import time
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import timedelta
+from itertools import starmap
 from typing import Any, TextIO, TypeVar
 
 T = TypeVar("T")
@@ -91,11 +93,16 @@ def progress(items: Iterable[T], total: int, doing: str, unit: str = "videos") -
 def format_table(rows: Sequence[Sequence[object]], left: Collection[int] = (0,)) -> str:
     """The first row is the header. The columns in `left` are aligned left, and the others right."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(widths[column]) if column in left else cell.rjust(widths[column])
-            for column, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    )
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        spaces = " " * (widths[column] - _width(cell))
+        return cell + spaces if column in left else spaces + cell
+
+    return "\n".join("  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells)
+
+
+def _width(text: str) -> int:
+    """In a terminal, where a Chinese character takes two columns and an accent none."""
+    spacing = [c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf")]
+    return sum(1 + (unicodedata.east_asian_width(c) in ("W", "F")) for c in spacing)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MultipleLocator
 from torch import Tensor
 
 from nlnet.files import save_output
-from nlnet.inference.fonts import legible
+from nlnet.fonts import legible
 
 ROWS = 15  # the most classes that are drawn
 CHOSEN, OTHER = "#d9531e", "#a9b8c6"

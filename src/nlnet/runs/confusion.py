@@ -2,18 +2,17 @@
 
 import io
 import logging
-import os
 from pathlib import Path
 
 import numpy as np
 
 from nlnet.files import write_whole
+from nlnet.fonts import LONGEST, can_draw, families_for
 
 log = logging.getLogger(__name__)
 
 COUNTED, NAMED = 15, 40  # up to so many classes, cells show their counts and axes their names
 MISTAKES = 30  # listed beside a matrix without counts
-NAME_LENGTH = 32
 
 
 def count_confusions(true: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -80,21 +79,12 @@ def _labels(names: list[str]) -> tuple[list[str], list[str]]:
 
     A shortened name ends in its class's number, and one that no font has is only that number.
     """
-    from matplotlib.font_manager import fontManager, get_font
-
-    families = ["DejaVu Sans"]  # which comes with matplotlib, as does a font of mere boxes
-    fonts = [f for f in fontManager.ttflist if f.style == "normal" and "Last Resort" not in f.name]
-    lacking = set(map(ord, "".join(names)))
-    for font in sorted(fonts, key=lambda font: (font.name not in families, font.name)):
-        if lacking and font.weight == 400 and os.path.exists(font.fname):
-            found = lacking & get_font(font.fname).get_charmap().keys()
-            families += [font.name] if found and font.name not in families else []
-            lacking -= found
 
     def label(number: int, name: str) -> str:
-        if not name.isprintable() or lacking.intersection(map(ord, name)):
+        if not name.isprintable() or not can_draw(name):
             return f"#{number}"
-        half = NAME_LENGTH // 2 - 2
-        return name if len(name) <= NAME_LENGTH else f"{name[:half]}…{name[-half:]} #{number}"
+        half = LONGEST // 2 - 2
+        return name if len(name) <= LONGEST else f"{name[:half]}…{name[-half:]} #{number}"
 
-    return [label(number, name) for number, name in enumerate(names)], families
+    labels = [label(number, name) for number, name in enumerate(names)]
+    return labels, families_for("".join(labels))

@@ -3,7 +3,6 @@
 import io
 import textwrap
 from collections.abc import Sequence
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -11,10 +10,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.font_manager import fontManager, get_font
 from matplotlib.text import Text
 from matplotlib.typing import ColorType
 
+from nlnet.fonts import can_draw, families_for
 from nlnet.runs.metrics import read_metrics
 from nlnet.tables.captions import data_and_protocol, data_name, interval_scope, title
 from nlnet.tables.cells import status
@@ -176,7 +175,7 @@ def _label(row: Row, table: Table) -> str:
 
 
 def _fill(text: str, width: int) -> str:
-    drawable = "".join(c if _font_for(c) else f"<U+{ord(c):04X}>" for c in one_line(text))
+    drawable = "".join(c if can_draw(c) else f"<U+{ord(c):04X}>" for c in one_line(text))
     return textwrap.fill(drawable, width)
 
 
@@ -186,20 +185,9 @@ def _colour(table: Table, row: Row) -> ColorType:
     return matplotlib.colormaps[palette](place / len(table.rows) if palette == "turbo" else place)
 
 
-@cache
-def _font_for(character: str) -> str | None:
-    """The usual font if it has the character, or else any that is installed, as for Chinese."""
-    regular = [font for font in fontManager.ttflist if (font.weight, font.style) == (400, "normal")]
-    for font in sorted(regular, key=lambda font: (font.name != "DejaVu Sans", font.name)):
-        if "Last Resort" not in font.name and get_font(font.fname).get_char_index(ord(character)):
-            return font.name
-    return None
-
-
 def _save(figure: Figure, kind: str) -> bytes:
     for text in figure.findobj(Text):
-        fonts = dict.fromkeys(_font_for(c) for c in f"a{text.get_text()}" if c != "\n")
-        text.set_fontfamily(list(filter(None, fonts)))
+        text.set_fontfamily(families_for(text.get_text().replace("\n", "")))
     picture = io.BytesIO()
     figure.savefig(picture, format=kind, dpi=150)
     return picture.getvalue()

@@ -19,8 +19,8 @@ from matplotlib.patheffects import withStroke
 from nlnet.data.animation import write_gif, write_mp4
 from nlnet.data.video import open_video, read_frames
 from nlnet.files import save_output
+from nlnet.fonts import legible
 from nlnet.inference.attention.query import Attention, Position
-from nlnet.inference.fonts import legible
 
 POSITIVE, NEGATIVE, QUERY = "#ffc21a", "#22d3ff", "#ffffff"
 COLUMNS = 8  # more time steps than this wrap into further rows
