@@ -22,7 +22,7 @@ def film(root, names, seed=0, size=32):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with av.open(str(root / name), "w") as container:
             stream = container.add_stream("mpeg4", 30)
-            stream.height = stream.width = size
+            stream.codec_context.height = stream.codec_context.width = size
             pixels = squares.repeat(size // 4, 0).repeat(size // 4, 1)
             for _ in range(2):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
