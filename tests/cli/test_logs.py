@@ -65,6 +65,11 @@ def test_the_version_is_ours(command, capsys):
     assert capsys.readouterr().out == f"nlnet {version('nlnet')}\n"
 
 
+def test_cfg_prints_the_values_that_a_run_would_use(capsys):
+    nlnet("train", "data=folder", "--cfg", "job")
+    assert "  flip: false\n" in capsys.readouterr().out
+
+
 def test_trainings_help_explains_the_options_and_offers_only_what_works(capsys):
     error_of("train", "--help")
     printed = capsys.readouterr().out

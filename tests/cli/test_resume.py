@@ -18,9 +18,11 @@ from runs import (
     start,
     steps_logged,
     steps_saved,
+    stop_in,
     train,
     training,
     wait_for,
+    write_classes,
 )
 
 # Everything that has a state or draws random numbers. An epoch is three steps.
@@ -126,6 +128,16 @@ def test_a_finished_run_is_not_repeated_and_another_is_refused(videos, tmp_path,
     assert "have changed" in error_of(*training(root, folder))
     (folder / "config.yaml").write_text("- someone's own notes")
     assert "never overwrites" in error_of(*training(root, folder))
+
+
+def test_a_stopped_run_goes_on_after_its_videos_have_moved(videos, tmp_path):
+    train(videos, tmp_path / "unbroken", *STATEFUL)
+    stop_in(2, *training(shutil.copytree(videos, tmp_path / "here"), "a", *STATEFUL))
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    other = write_classes(tmp_path / "other", first=5)
+    assert "have changed" in error_of(*training(other, "a", *STATEFUL))
+    train(moved, tmp_path / "a", *STATEFUL)
+    assert_same_run(tmp_path / "a", tmp_path / "unbroken")
 
 
 def test_two_commands_never_share_a_folder(videos, tmp_path, monkeypatch):

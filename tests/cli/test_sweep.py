@@ -199,3 +199,13 @@ def test_slurm(quick):
     assert [
         result_of(path.parent)["training"]["devices"] for path in Path("a").rglob("result.json")
     ] == [2] * 3
+
+
+@pytest.mark.parametrize("command", [("sweep", "one"), ("train", "-m")])
+def test_a_sweep_runs_every_fold_and_pools_them(command, videos, quick, tmp_path):
+    (tmp_path / "mine/sweep").mkdir(parents=True)
+    (tmp_path / "mine/sweep/one.yaml").write_text("title: One\nrows:\n  row: []\n")
+    nlnet(*command, "--config-dir", "mine", *quick, "data.folds=2", "seed=0", "run_dir=a")
+    scored = [r["video"] for path in Path("a").rglob("predictions.csv") for r in rows_of(path)]
+    assert sorted(scored) == sorted(str(path.relative_to(videos)) for path in videos.glob("*/*"))
+    assert [row["videos_scored"] for row in rows_of(tmp_path / "a/table.csv")] == ["15"]

@@ -19,15 +19,12 @@ from yaml import YAMLError
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS
 from nlnet.options.schema import EvaluationOptions, Options, Protocol, parse, unknown_option
+from nlnet.runs.identity import DATA_PATHS
 
 CONFIG_MODULE = "nlnet.configs"
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError)
 GROUPS = ("model", "recipe", "data", "trainer", "logger")
-PATHS = (
-    "run_dir",
-    "model.pretrained",
-    *(f"data.{key}" for key in ("root", "annotations", "list", "train", "val", "test")),
-)
+PATHS = ("run_dir", "model.pretrained", *DATA_PATHS)
 
 
 def prepare_override(argument: str) -> str:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from nlnet.errors import InputError
 from nlnet.files import write_whole
-from nlnet.runs.identity import LATER_OPTIONS
+from nlnet.runs.identity import DATA_PATHS, LATER_OPTIONS
 from nlnet.runs.records import Plan, Result
 
 ERROR_FILE = "error.txt"
@@ -68,6 +68,8 @@ def check_same_experiment(folder: Path, plan: Plan) -> None:
     code = stored.code if (stored := Plan.read(folder)) else {}  # 0.2.0 wrote no plan
     then = plan.model_copy(update={"options": earlier, "code": code}).experiment()
     now = plan.experiment()
+    # The videos may have moved. Their digests tell whether they are the same.
+    then |= {key: now[key] for key in DATA_PATHS if then.get(key) and now.get(key)}
     if changed := [key for key in now | then if then.get(key) != now.get(key)]:
         changed = [key for key in changed if not key.startswith("code of")] or changed[:1]
         theirs = " ".join(

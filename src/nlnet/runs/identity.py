@@ -22,6 +22,7 @@ INCIDENTAL = (
     "trainer.num_sanity_val_steps",
     "trainer.profiler",
 )
+DATA_PATHS = [f"data.{key}" for key in ("root", "annotations", "list", "train", "val", "test")]
 # Every other option that 0.2.0 lacked, with the value that does what 0.2.0 did. At that value it
 # is no part of the identity, so older runs stay the same experiment and sweeps keep their folders.
 LATER_OPTIONS: dict[str, Any] = {

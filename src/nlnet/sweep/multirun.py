@@ -46,6 +46,8 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
             data = compose.compose_options(first, config_dir).data
             if data.folds and data.fold is None:
                 overrides = [*overrides, f"data.fold=range({data.folds})"]
+    if "job" in flags or "--cfg=job" in flags:
+        flags = [*flags, "--resolve"]  # to print values, and not the rules that give them
     sys.argv[1:] = [*flags, *map(compose.prepare_override, overrides)]  # where Hydra reads them
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and we print them
     CheckSweep.folder = None
