@@ -8,6 +8,7 @@ from PIL import Image
 from nlnet.data.check import scan
 from nlnet.errors import InputError
 from runs import error_of, nlnet
+from videos import write_video
 
 
 def test_clean_data_passes_with_counts_sizes_and_a_sheet(videos, capsys):
@@ -85,3 +86,14 @@ def test_a_worker_that_dies_is_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(scan, "_measure", die)
     with pytest.raises(InputError, match=r"died while reading .*a\.mp4"):
         list(scan.scan([(tmp_path / "a.mp4", [])], 30, workers=1, decode=False))
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_pause_counts_as_time_and_any_script_is_drawn(tmp_path, capsys):
+    for first, name in enumerate(["走路/a.mp4", "跑步/b.mp4"]):
+        (path := tmp_path / "clips" / name).parent.mkdir(parents=True)
+        write_video(path, times=[*range(30), *range(270, 300)], first=100 * first)
+    error_of("check-data", "data=folder", "data.root=clips", "--sheet", "sheet.png")
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["seconds", "10", "10", "10"] in lines
+    assert ["Saved", "sheet.png."] in lines

@@ -42,8 +42,7 @@ def find_videos(paths: Iterable[str], root: Path | None = None) -> list[Sample]:
             inside = [os.path.join(path, name) for name, _ in sorted(walk_videos(Path(path)))]
             videos += [Sample(name, None) for name in inside or [path]]
         elif path.lower().endswith(LIST_SUFFIXES):
-            folder, listed = read_samples(Path(path), root or Path(path).parent)
-            videos += [sample._replace(name=str(folder / sample.name)) for sample in listed]
+            videos += read_samples(Path(path), root or Path(path).parent)
         else:
             videos.append(Sample(path, None))
     return list({video.id: video for video in videos}.values())

@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> None:
 
     problems = list_problems(catalog, outcomes, data)
     print(printable(describe_counts(catalog, outcomes)), end="\n\n")
-    print(describe_sizes(outcomes, data.folder_fps))
+    print(describe_sizes(outcomes))
     print("", *map(printable, problems), sep="\n")
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
     readable = [video for video in videos if not fault_of(video, outcomes)]

@@ -19,12 +19,19 @@ _ACCURACIES = {
 
 
 def read_metrics(path: Path) -> list[Row]:
-    """Each row's filled cells. A last line that a crash cut short is left out."""
-    whole_lines = read_text(path).removeprefix("\ufeff").rpartition("\n")[0].splitlines()
+    """Each row's filled cells, also as a spreadsheet saves them in any country.
+
+    A last line that a crash cut short is left out.
+    """
+    lines = read_text(path).removeprefix("\ufeff").split("\n")
+    delimiter = max(",;\t", key=lines[0].count)
+    if lines[-1].count(delimiter) < lines[0].count(delimiter) or lines[-1].endswith(tuple("e-")):
+        lines.pop()
     try:
-        rows = [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(whole_lines)]
-        return [row | {k: int(row[k]) for k in {"step"} | {"epoch"} & set(row)} for row in rows]
-    except (KeyError, TypeError, ValueError):
+        table = csv.DictReader(lines, delimiter=delimiter)
+        rows = [{k: float(v.replace(",", ".")) for k, v in row.items() if v} for row in table]
+        return [r | {k: int(r[k]) for k in {"step"} | {"epoch"} & set(r)} for r in rows if r]
+    except (AttributeError, KeyError, OverflowError, ValueError, csv.Error):
         raise damaged(path, "it is not a table of numbers by step") from None
 
 

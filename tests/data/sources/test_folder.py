@@ -134,3 +134,9 @@ def test_weizmann(shared):
     catalog = load_ungrouped("folder", shared / "data/weizmann", holdout=1 / 3)
     assert len(catalog.class_names) == 10
     assert (len(catalog.splits["train"]), len(catalog.splits["val"])) == (60, 30)
+
+
+def test_a_hidden_video_is_named(make, caplog):
+    root = make("cat/a.mp4", "cat/._a.mp4", "dog/b.mp4", "dog/...and then.mp4")
+    assert len(check(root).splits["train"]) == 2
+    assert f"1 videos whose names start with a dot, such as {root}/dog/...and then" in caplog.text

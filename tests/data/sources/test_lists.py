@@ -253,24 +253,71 @@ def test_one_list_for_all_splits_with_bare_names(make, write):
 
 
 @pytest.mark.parametrize(
-    ("text", "labels", "segment"),
+    ("text", "segment"),
     [
-        ("a 1.mp4\ngone.mp4\n", [(), ()], None),
-        ("path\na 1.mp4\ngone.mp4\n", [(), ()], None),
-        ("a 1.mp4 3\ngone.mp4\n", [("3",), ()], None),
-        ("path,label\na 1.mp4,cat|dog\ngone.mp4,cat", [("cat", "dog"), ("cat",)], None),
-        ("video,start,end\na 1.mp4,1,2\ngone.mp4,1,2", [(), ()], (1, 2)),
-        ('[{"path": "a 1.mp4", "label": "cat"}, {"path": "gone.mp4"}]', [("cat",), ()], None),
+        ("a 1.mp4\ngone.mp4\n", None),
+        ("path\na 1.mp4\ngone.mp4\n", None),
+        ("a 1.mp4 3\ngone.mp4\n", None),
+        ("path,label\na 1.mp4,cat|dog\ngone.mp4,cat", None),
+        ("path,action,category\na 1.mp4,run,sport\ngone.mp4,,", None),
+        ("video,start,end\na 1.mp4,1,2\ngone.mp4,1,2", (1, 2)),
+        ('[{"path": "a 1.mp4", "label": "cat"}, {"path": "gone.mp4"}]', None),
     ],
 )
-def test_a_list_whose_labels_are_optional(make, write, text, labels, segment):
+def test_a_list_whose_labels_are_not_read(make, write, text, segment):
     root = make("a 1.mp4")
-    for found in (
-        read_samples(write("videos/a.txt", text)),
-        read_samples(write("a.txt", text), root),
-    ):
-        assert found[0] == root
-        assert [(v.name, v.labels, v.segment) for v in found[1]] == [
-            ("a 1.mp4", labels[0], segment),
-            ("gone.mp4", labels[1], segment),
-        ]
+    assert read_samples(write("a.txt", text), root) == [
+        Sample(str(root / name), None, segment=segment) for name in ("a 1.mp4", "gone.mp4")
+    ]
+
+
+def test_predicting_is_not_told_to_use_an_option_of_training(make, write):
+    with pytest.raises(InputError, match=r"only 'take', 'what'\. Name just one of them path"):
+        read_samples(write("a.csv", "take,what\na.mp4,run"), make("a.mp4"))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "from,to",
+        "action_start,action_end",
+        "Begin Time - ss.msec,End Time - ss.msec",
+        "Start (min),Finish (min)",
+        "startFrameIdx,endFrameIdx",
+        "tmin,tmax",
+    ],
+)
+def test_times_under_other_names_are_not_passed_over(load, times):
+    with pytest.raises(InputError, match="line 1: a segment needs the columns start and end"):
+        load(f"path,{times},label\ndog/b.avi,1,2,dog")
+
+
+def test_columns_that_only_resemble_times_are_passed_over(load):
+    header = "path,label,gender,total,downloaded_from,start_date,end_date,segment"
+    catalog = load(f"{header}\ndog/b.avi,big dog,f,3,web,May,June,2\ncat/a 1.mp4,cat")
+    assert sorted(catalog.splits["train"]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ('"label": "dog", "segment": [1, 2]', 'write "segment" as "start" and "end"'),
+        ('"labels": [0, 1, 0]', "a 0 or 1 for each class"),
+        ('"labels": "[0. 1.]"', "a 0 or 1 for each class"),
+        ('"labels": {"dog": 1, "ball": 0}', "not a label or a list of labels"),
+        ('"actions": [{"label": "run", "segment": [1, 2]}]', "not a label or a list of labels"),
+    ],
+)
+def test_records_that_hold_more_than_names(load, fields, message):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        load(f'{{"path": "dog/b.avi", {fields}}}')
+
+
+@pytest.mark.parametrize("cell", ["['top 10 20' 'b']", '["top 10 20", "b"]'])
+def test_names_in_a_list_of_labels_stay_as_they_are(load, cell):
+    assert load(f"path\tlabel\ndog/b.avi\t{cell}").class_names == ["b", "top 10 20"]
+
+
+def test_a_listed_video_that_is_hidden_is_named(load, caplog):
+    load("dog/._b.avi,dog\ndog/b.avi,dog\ndog/...and then.avi,dog\ncat/a 1.mp4,cat")
+    assert "1 videos whose names start with a dot, such as dog/...and then.avi" in caplog.text

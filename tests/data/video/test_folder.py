@@ -51,6 +51,8 @@ def test_a_folder_without_frames(tmp_path):
         lambda n: f"img_2024-01-31_12.{n // 5:02}.{n % 5 * 200:03}.png",
         lambda n: f"frame{n}_{n * 33}ms.png",
         lambda n: f"frame{n}_cam2.png",
+        lambda n: f"frame_{n:04}_{1700000000 + n // 3}.png",
+        lambda n: f"img{n}_label{n % 2}.png",
     ],
 )
 def test_names_with_decimals_or_several_numbers(tmp_path, name):

@@ -41,14 +41,14 @@ def describe_counts(catalog: Catalog, outcomes: Outcomes) -> str:
     )
 
 
-def describe_sizes(outcomes: Outcomes, folder_fps: float) -> str:
+def describe_sizes(outcomes: Outcomes) -> str:
     videos = [outcome for outcome in outcomes.values() if isinstance(outcome, Measurement)]
     if not videos:
         return "No video could be read."
     measures: dict[str, list[float]] = {
         "frames": [video.frames for video in videos],
-        "seconds": [video.frames / (video.fps or folder_fps) for video in videos],
-        "frames a second": [video.fps or folder_fps for video in videos],
+        "seconds": [video.seconds for video in videos],
+        "frames a second": [video.fps for video in videos],
         "width": [video.width for video in videos],
         "height": [video.height for video in videos],
     }

@@ -14,7 +14,8 @@ from nlnet.errors import InputError, VideoError
 
 class Measurement(NamedTuple):
     frames: int
-    fps: float | None
+    seconds: float
+    fps: float
     height: int
     width: int
     outside: dict[Segment, str]  # what is wrong with each segment that the video lacks
@@ -54,6 +55,7 @@ def _measure(
                     fit_segment(video, folder_fps, segment)
                 except VideoError as error:
                     outside[segment] = error.reason
-            return Measurement(video.frames, video.fps, video.height, video.width, outside)
+            seconds, fps = fit_segment(video, folder_fps)[1], video.fps or folder_fps
+            return Measurement(video.frames, seconds, fps, video.height, video.width, outside)
     except VideoError as error:
         return error

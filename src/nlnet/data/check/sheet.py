@@ -11,6 +11,7 @@ from nlnet.data.clips import read_clip
 from nlnet.data.samples import Sample
 from nlnet.data.transforms import Augmentation
 from nlnet.files import save_output
+from nlnet.fonts import can_draw, families_for
 from nlnet.options.schema import Options
 from nlnet.preprocessing import Preprocessing
 
@@ -33,10 +34,12 @@ def save_contact_sheet(
     for axes, video in zip(figure.subplots(len(chosen), squeeze=False)[:, 0], chosen, strict=True):
         file, fps = root / video.name, options.data.folder_fps
         clip = read_clip(file, preprocessing, augmentation, rng, fps, segment=video.segment)
-        labels = ", ".join(video.labels_between(clip.start, clip.end))
-        caption = f"{labels}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
+        labels = dict.fromkeys(name for part in clip.shown for name in video.labels_between(*part))
+        caption = f"{', '.join(labels)}: {video.name}, {clip.start:.1f} to {clip.end:.1f} s"
+        caption = "".join(c if can_draw(c) else "?" for c in printable(caption))
         axes.imshow(np.concatenate(augmentation.finish(clip.pixels, rng).numpy()[shown], axis=1))
-        axes.set_title(printable(caption), loc="left", fontsize=8, parse_math=False)
+        font = families_for(caption)
+        axes.set_title(caption, loc="left", fontsize=8, family=font, parse_math=False)
         axes.set_axis_off()
     figure.savefig(file := io.BytesIO(), format="png", dpi=120)
     save_output(path, file.getbuffer())

@@ -28,6 +28,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in SYSTEM_FOLDERS
 
 
+def is_hidden_video(name: str) -> bool:
+    """As in "...and then.mp4". macOS keeps a file's attributes in ._ and its name."""
+    return name[:1] == "." and name[:2] != "._" and has_video_suffix(name)
+
+
 # Names are plain strings throughout: pathlib is several times slower on millions of them.
 def suffix_of(name: str) -> str:
     return name[name.rfind(".") :].lower()
@@ -71,6 +76,8 @@ def _walk(
         with os.scandir(folder) as entries:
             for entry in entries:
                 if is_hidden(name := entry.name):
+                    if is_hidden_video(name):
+                        skipped["videos whose names start with a dot"].append(prefix + name)
                     continue
                 if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                     subfolders.append(entry)

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 # Spreadsheets, pandas and NumPy write 3 as 3.0, 3,00 or 3.000000e+00.
 DECORATED_NUMBER = re.compile(r"-?\d+[.,]0{1,2}|-?\d(\.\d+)?[eE]\+0\d")
 NO_VALUE = re.compile(r"|nan|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+# NumPy writes lists without commas. Quoted text is matched whole, so that it stays as it is.
+ITEM = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[\d.]+)(\s+(?=['"\d]))?""")
 SEPARATOR_NAMES = {"|": "|", ";": ";", ",": "comma", " ": "space"}
 
 
@@ -25,7 +27,7 @@ def clean(value: str) -> str:
 
 def read_labels(places: Mapping[str, str], separator: str | None) -> dict[str, list[str]]:
     """The labels in each cell. `places` has every different cell, and where it first stands."""
-    labels = {cell: _items(cell) for cell in places}
+    labels = {cell: _items(cell, place) for cell, place in places.items()}
     plain = {cell: [" ".join(cell.split())] for cell, items in labels.items() if items is None}
     if separator is None:
         for mark in SEPARATOR_NAMES:
@@ -33,10 +35,19 @@ def read_labels(places: Mapping[str, str], separator: str | None) -> dict[str, l
     elif separator != "none":
         plain = _split(plain, {"comma": ",", "space": " "}.get(separator, separator))
 
+    found = {cell: list(map(clean, plain.get(cell) or labels[cell] or [])) for cell in places}
+    lengths = set(map(len, found.values()))
+    if len(lengths) == 1 and lengths != {1} and set().union(*found.values()) == {"0", "1"}:
+        cell, place = next(iter(places.items()))
+        raise InputError(
+            f"{place}: {cell!r} looks like a 0 or 1 for each class. List the classes that the "
+            "video shows instead, as in dog|ball."
+        )
+
     result: dict[str, list[str]] = {}
     first_alike: dict[str, tuple[str, str]] = {}
     for cell, place in places.items():
-        result[cell] = list(dict.fromkeys(map(clean, plain.get(cell) or labels[cell] or [])))
+        result[cell] = list(dict.fromkeys(found[cell]))
         for label in result[cell]:
             alike = normalize("NFKC", label).casefold().rstrip(".")
             alike = alike.lstrip("0") if alike.isdecimal() else alike
@@ -49,20 +60,25 @@ def read_labels(places: Mapping[str, str], separator: str | None) -> dict[str, l
     return result
 
 
-def _items(cell: str) -> list[str] | None:
+def _items(cell: str, place: str) -> list[str] | None:
     """The items of a list as JSON, Python or NumPy write it, if the cell is one."""
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return None
     try:
-        items = ast.literal_eval(re.sub(r"""(?<=['\d])\s+(?=')|(?<=\d)\s+(?=\d)""", ",", cell))
+        items = ast.literal_eval(ITEM.sub(lambda item: item[1] + "," * bool(item[2]), cell))
     except (ValueError, SyntaxError, TypeError):  # as in [dog, ball]
         return (
             [item for item in cell[1:-1].split(",") if item.strip()]
             if cell[0] == "[" and cell.count("[") == 1
             else None
         )
-    if not isinstance(items, list | tuple | set):
+    if not isinstance(items, list | tuple | set | dict):
         return None
+    if isinstance(items, dict) or any(isinstance(item, list | tuple | dict) for item in items):
+        raise InputError(
+            f"{place}: {cell[:80]} is not a label or a list of labels. Give each video or segment "
+            "a row of its own, with its classes' names or numbers."
+        )
     return sorted(map(str, items)) if isinstance(items, set) else list(map(str, items))
 
 

@@ -1,5 +1,6 @@
 """A user's own lists of videos and labels: data.list, or data.train, data.val and data.test."""
 
+import logging
 import math
 import os
 import re
@@ -15,6 +16,7 @@ from nlnet.data.sources.disk import (
     has_video_suffix,
     is_frame_folder,
     is_hidden,
+    is_hidden_video,
     stem_of,
 )
 from nlnet.data.sources.folder import SPLIT_OF_FOLDER
@@ -22,6 +24,8 @@ from nlnet.data.sources.labels import NO_VALUE, clean, read_labels
 from nlnet.data.sources.table import NUMBER, Row, Table
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
 TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d+)", re.IGNORECASE)
@@ -31,29 +35,16 @@ def list_file(root: Path, given: str) -> Path | None:
     return next((path for path in (Path(given), root / given) if os.path.isfile(path)), None)
 
 
-def read_samples(path: Path, root: Path | None = None) -> tuple[Path, list[Sample]]:
-    """Every row of a list whose labels are optional, and the folder that its names start from.
-
-    That is `root`, or else the list's folder. A video that is not on disk keeps its listed name.
-    A row with several labels has them as `intervals`.
-    """
-    root = root or path.absolute().parent
+def read_samples(path: Path, root: Path) -> list[Sample]:
+    """A list's videos and segments, without labels. One that is not on disk is kept."""
     locator = cache(partial(Locator, root, path))
-    table = Table(path, locator("").has, {"group": ""}, needs_labels=False)
+    table = Table(path, locator("").has, {"label": "", "group": ""})
     rows = list(_located(table, locator, lambda row: SPLIT_OF_FOLDER.get(row.split.lower(), "")))
     if not rows:
         raise InputError(f"{path} lists no videos. Write one path a line.")
-    cells = {row.label: str(path) for row, *_ in rows if not NO_VALUE.fullmatch(row.label)}
-    try:
-        labels = read_labels(cells, None)
-    except InputError:  # Nothing is scored here, so unclear labels stay as they are written.
-        labels = {cell: [cell] for cell in cells}
-    samples = []
-    for row, _, name, _ in rows:
-        found = labels.get(row.label, [])
-        label, intervals = _labelled(found, multi_label=len(found) != 1)
-        samples.append(Sample(name, label, intervals, None, _segment(table, row)))
-    return root, samples
+    return [
+        Sample(str(root / name), None, segment=_segment(table, row)) for row, _, name, _ in rows
+    ]
 
 
 def read_lists(data: DataOptions, root: Path) -> Catalog:
@@ -109,7 +100,7 @@ def _located(
     table: Table, locator: Callable[[str], "Locator"], split_of: Callable[[Row], str]
 ) -> Iterator[tuple[Row, str, str, bool]]:
     """Each row that names a video, with its split, its name, and whether it is on disk."""
-    lists_files = None
+    lists_files, hidden = None, list[Row]()
     for row in table.rows:
         if not row.path:
             raise table.error(row.line, "the path is empty. Fill it in, or remove the line.")
@@ -119,6 +110,7 @@ def _located(
         path = row.path.replace("\\", "/")
         parts = path.split("/")  # folders on the way may be hidden, as ~/.cache is
         if is_hidden(parts[-1]) or not SYSTEM_FOLDERS.isdisjoint(parts):
+            hidden += [row] if is_hidden_video(parts[-1]) else []
             continue
         name = locator(split := split_of(row)).find(path)
         if name is None and lists_files and not os.path.splitext(path)[1]:
@@ -127,6 +119,9 @@ def _located(
             raise table.error(row.line, problem)
         lists_files = has_video_suffix(path) if lists_files is None else lists_files
         yield row, split, name or path, name is not None
+    if hidden:
+        problem = f"Leaving out {len(hidden)} videos whose names start with a dot"
+        log.warning("%s, such as %s (%s).", problem, hidden[0].path, table.place(hidden[0].line))
 
 
 def _split_of(table: Table, key: str, seen: set[str], row: Row) -> str:

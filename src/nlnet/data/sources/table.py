@@ -39,6 +39,7 @@ HEADERS = {
     "end": (_TIME.format("end|stop|offset"),),
 }
 OTHER_TIMES = re.compile(r"(time|frame|clip|segment|t)?(start|begin|end|stop)(time)?(frames?|ms)?")
+STARTS, ENDS = "start|begin|onset|^from|from$|^tmin$", "end|stop|finish|offset|^to|to$|^tmax$"
 OPTION_OF = {"path": "data.path_column", "label": "data.label_column", "group": "data.group"}
 # The last suffix ends the path, so both the path and the label can hold spaces.
 FILE_AND_LABEL = re.compile(
@@ -69,11 +70,9 @@ class Table:
         exists: Callable[[str], bool],
         chosen: Mapping[str, str | None],
         separator: str | None = None,
-        *,
-        needs_labels: bool = True,
     ) -> None:
         self.file, self._exists, self._chosen = file, exists, chosen
-        self._separator, self._needs_labels = separator, needs_labels
+        self._separator, self._needs_labels = separator, chosen.get("label") != ""
         self._unit = "line"
         self.has_header, self.delimiter = True, ""
         self.columns: dict[str, str] = {}  # the name of each kind of column that is there
@@ -99,6 +98,8 @@ class Table:
                 '[{"path": "a.mp4", "label": "cat"}, …], or with one such record a line.'
             )
         header = list(dict.fromkeys(key for _, record in records for key in record))
+        if isinstance(records[0][1].get("segment"), list) and not self._find(header, "start"):
+            raise self.error(records[0][0], 'write "segment" as "start" and "end", in seconds.')
         lines = ((n, [_as_text(record.get(key)) for key in header]) for n, record in records)
         return self._pick(1, header, lines)
 
@@ -172,8 +173,9 @@ class Table:
         """Settle the columns now, and read the rows when they are asked for."""
         places, names = [], ", ".join(repr(cell) for cell in header if cell)
         for kind in HEADERS:
-            found, option = self._find(header, kind), OPTION_OF.get(kind)
-            remedy = f"Choose one with {option}=NAME." if option else "Rename one."
+            found, remedy = self._find(header, kind), f"Name just one of them {kind}."
+            if kind in OPTION_OF and kind in self._chosen:  # `nlnet predict` has no such options
+                remedy = f"Choose one with {OPTION_OF[kind]}=NAME."
             if len(found) > 1 and kind != "group":  # person_id and person_name say the same
                 options = " or ".join(repr(header[i]) for i in found)
                 raise self.error(line, f"the {kind} column could be {options}. {remedy}")
@@ -184,13 +186,14 @@ class Table:
             if found:
                 self.columns[kind] = header[found[0]]
             places.append(found[0] if found else len(header))
-        times = [cell for cell in header if OTHER_TIMES.fullmatch(_plain(cell))]
+        times = _has_times([_plain(cell) for cell in header])
         if times and _plain(self.columns["path"]) == "youtubeid":
             problem = "this is an official Kinetics file, whose videos are cut already."
             raise self.error(line, f"{problem} Use data=kinetics400, kinetics600 or kinetics700.")
         if not {"start", "end"} <= self.columns.keys() and (times or "start" in self.columns):
             problem = f"a segment needs the columns start and end, in seconds, but has {names}."
-            raise self.error(line, f"{problem} Add them, or remove the times to use whole videos.")
+            remedy = "Give the times so, or remove them to use whole videos."
+            raise self.error(line, f"{problem} {remedy}")
         if "start" not in self.columns:  # a lone `offset` is something else
             places[-1] = len(header)
         return self._rows(header, itemgetter(*places), lines)
@@ -262,6 +265,12 @@ class Table:
             raise self.error(number, f"{problem} Write the list as 'path,label'.")
         path, *values = found[0] if found else cuts[:2][-1]
         return path, " ".join(values[1:] or values)
+
+
+def _has_times(names: list[str]) -> bool:
+    """Whether any columns may bound a segment, also as a pair such as `action_start,action_end`."""
+    starts = {re.sub(STARTS, "*", name) for name in names if "date" not in name} - set(names)
+    return any(OTHER_TIMES.fullmatch(name) or re.sub(ENDS, "*", name) in starts for name in names)
 
 
 def _plain(header: str) -> str:

@@ -136,7 +136,9 @@ def _of_two_series(
         return list(by_words.values())[:2]
     for n, before in enumerate(words[0][:-1]):
         rest = [each[:n] + each[n + 1 :] for each in numbers]
-        names_a_source = _WORD_AT_THE_END.search(before) and len(set(rest)) > 1
+        # A camera's number repeats, where that of frame7_sec0 does not.
+        repeats = len({each[n] for each in numbers}) < len(numbers)
+        names_a_source = _WORD_AT_THE_END.search(before) and repeats and len(set(rest)) > 1
         if names_a_source and (two := _two_alike(names, rest)):  # cam1_0001 and cam2_0001
             return two
     return _two_alike(names, numbers)  # 0001.jpg and 0001.png
