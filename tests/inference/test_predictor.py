@@ -40,3 +40,17 @@ def test_the_default_device_is_never_mps(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("mps"))
     assert Predictor(write_checkpoint(tmp_path / "a.ckpt")).device.type == "cpu"
+
+
+@pytest.mark.parametrize("geometry", ["mmaction2_c2d", "mmaction2_c2d_nopool"])
+def test_views_are_averaged_as_the_networks_source_does(tmp_path, geometry):
+    path = write_checkpoint(tmp_path / "a.ckpt", clip={"test_clips": 2}, geometry=geometry)
+    predictor = Predictor(path, device="cpu")
+    frames = torch.zeros(30, 48, 48, 3, dtype=torch.uint8)
+    frames[15:] = 255
+    clips = torch.stack([frames[0:15:2], frames[15:30:2]])
+    logits = predictor.model(predictor.model.preprocessing.normalise(clips)).detach()
+    of_logits, of_scores = logits.mean(0).softmax(0), logits.softmax(1).mean(0)
+    assert not torch.allclose(of_logits, of_scores, atol=1e-3)
+    expected = of_logits if geometry.endswith("nopool") else of_scores
+    torch.testing.assert_close(predictor.scores(frames), expected)

@@ -19,7 +19,9 @@ def score_views(model: VideoModel, views: Views) -> Tensor:
     A multi-label action fills only part of a video, so there each class takes its best view.
     """
     logits = torch.cat([model(clips).float() for clips in _passes(model, views)])
-    return logits.sigmoid().amax(0) if model.spec.multi_label else logits.softmax(1).mean(0)
+    if model.spec.multi_label:
+        return logits.sigmoid().amax(0)
+    return logits.mean(0).softmax(0) if model.spec.averages_logits else logits.softmax(1).mean(0)
 
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:
