@@ -113,3 +113,19 @@ def test_data_brings_a_model_and_recipe_that_the_command_line_can_replace():
 )
 def test_an_ordinary_path_needs_no_quotes_for_hydra(name, tmp_path):
     assert (compose_options([f"data.root={name}"])).data.root == str(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "expected"),
+    [
+        ("recipe/lab.yaml", "name: café".encode("cp1252"), "lab.yaml is not UTF-8"),
+        ("recipe/lab.yaml", "name: lab".encode("utf-16"), "lab.yaml is not UTF-8"),
+        ("recipe/lab.yml", b"name: lab", "to lab.yaml"),
+        ("train.yaml", b"seed: 1", "Rename it"),
+        ("recipe/lab.yaml", b'defaults: [builtin, _self_]\nlr: "0.001"', 'recipe.lr="0.001"'),
+    ],
+)
+def test_a_config_that_would_be_misread_is_named(name, contents, expected, tmp_path):
+    (tmp_path / "mine/recipe").mkdir(parents=True)
+    (tmp_path / "mine" / name).write_bytes(contents)
+    assert expected in error_of("train", "--config-dir", "mine", "recipe=lab")

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import wandb
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.wandb_run import Run
 
 from nlnet.training import loggers
 from runs import (
@@ -119,14 +119,14 @@ def test_wandbs_settings_need_wandb():
 
 
 def test_a_stopped_job_does_not_wait_long_for_an_upload(videos, tmp_path, monkeypatch):
-    network_is_back, finish = threading.Event(), wandb.Run.finish
+    network_is_back, finish = threading.Event(), Run.finish
     returned = []
 
     def finish_late(*arguments):
         returned.append(network_is_back.wait(60))
         finish(*arguments)
 
-    monkeypatch.setattr(wandb.Run, "finish", finish_late)
+    monkeypatch.setattr(Run, "finish", finish_late)
     monkeypatch.setattr(loggers, "FINISH_SECONDS", 0)
     before = set(threading.enumerate())
     stop_in(1, *training(videos, "a", *WANDB))

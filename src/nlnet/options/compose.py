@@ -159,6 +159,8 @@ def check_config_dir(config_dir: Path) -> None:
     for path in [*config_dir.glob("*.yaml"), *config_dir.glob("*/*.y*ml")]:
         if path.suffix == ".yml" and path.parent.name in (*GROUPS, "sweep"):
             raise InputError(f"Hydra reads only .yaml files. Rename {path} to {path.stem}.yaml.")
+        if path.suffix == ".yaml" and "\ufffd" in path.read_text("utf-8", errors="replace"):
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
         ours = files(CONFIG_MODULE).joinpath(*path.relative_to(config_dir).parts)
         if ours.is_file() and ours.read_bytes() != path.read_bytes():
             raise InputError(
@@ -187,6 +189,4 @@ def explain(error: Exception) -> str:
     """Hydra's message without its list of search paths."""
     if isinstance(error, OverrideParseException) and "=" not in error.override:
         return f"{error.override} is not an option. Write key=value, and quote a value with spaces."
-    if isinstance(error, UnicodeDecodeError):
-        return "A config in --config-dir is not UTF-8 text. Save it as UTF-8."
     return str(error).split("Config search path")[0].strip()

@@ -38,6 +38,9 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
     log.info("Data: %s, %d classes (%s); %s videos.", options.data.name, len(names), classes, sizes)
     log.info("Model: %s", plan.model)
+    clip = plan.preprocessing
+    spacing = f"at stride {clip.stride}" if clip.sampling == "dense" else "spread over each video"
+    log.info("Clips: %d frames %s (recipe.sampling=%s).", clip.frames, spacing, clip.sampling)
     changes = ["short side {} to {}".format(*recipe.short_side), f"random crop of {recipe.crop}"]
     changes.append("mirroring" if recipe.flip else "no mirroring")
     jitter, own = recipe.colour_jitter, targets_in([recipe.transforms, recipe.batch_transforms])

@@ -136,7 +136,8 @@ def evaluate(
     if catalog.multi_label != spec.multi_label:
         raise InputError(
             f"One of the checkpoint and data={options.data.name} has several labels a video and "
-            "the other has one. Evaluate on the kind of data that the model was trained on."
+            "the other has one. Evaluate on the kind of data that the model was trained on. "
+            "For a list that is meant to have several, set data.label_separator='|'."
         )
     plan = Plan(
         options=options.model_dump(),
