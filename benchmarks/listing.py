@@ -16,7 +16,7 @@ from pathlib import Path
 from torchvision.datasets.folder import make_dataset
 
 from nlnet.data import builtin
-from nlnet.data.catalog.choose import list_videos, training_record
+from nlnet.data.catalog.choose import list_videos
 from nlnet.options.compose import compose_values
 from nlnet.options.schema import DataOptions, parse
 
@@ -69,7 +69,8 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
         data = parse(DataOptions, compose_values([f"data={source}", *overrides])["data"])
 
         def as_a_run_does() -> int:
-            training_record(catalog := list_videos(data, "train"))
+            catalog = list_videos(data, "train")
+            catalog.digests()  # the checkpoint's record is read while the first epoch runs
             return sum(map(len, catalog.splits.values()))
 
         return as_a_run_does

@@ -66,6 +66,26 @@ def test_a_bad_option_writes_nothing(arguments, complaint):
     assert not list(Path().iterdir())
 
 
+def test_folds_pool_after_fine_tuning_but_not_after_a_video_was_replaced(tmp_path):
+    videos = write_classes(tmp_path / "videos", classes=("ant", "bee"), videos=2)
+
+    def run(name, fold, *more):
+        train(videos, tmp_path / f"{name}/{fold}", "data.folds=2", f"data.fold={fold}", *more)
+
+    def seeds(*folders):
+        nlnet("table", *folders, "--out", "table.csv", "--overwrite")
+        return [row["seeds"] for row in rows_of(Path("table.csv"))]
+
+    for fold in (0, 1):
+        run("first", fold)
+        run("tuned", fold, f"model.pretrained=first/{fold}")
+    assert seeds("first", "tuned") == ["1", "1"]
+    write_classes(tmp_path / "other", classes=["ant"], videos=1, first=9)
+    shutil.copy("other/ant/ant9.mp4", videos / "ant/ant0.mp4")
+    run("later", 1)
+    assert seeds("first/0", "later") == ["0", "0"]
+
+
 def test_real_folds_and_their_evaluations_each_pool_over_every_video(tmp_path):
     videos = write_classes(tmp_path / "videos", videos=3)
     for fold in (0, 1):

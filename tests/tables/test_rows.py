@@ -30,6 +30,7 @@ def fold(k, seed=0, nl="none", **changes):
         "options__data__fold": k,
         "protocol__split": "val",
         "data_digests": {"train": f"train{k}", "val": f"val{k}"},
+        "folds_digest": "all",
         "training__videos": len(LABELS) - (end - start),
         "training__steps": 100 - (end - start),
     }
@@ -127,7 +128,7 @@ def test_a_fold_of_other_videos_is_never_paired(tmp_path, change):
 
 
 def test_folds_of_a_list_that_changed_in_between_are_not_pooled(tmp_path):
-    grown = tables_of(tmp_path, fold(0), fold(1), fold(2, training__videos=12))
+    grown = tables_of(tmp_path, fold(0), fold(1), fold(2, folds_digest="other"))
     assert [cells(table)["seeds"] for table in grown] == [["0"], ["0"]]
     (shuffled,) = tables_of(tmp_path, fold(0), fold(1), fold(2, first=8))
     assert (cells(shuffled)["seeds"], cells(shuffled)["status"]) == (["0"], ["folds overlap"])

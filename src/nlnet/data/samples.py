@@ -1,7 +1,9 @@
 """What a data set holds: its videos, their labels and its splits. No video is opened here."""
 
+import gc
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +14,18 @@ from nlnet.runs.identity import digest
 
 Purpose = Literal["train", "evaluate", "check"]
 MOST_READ = 10_000  # videos of a split whose bytes go into its digest. All sizes do.
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Searching a growing list of samples for cycles would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Interval(NamedTuple):
@@ -94,18 +108,27 @@ class Catalog:
         """
         return dict(self._digests)
 
+    def folds_digest(self) -> str | None:
+        """One that all folds of the same videos share. None if only some of those are here."""
+        if "train" not in self.splits or self.scored == "train":
+            return None
+        videos = [v for split in {"train", "val", self.scored} for v in self.splits.get(split, [])]
+        return digest(self._digests_of(sorted(videos, key=lambda video: video.id)))
+
     @cached_property
     def _digests(self) -> dict[str, str]:
-        digests = {}
-        for split, part in self.splits.items():
-            # Runs store these. So the fields are named here, and a new one changes no digest.
-            digests[split] = digest(
-                [(sample.id, sample.label, sample.intervals) for sample in part]
-            )
-            names = [sample.name for sample in part]
-            read = self.fingerprints.best(names[:: len(names) // MOST_READ + 1])
-            digests[f"{split} contents"] = digest([self.fingerprints.sizes(names), read])
+        digests: dict[str, str] = {}
+        for split, videos in self.splits.items():
+            digests[split], digests[f"{split} contents"] = self._digests_of(videos)
         return digests
+
+    @no_garbage_collection()
+    def _digests_of(self, videos: list[Sample]) -> tuple[str, str]:
+        # Runs store these. So the fields are named here, and a new one changes no digest.
+        listed = digest([(video.id, video.label, video.intervals) for video in videos])
+        names = [video.name for video in videos]
+        read = self.fingerprints.best(names[:: len(names) // MOST_READ + 1])
+        return listed, digest([self.fingerprints.sizes(names), read])
 
     def add(self, split: str, video: Sample, *, on_disk: bool) -> None:
         (self.splits if on_disk else self.missing).setdefault(split, []).append(video)

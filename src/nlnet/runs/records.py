@@ -159,6 +159,7 @@ class Result(Plan):
     parameters: int
     multiply_adds: int
     data_digests: dict[str, str] = {}
+    folds_digest: str | None = None  # of the videos of all folds
     seed: int | None
     device: str | None = None
     training: Training | None = None

@@ -76,7 +76,9 @@ def data_and_protocol(table: Table) -> str:
 def interval_scope(table: Table, seeds: Iterable[int]) -> str:
     """What intervals from these numbers of seeds cover."""
     groups = _groups(table)
-    videos = f"test groups ({groups} here)" if groups else "test videos, taken as independent"
+    are_splits = len(table.parts) > 1 and not table.setting.values.get("data.folds")
+    where = "in each split" if are_splits else "here"
+    videos = f"test groups ({groups} {where})" if groups else "test videos, taken as independent"
     counts = set(seeds)
     if counts == {1}:
         return f"the choice of {videos}, but not of seeds"

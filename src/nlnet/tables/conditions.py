@@ -12,7 +12,8 @@ from nlnet.runs.identity import digest
 from nlnet.runs.records import Plan, Trained
 from nlnet.tables.runs import Run
 
-_BY_PART = ("training.steps", "digest of train")
+_FOLD = ("data.root", "data.list", "data.folds", "data.fold")
+_BY_PART = ("training.steps", "digest of train", "start.steps")
 
 
 @dataclass
@@ -51,8 +52,8 @@ def setting(run: Run) -> Conditions:
         videos["digest of scored videos"] = digest(sorted(run.videos))
     if result.training:
         videos["training videos"] = result.training.videos
-    if result.training and run.is_pooled:
-        measured["videos in all folds"] = result.training.videos + result.videos_expected
+    if run.part and result.folds_digest:
+        measured["digest of all folds"] = result.folds_digest
     return Conditions(asked, measured | _of_part(run, videos))
 
 
@@ -69,8 +70,14 @@ def variant(run: Run) -> Conditions:
         measured |= {f"training.{key}": value for key, value in counts.items()}
     if trained and (start := trained.start):
         made = training(start) | _data(start) | {"seed": start.options.get("seed")}
-        if run.start:  # each seed fine-tunes a job of its own, so how that was made stands for it
-            own = asked | {k: v for k, v in _data(trained).items() if "." in k} | {"seed": run.seed}
+        own = asked | {k: v for k, v in _data(trained).items() if "." in k}
+        # Where each seed or fold fine-tunes a run of its own, how that was made stands for it.
+        same_fold = "data.folds" in own and all(made.get(key) == own.get(key) for key in _FOLD)
+        if run.start or same_fold:
+            if run.start:
+                own["seed"] = run.seed
+            else:
+                measured["start.steps"] = start.steps
             asked |= {f"start.{k}": value for k, value in made.items() if own.get(k, own) != value}
             asked["model.pretrained"] = "an earlier job"
         else:  # the same path may have held another checkpoint

@@ -137,6 +137,7 @@ def write_scores(
         parameters=sum(layer.parameters for layer in layers),
         multiply_adds=sum(layer.multiply_adds for layer in layers),
         data_digests=catalog.digests(),
+        folds_digest=catalog.folds_digest() if data.options.folds else None,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         **{key: value for key, value in facts.items() if key != "protocol"},

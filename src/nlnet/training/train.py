@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytorch_lightning.callbacks import LambdaCallback
 
-from nlnet.data.catalog.choose import list_videos, training_record
+from nlnet.data.catalog.choose import list_videos, start_training_record
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import own_streams, seed_streams
 from nlnet.errors import InputError
@@ -79,8 +79,10 @@ def _fit_and_test(
     origin = plan.record().model_dump(exclude={"model", "protocol"})
     origin |= {"start": plan.start and plan.start.model_dump(), "videos": videos}
     origin |= plan.batch._asdict()
-    if rank == 0:  # this looks at every training file
-        origin |= training_record(catalog)
+    record = start_training_record(catalog) if rank == 0 else dict
+    if options.callbacks:  # one may save the weights alone, and so skip the hook below
+        origin |= record()
+    add_record = LambdaCallback(on_save_checkpoint=lambda *hook: origin.update(record()))
     module = VideoClassifier(model, plan, pretrained, origin)
 
     theirs = user_callbacks(options.callbacks, folder, catalog.scored)
@@ -94,7 +96,7 @@ def _fit_and_test(
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[progress, watch, metrics, save, seed, *theirs, save.last],
+            callbacks=[progress, watch, metrics, save, seed, add_record, *theirs, save.last],
             logger=loggers.all,
             default_root_dir=folder,
         )

@@ -40,7 +40,7 @@ def test_copied_frame_folders_are_one_video(make):
     for path in root.glob("*/*/*"):
         path.write_text("black" if path.stem == "1" else str(path))
     shutil.copytree(root / "a/x", root / "a/again")
-    videos = load_catalog("folder", root, "check").splits["train"]
+    videos = load_catalog("folder", root, "check", score_on="train").splits["train"]
     assert [video.group for video in videos] == ["x", "x", "y", "z"]
 
 

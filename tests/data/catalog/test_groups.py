@@ -42,6 +42,14 @@ def groups_in(catalog):
         ("{c}/{p}_{n}/0001.jpg", "{p}"),
         ("{c}/VID_2024010{i}_{k}{n}0000.mp4", "{p}"),
         ("{c}/受试者{i}_{n}.mp4", "{p}"),
+        ("{c}/{k}{i}{n}_{p}.mp4", "{p}"),
+        ("{c}/{c}_{i}{n}_person_{i}.mp4", "{p}"),
+        ("{c}/{p}{n}.mp4", "{p}"),
+        ("{c}/trial_{n}_subject_{i}.mp4", "{p}"),
+        ("{c}/day{i}/scene{n}.mp4", "{p}"),
+        ("{c}/take{i}/cam{n}.mp4", "{p}"),
+        ("{c}/film{k}{i}_person{n}.mp4", "{c}{p}"),
+        ("{c}/aug{n}_{c}{i}.mp4", "{c}{p}"),
         ("{c}/{c}{i}/{c}{i}-Scene-{n:03}.mp4", "{c}{p}"),
         ("{c}/{c}{i}-Scene-{n:03}.mp4", "{c}{p}"),
         ("{c}/{c}{i}/cam{n}.mp4", "{c}{p}"),
@@ -89,6 +97,27 @@ def test_where_the_paths_show_nothing_the_stem_is_the_group(make, caplog, layout
     assert all(group == name[4:-4].lower() for name, group in groups_in(catalog).items())
     assert catalog.grouped_by is None
     assert "drawn at random" in caplog.text
+
+
+@pytest.mark.parametrize("outer", [("session1", "session2"), ("front", "side"), ("cam1", "cam2")])
+def test_people_go_before_their_sessions_and_views(make, outer):
+    names = [f"{c}/{o}/{p}_{n}.mp4" for c in "ab" for o in outer for p in PEOPLE for n in "12"]
+    groups = groups_in(load_catalog("folder", make(*names), holdout=0.25))
+    assert groups == {name: name.split("/")[2][:-6] for name in names}
+
+
+def test_two_prefixes_are_no_names(make):
+    people = ["f1", "f2", "m1", "m2"]
+    root = make(*(f"{c}/{p}_{c}.mp4" for c in "ab" for p in people))
+    assert sorted(set(groups_in(load_catalog("folder", root, holdout=0.25)).values())) == people
+
+
+@pytest.mark.parametrize("people", [("1", "2", "3"), ("Ann", "Bob", "Cy")])
+def test_a_persons_folder_is_one_group_in_every_class(make, people):
+    names = [f"1/{p}/{n}.mp4" for p in people for n in "ab"]
+    names += [f"2/{p.lower()}/{n}.mp4" for p in people for n in "ab"]
+    groups = groups_in(load_catalog("folder", make(*names), holdout=0.3, group="folder"))
+    assert groups == {name: name.split("/")[1].lower() for name in names}
 
 
 def test_a_stray_file_does_not_hide_the_sources(make):

@@ -9,6 +9,7 @@ import torch
 from catalogs import load_catalog
 from nlnet.data.catalog.choose import training_record
 from nlnet.errors import InputError
+from runs import train, write_classes
 
 NAMES = [f"{label}/{label}{n}.mp4" for label in "ab" for n in range(5)]
 
@@ -69,6 +70,19 @@ def test_moved_and_renamed_videos_are_known(first, tmp_path):
     catalog = load_catalog("folder", root, "evaluate", origin)
     assert {video.name for video in catalog.splits["val"]} == {new[name] for name in held}
     assert not catalog.missing
+
+
+def test_videos_that_are_read_during_training_are_known_too(tmp_path, monkeypatch):
+    for module in ("samples", "catalog.choose"):
+        monkeypatch.setattr(f"nlnet.data.{module}.MOST_READ", 2)
+    root = write_classes(tmp_path / "videos", videos=3)
+    train(root, tmp_path / "run", "recipe.epochs=1", "data.workers=1")
+    origin = torch.load(tmp_path / "run/checkpoints/last.ckpt", weights_only=True)["origin"]
+    held = val_of(root, origin)
+    for path in list(root.glob("*/*")):
+        path.rename(path.with_name(f"x{path.name}"))
+    assert len(held) == 3
+    assert val_of(root, origin) == [name.replace("/", "/x") for name in held]
 
 
 @pytest.mark.parametrize("place", ["first", "smaller"])

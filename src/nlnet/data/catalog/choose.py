@@ -1,9 +1,10 @@
 """From the data options to the videos that a run trains on and scores."""
 
-import gc
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from threading import Thread
 from typing import Any
 
 from nlnet.data.catalog import load
@@ -11,7 +12,7 @@ from nlnet.data.catalog.duplicates import drop_repeats, find_repeats
 from nlnet.data.catalog.groups import BY_NAME, BY_RECORDING, assign_groups
 from nlnet.data.catalog.holdout import draw_folds, hold_out
 from nlnet.data.catalog.trained import Known, recognise, record_of, records_in
-from nlnet.data.samples import Catalog, Purpose, Sample, labels_of
+from nlnet.data.samples import MOST_READ, Catalog, Purpose, Sample, labels_of, no_garbage_collection
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
@@ -20,19 +21,7 @@ log = logging.getLogger(__name__)
 OTHER_GROUPS = "choose other groups with data.group or data.group_pattern"
 
 
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Searching a growing list of samples for cycles would take a quarter of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_no_garbage_collection()
+@no_garbage_collection()
 def list_videos(
     data: DataOptions, purpose: Purpose, origin: dict[str, Any] | None = None
 ) -> Catalog:
@@ -63,9 +52,9 @@ def list_videos(
         for part in (catalog.splits, catalog.missing):
             if "val" in part and "train" in catalog.splits:
                 part["train"] = part.get("train", []) + part.pop("val")
-    assign_groups(catalog, data, twins, own)
-
     draws = "train" in catalog.splits and not catalog.listed("val") and (data.folds or data.holdout)
+    assign_groups(catalog, data, twins, own=own, draws=bool(draws))
+
     splits = [split for split in catalog.splits if draws or split != "train"]
     known = recognise(catalog, [video for split in splits for video in catalog.splits[split]])
     if draws or (whole and "val" in catalog.splits):
@@ -79,11 +68,32 @@ def list_videos(
     return catalog
 
 
-@_no_garbage_collection()
+@no_garbage_collection()
 def training_record(catalog: Catalog) -> dict[str, Any]:
     """What a checkpoint's `origin` must hold about its videos, and those of the one it began as."""
     records = [*catalog.trained_before, record_of(catalog)]
     return {"data_digests": catalog.digests(), "trained_on": records}
+
+
+def start_training_record(catalog: Catalog) -> Callable[[], dict[str, Any]]:
+    """The same, for later. Meanwhile a thread reads the files, so that training need not wait."""
+    names = [video.name for video in catalog.splits["train"]]
+
+    def read() -> None:
+        with suppress(RuntimeError):  # Python starts no more threads once the run has failed
+            catalog.fingerprints.quick(names)
+
+    reader = Thread(target=read, daemon=True)
+    if len(names) >= MOST_READ:  # else the digests have read them all
+        reader.start()
+
+    @cache
+    def record() -> dict[str, Any]:
+        if reader.is_alive():
+            reader.join()
+        return training_record(catalog)
+
+    return record
 
 
 def _check_fold(data: DataOptions, purpose: Purpose) -> None:
@@ -105,8 +115,8 @@ def _draw_val(
     groups = {str(video.group) for video in videos}
     barred = {str(video.group) for video in videos if video in known.trained}
     if catalog.grouped_by:
-        examples = ", ".join(sorted(groups)[:3])
-        grouping = f"{len(groups):,} groups by {catalog.grouped_by} ({examples}, …)"
+        examples = ", ".join(sorted(groups)[:3] + ["…"] * (len(groups) > 3))
+        grouping = f"{len(groups):,} groups by {catalog.grouped_by} ({examples})"
         log.info("The %d videos form %s.", len(videos), grouping)
     else:
         grouping = f"{len(groups):,} groups by file name"

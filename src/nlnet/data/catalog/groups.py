@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 BY_RECORDING = "the recording in each name"
 BY_NAME = "their name"
 BY_PATH = "the first word in which a class's paths differ"
+BY_WORD = "a name in their paths"
 # The part of a name that clips of one recording share: v_PushUps_g08_c01 in UCF101, and
 # 50_FIRST_DATES_punch_f_nm_np1_ri_med_15 in HMDB51.
 UCF101_GROUP = re.compile(r"v_[a-z]+_g\d+(?=_c\d+)")
@@ -26,12 +27,24 @@ NO_SOURCE = "|".join([*SPLIT_OF_FOLDER, "img|vid|mov|mvi|dsc|pxl|dji|video|clip"
 # The next word that may, and the rest.
 WORD = re.compile(rf"(?:[\W_]|(?:{NO_SOURCE})(?![^\W_]))*+([^\W_]*)(.*)", re.DOTALL)
 CODE = re.compile(r"([a-z]+\d+)([a-z].*)", re.DOTALL)  # s01 in s01e02
-VIEW = re.compile(r"(?<![a-z])((cam|camera|view|angle)[\W_]?\d+|rgb|depth)(?![a-z])")
+VIEWS = r"(cam|camera|view|angle|aug)[\W_]?\d+|rgb|depth|front|back|side|top|left|right"
+VIEW = re.compile(rf"(?<![a-z])({VIEWS})(?![a-z])")
+TAKES = "take|trial|rep|session|day|cam|camera|view"
+PEOPLE = "person|subject|speaker|participant|patient|actor|signer|performer|user"
+TAKE, PERSON = re.compile(rf"({TAKES})\d+"), re.compile(rf"({PEOPLE})\d+")
+APART = re.compile(rf"(?<![a-z])({TAKES}|{PEOPLE})[ _-](?=\d)")  # subject_3 is subject3
+# A word with a digit in it. If its digits all come last, the group holds the letters.
+NUMBERED = re.compile(r"(?<![^\W_])(?=[^\W_]*\d)(?:([^\W\d_]*)\d+(?![^\W_])|[^\W_]+)")
 NEARLY_ALL = 0.9  # of a class. The rest would be too few to score.
 
 
-def assign_groups(catalog: Catalog, data: DataOptions, twins: dict[str, str], own: bool) -> None:
-    """Give every sample its group. `twins` has one name for each set of identical files."""
+def assign_groups(
+    catalog: Catalog, data: DataOptions, twins: dict[str, str], *, own: bool, draws: bool
+) -> None:
+    """Give every sample its group. `twins` has one name for each set of identical files.
+
+    Training videos that are neither divided (`draws`) nor scored are not worth a search.
+    """
     if data.group and data.group_pattern:
         raise InputError("Set either data.group or data.group_pattern, and not both.")
     if data.group not in (None, "none", "folder") and data.name != "list":
@@ -45,16 +58,17 @@ def assign_groups(catalog: Catalog, data: DataOptions, twins: dict[str, str], ow
     ways: list[str] = []
     for split, videos in catalog.splits.items():
         if column and videos[0].group:
-            groups, way = [str(video.group) for video in videos], column
+            groups, way = _spelt_alike([str(video.group) for video in videos]), column
         elif data.group_pattern:
-            groups = _by_pattern(videos, data.group_pattern)
+            groups = _spelt_alike(_by_pattern(videos, data.group_pattern))
             way = f"the pattern {data.group_pattern}"
         elif data.group == "folder":
-            groups, way = list(map(_folder_of, videos)), "their folder"
+            groups, way = _spelt_alike(_folders(videos)), "their folder"
         elif data.group == "none":
             groups, way = [video.name for video in videos], ""
         else:
-            groups, way = _from_paths(videos, twins, own)
+            matters = draws or split != "train" or data.score_on == "train"
+            groups, way = _from_paths(videos, twins, search=own and matters)
         if twins or any(video.segment for video in videos):  # a file is never divided
             groups = _joined(groups, [twins.get(video.name, video.name) for video in videos])
             way = way or ("their file" if any(video.segment for video in videos) else "")
@@ -104,14 +118,29 @@ def _by_pattern(videos: list[Sample], pattern: str) -> list[str]:
     return groups
 
 
-def _folder_of(video: Sample) -> str:
-    """Without its class and split, so that walk/ann/ and run/ann/ are one group."""
-    folders = video.name.split("/")[:-1]
-    own = [f for f in folders if f not in video.labels and f.lower() not in SPLIT_OF_FOLDER]
-    return "/".join(own) or "/".join([*folders, ""]) or "./"
+def _spelt_alike(groups: list[str]) -> list[str]:
+    """Ann and ann are one person."""
+    spelling = {group.casefold(): group for group in sorted(set(groups))}
+    return [spelling[group.casefold()] for group in groups]
 
 
-def _from_paths(videos: list[Sample], twins: dict[str, str], own: bool) -> tuple[list[str], str]:
+def _folders(videos: list[Sample]) -> list[str]:
+    """Without the class and split, so that walk/ann/ and run/ann/ are one group."""
+    paths = [video.name.split("/")[:-1] for video in videos]
+    fits = defaultdict(list)
+    for video, path in zip(videos, paths, strict=True):
+        for depth, folder in enumerate(path):
+            fits[depth, folder].append(folder in video.labels)
+    # Person 3's folder is not that of class 3, though some of its videos have that label.
+    skipped = {key for key, fit in fits.items() if sum(fit) >= NEARLY_ALL * len(fit)}
+    skipped |= {key for key in fits if key[1].lower() in SPLIT_OF_FOLDER}
+    own = ([f for depth, f in enumerate(path) if (depth, f) not in skipped] for path in paths)
+    return ["/".join(o) or "/".join([*p, ""]) or "./" for o, p in zip(own, paths, strict=True)]
+
+
+def _from_paths(
+    videos: list[Sample], twins: dict[str, str], *, search: bool
+) -> tuple[list[str], str]:
     """Each video's group, and what that is. Where the paths show nothing, it is the file's stem."""
     paths = [without_suffix(video.name).lower() for video in videos]
     stems = [path[path.rfind("/") + 1 :] for path in paths]
@@ -122,7 +151,7 @@ def _from_paths(videos: list[Sample], twins: dict[str, str], own: bool) -> tuple
     ]
     if 2 * sum(map(bool, found)) > len(stems):
         return [m[0] if m else stem for m, stem in zip(found, stems, strict=True)], BY_RECORDING
-    if not own:
+    if not search:
         return stems, ""
 
     if twins:  # Otherwise backup/ or "Copy of" would be a group that joins all the others.
@@ -136,7 +165,10 @@ def _from_paths(videos: list[Sample], twins: dict[str, str], own: bool) -> tuple
             *folders, stem = paths[place].split("/")
             paths[place] = "/".join([*(f for f in folders if f not in labels), stem])
         classes = [None] * len(videos)
-    if any(map(VIEW.search, paths[:: len(paths) // 100 + 1])):
+    some = paths[:: len(paths) // 100 + 1]
+    if any(map(APART.search, some)):
+        paths = [APART.sub(r"\1", path) for path in paths]
+    if any(map(VIEW.search, some)):
         events = [VIEW.sub("", path) for path in paths]
         paths = events if len(set(events)) < 0.75 * files else paths  # several views of each
 
@@ -150,10 +182,39 @@ def _from_paths(videos: list[Sample], twins: dict[str, str], own: bool) -> tuple
             groups = _joined(groups, stems)
             if min(Counter(c for c, _ in set(zip(classes, groups, strict=True))).values()) < 2:
                 groups = _first_differences(stems, stems, classes)
+    if (names := _names_instead(groups, paths, stems, classes)) and names != groups:
+        return names, BY_WORD
     groups = [m[0] if m else group for m, group in zip(found, groups, strict=True)]
     if groups != stems:
         return groups, BY_PATH
     return groups, BY_NAME if len(set(zip(classes, stems, strict=True))) < files else ""
+
+
+def _names_instead(
+    groups: list[str], paths: list[str], stems: list[str], classes: list[str | None]
+) -> list[str] | None:
+    """Where those groups only count files or takes, as in 0025_ann, ann2 and take1/ann: ann."""
+    are_takes = all(map(TAKE.fullmatch, set(groups)))
+    sources, files = (len(set(zip(classes, each, strict=True))) for each in (groups, paths))
+    if sources < files and not are_takes:
+        return None
+
+    def unnumbered(word: re.Match[str]) -> str:
+        if PERSON.fullmatch(word[0]):
+            return word[0]
+        return "" if TAKE.fullmatch(word[0]) else word[1] or ""
+
+    for end in (1000, len(paths)):  # most large data sets show at once that they have no names
+        words = [NUMBERED.sub(unnumbered, path) for path in paths[:end]]
+        names = _first_differences(words, stems[:end], classes[:end])
+        if sum(map(str.__ne__, names, stems)) < NEARLY_ALL * len(names):
+            return None
+    ours, theirs = len(set(names)), len(set(groups))
+    if all(map(PERSON.fullmatch, set(names))):
+        return names
+    # Two words are a trait, as in F01 and M01. And people tend to outnumber their takes.
+    is_coarser = len(set(zip(groups, names, strict=True))) == theirs
+    return names if ours > 2 and (is_coarser or (are_takes and ours > theirs)) else None
 
 
 def _first_differences(paths: list[str], stems: list[str], classes: list[str | None]) -> list[str]:
