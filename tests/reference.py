@@ -1,6 +1,7 @@
 """The paper's equations as loops over positions, in float64. Nothing here comes from nlnet."""
 
 import itertools
+import math
 
 import torch
 
@@ -39,7 +40,24 @@ def pool(features, sizes):
     return {place: torch.stack(vectors).amax(0) for place, vectors in cells.items()}
 
 
-def block(x, weights, kind, extent="spacetime", subsample="none", scale=False, group_frames=None):
+def time_code(frame, frames, width):
+    code = []
+    for pair in range(0, width, 2):
+        angle = math.pi * 4 ** (pair / width) * (frame + 0.5) / frames
+        code += [math.cos(angle), math.sin(angle)]
+    return torch.tensor(code[:width], dtype=torch.float64)
+
+
+def block(
+    x,
+    weights,
+    kind,
+    extent="spacetime",
+    subsample="none",
+    scale=False,
+    group_frames=None,
+    position="none",
+):
     """W_z y for every position of x [B, C, ...], before the norm and the residual."""
 
     def embed(name, features):
@@ -62,6 +80,11 @@ def block(x, weights, kind, extent="spacetime", subsample="none", scale=False, g
         x_i = {i: sample[:, i[0], i[1], i[2]] for i in itertools.product(*map(range, sizes))}
         x_j = pool(x_i, sizes) if pooling == "before" else x_i
         theta, phi, g = embed("theta", x_i), embed("phi", x_j), embed("g", x_j)
+        if position == "time":
+            theta, phi, g = (
+                {i: v + time_code(i[0], sizes[0], len(v)) for i, v in features.items()}
+                for features in (theta, phi, g)
+            )
         if pooling == "after":
             phi, g = pool(phi, sizes), pool(g, sizes)
         y = {}

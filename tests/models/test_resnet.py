@@ -89,7 +89,8 @@ def test_frozen_batch_norm_stays_fixed_while_a_new_block_learns():
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_the_sliding_head_averages_each_windows_probabilities(multi_label):
     torch.manual_seed(0)
-    head = Head(5, 3, dropout=0.5, window=2, multi_label=multi_label).eval()
+    spec = ModelSpec(arch="mine", channels={"last": 5}, num_classes=3, multi_label=multi_label)
+    head = Head(spec, window=2).eval()
     torch.nn.init.normal_(head.fc.weight, std=3)
     x = torch.randn(2, 5, 2, 3, 4)
     probability = torch.sigmoid if multi_label else torch.nn.Softmax(1)

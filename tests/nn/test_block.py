@@ -54,6 +54,29 @@ def test_groups_of_frames_match_the_loop(kind, frames):
     check(kind, (frames, 2, 4), group_frames=2, subsample="before")
 
 
+@pytest.mark.parametrize(
+    ("frames", "options"),
+    [
+        (1, {}),
+        (3, {"subsample": "after", "inner_channels": 5, "scale": True}),
+        (4, {"subsample": "before", "group_frames": 2}),
+        (5, {"extent": "time"}),
+    ],
+)
+@each_kind
+def test_positions_in_time_match_the_loop(kind, frames, options):
+    check(kind, (frames, 2, 3), position="time", **options)
+
+
+@each_kind
+def test_only_with_positions_does_the_order_of_frames_matter(kind):
+    x = torch.randn(2, 4, 3, 2, 2, dtype=torch.float64)
+    assert torch.equal(NonLocalBlock(4, kind, position="time").double()(x), x)
+    for position in ("none", "time"):
+        block = awake_block(kind, position=position)
+        assert torch.allclose(block(x.flip(2)).flip(2), block(x)) == (position == "none")
+
+
 @each_kind
 def test_memory_layout_changes_nothing_and_is_kept(kind):
     block = awake_block(kind, subsample="after")
@@ -107,6 +130,8 @@ def test_frozen_norm_keeps_its_statistics_in_training_mode():
         ({"norm": "layer"}, (1, 4, 2), "batch, frozen, none"),
         ({}, (1, 2, 4), "C = 4"),
         ({"extent": "time"}, (1, 4, 2, 2), "needs a video"),
+        ({"position": "time"}, (1, 4, 2), "position=time needs a video"),
+        ({"position": "space"}, (1, 4, 2), "none, time"),
         ({"group_frames": 2}, (1, 4, 3, 2, 2), "3 frames do not divide"),
     ],
 )
@@ -123,7 +148,9 @@ def test_the_block_and_the_models_load_no_other_framework():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == ""
 
 
-@pytest.mark.parametrize("options", [{"subsample": "after", "scale": True}, {"extent": "time"}])
+@pytest.mark.parametrize(
+    "options", [{"subsample": "after", "scale": True}, {"extent": "time", "position": "time"}]
+)
 @each_kind
 def test_the_plain_form_matches_the_loop(kind, options):
     block = awake_block(kind, norm="none", **options)
@@ -172,6 +199,7 @@ LAYOUTS = [
     {"subsample": "before", "group_frames": 2, "scale": True},
     {"subsample": "after", "extent": "space"},
     {"extent": "time"},
+    {"subsample": "before", "position": "time"},
 ]
 
 
@@ -187,6 +215,8 @@ def test_the_weights_give_the_blocks_response(kind, options):
         return torch.nn.functional.max_pool3d(features, (1, 2, 2)) if pools else features
 
     g = pool(block.g(pool(x, "before").movedim(1, -1)).movedim(-1, 1), "after")
+    if "position" in options:
+        g = g + torch.stack([reference.time_code(t, 4, 2) for t in range(4)], 1)[..., None, None]
     z = block.w_z(torch.einsum("bqthw,bdthw->bqd", weights, g)).mT.reshape(x.shape)
     torch.testing.assert_close(z, reference.block(x, block.state_dict(), kind, **options))
 

@@ -95,3 +95,12 @@ def test_a_mask_is_exported_and_compiled(kind):
     assert_close(exported(*other), block(*other))
     compiled = torch.compile(block.train(), backend="eager", dynamic=True)
     assert_close(compiled(*other), block(*other))
+
+
+def test_positions_follow_a_free_number_of_frames():
+    block, x = (
+        awake_block("dot_product", position="time").eval(),
+        torch.randn(2, 4, 7, 3, 3).double(),
+    )
+    program = torch.export.export(block, (x[:, :, :4].clone(),), dynamic_shapes=(FREE,))
+    assert_close(program.module()(x), block(x))

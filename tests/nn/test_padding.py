@@ -42,7 +42,7 @@ def check(block, sizes):
     [
         (SEQUENCES, {}),
         (SEQUENCES, {"subsample": "before", "scale": True}),
-        (VIDEOS, {"subsample": "after"}),
+        (VIDEOS, {"subsample": "after", "position": "time"}),
         (VIDEOS, {"subsample": "before", "extent": "space"}),
         (VIDEOS, {"extent": "time"}),
     ],

@@ -15,7 +15,7 @@ from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
 from nlnet.nn.registry import build_block
 
 Layers = Iterable[tuple[str, nn.Module]]
-BLOCK_OPTIONS = ("extent", "subsample", "scale", "norm")  # of the paper's blocks, as nl_<name>
+BLOCK_OPTIONS = ("extent", "subsample", "scale", "norm", "position")  # a spec has nl_<name>
 
 
 class VideoModel(nn.Module):

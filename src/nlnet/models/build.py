@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from nlnet.models.base import BLOCK_OPTIONS, VideoModel, block_key
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
-from nlnet.nn.block import EXTENTS, NORMS, SUBSAMPLES, use_plain_form
+from nlnet.nn.block import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, use_plain_form
 from nlnet.nn.equations import KINDS
 from nlnet.nn.options import check_choice
 from nlnet.nn.registry import BLOCKS, Factory, Registry
@@ -70,7 +70,8 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     found: dict[str, Any] = {"nl_options": {}}
     homes = [BACKBONES.module_of(spec.arch)]
     if spec.nl in ("none", *KINDS):
-        for key, choices in (("extent", EXTENTS), ("subsample", SUBSAMPLES), ("norm", NORMS)):
+        named = {"extent": EXTENTS, "subsample": SUBSAMPLES, "norm": NORMS, "position": POSITIONS}
+        for key, choices in named.items():
             check_choice(f"nl_{key}", getattr(spec, f"nl_{key}"), choices)
         if spec.nl != "none":
             BLOCKS.check(spec.nl, spec.nl_options, "nl_options")

@@ -35,6 +35,7 @@ class ModelSpec:
     nl_subsample: str | None = "before"
     nl_scale: bool | None = True
     nl_norm: str | None = "batch"
+    nl_position: str | None = "none"
     arch_options: dict[str, Any] = field(default_factory=dict)
     nl_options: dict[str, Any] = field(default_factory=dict)
     # `complete` fills in these two.
@@ -59,6 +60,7 @@ class ModelSpec:
     def __str__(self) -> str:
         backbone = f" ResNet-{self.depth}, geometry {self.geometry}" if self.depth else ""
         extent = f" over {self.nl_extent}" if self.nl_extent else ""
+        extent += " with positions in time" if self.nl_position == "time" else ""
         blocks = f"{self.nl}{extent}, after {', '.join(self.places)}" if self.places else "none"
         frozen = ", frozen batch norm" if self.frozen_bn else ""
         return f"{self.arch}{backbone}{frozen}. Non-local blocks: {blocks}."

@@ -17,6 +17,7 @@ from nlnet.nn.relatives import Disentangled
 EXTENTS = ("spacetime", "space", "time")
 SUBSAMPLES = ("none", "before", "after")
 NORMS = ("batch", "frozen", "none")
+POSITIONS = ("none", "time")
 INITIAL_STD = 0.01  # as in the authors' release
 INITIAL_F = 0.3  # the concatenation's f for a pair of zero features
 
@@ -36,7 +37,11 @@ class NonLocalBlock(nn.Module):
         norm: what follows W_z: "batch" norm, "frozen" (fixed statistics, learned scale and
             shift) or "none".
         group_frames: cut a video into runs of this many frames, each a spacetime of its own.
+        position: "time" adds a code of the frame's place in the clip to θ, φ and g. With "none",
+            as in the paper, the block cannot tell a clip from its reverse.
     """
+
+    position = "none"  # for blocks that were pickled without one
 
     def __init__(
         self,
@@ -49,12 +54,14 @@ class NonLocalBlock(nn.Module):
         scale: bool = False,
         norm: str = "batch",
         group_frames: int | None = None,
+        position: str = "none",
     ) -> None:
         super().__init__()
         check_choice("kind", kind, KINDS)
         check_choice("extent", extent, EXTENTS)
         check_choice("subsample", subsample, SUBSAMPLES)
         check_choice("norm", norm, NORMS)
+        check_choice("position", position, POSITIONS)
         inner = max(channels // 2, 1) if inner_channels is None else inner_channels
         if channels < 1 or inner < 1:
             raise ValueError("channels and inner_channels must be at least 1.")
@@ -67,6 +74,7 @@ class NonLocalBlock(nn.Module):
         self.subsample = "none" if extent == "time" else subsample
         self.scale = inner**-0.5 if scale and kind == "embedded_gaussian" else 1.0
         self.group_frames = 1 if extent == "space" else group_frames
+        self.position = position
         self.plain = False  # see `use_plain_form`
 
         # The paper's 1×1×1 convolutions are linear maps of each position's channels.
@@ -104,15 +112,19 @@ class NonLocalBlock(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Where `mask` [B, *positions] is False, x is padding: it is ignored, and left as it is."""
-        x_i = positions.as_video(x, self.channels, self.extent).contiguous()  # [B, T, H, W, C]
+        x_i = self.as_video(x).contiguous()  # [B, T, H, W, C]
         if self.plain and mask is None:
-            theta = self.group(self.theta(x_i))  # [groups, N, D]
-            phi, g = map(self.group, positions.at_j(x_i, self.subsample, self.phi, self.g))
+            embed_i, *embed_j = positions.placed(self.position, self.theta, self.phi, self.g)
+            theta = self.group(embed_i(x_i))  # [groups, N, D]
+            phi, g = map(self.group, positions.at_j(x_i, self.subsample, *embed_j))
             y = pair_weights(theta, phi, self.kind, w_f=self.w_f, scale=self.scale) @ g  # Eq. (1)
             w_z_y = self.norm(self.w_z(y).flatten(0, 1))
         else:  # the default: the same result, without storing every pair
             w_z_y = fast_branch(self, x_i, None if mask is None else valid_positions(x, mask))
         return x + positions.like_input(w_z_y, x, self.extent)  # Eq. (6)
+
+    def as_video(self, x: Tensor) -> Tensor:
+        return positions.as_video(x, self.channels, self.extent, self.position)
 
     def group(self, x: Tensor) -> Tensor:
         """[B, T, H, W, C] -> [groups, positions, C], where a group's positions see each other."""
@@ -124,25 +136,28 @@ class NonLocalBlock(nn.Module):
         H' and W' are the sizes after pooling. Positions outside a query's extent have weight 0.
         An image is one frame and a sequence one row, so their queries are (0, h, w) and (0, 0, w).
         """
-        x_i = positions.as_video(x, self.channels, self.extent).to(self.g.weight.dtype)
+        x_i = self.as_video(x).to(self.g.weight.dtype)
+        theta, embed_j = positions.placed(self.position, self.theta, self.phi)
         positions.check_queries(queries, x_i.shape[1:4])
         run = positions.run_length(x_i.shape[1], self.group_frames)
         w_f = None if self.w_f is None else at_least_float32(self.w_f)
         with without_autocast(x):
-            phi = at_least_float32(positions.at_j(x_i, self.subsample, self.phi)[0])
+            phi = at_least_float32(positions.at_j(x_i, self.subsample, embed_j)[0])
             weights = phi.new_zeros(len(x), len(queries), *phi.shape[1:4])
             for row, (t, h, w) in enumerate(queries):
                 first = t - t % run
                 seen: tuple[slice, ...] = (slice(None), slice(first, first + run))
                 if self.extent == "time":
                     seen = (*seen, slice(h, h + 1), slice(w, w + 1))
-                query, keys = at_least_float32(self.theta(x_i[:, t, h, w, None])), phi[seen]
+                query = at_least_float32(theta(x_i[:, :, h, w, None, None])[:, t, 0])
+                keys = phi[seen]
                 f = pair_weights(query, keys.flatten(1, 3), self.kind, w_f=w_f, scale=self.scale)
                 weights[:, row][seen] = f.reshape(keys.shape[:4])
         return weights
 
     def extra_repr(self) -> str:
-        return f"{self.channels}, {self.kind}, extent={self.extent}, subsample={self.subsample}"
+        options = f"extent={self.extent}, subsample={self.subsample}, position={self.position}"
+        return f"{self.channels}, {self.kind}, {options}"
 
 
 def use_plain_form(model: nn.Module) -> None:

@@ -1,7 +1,9 @@
 """Laying a block's input out as positions i, and finding the positions j that each one sees."""
 
+import math
 from collections.abc import Callable, Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -13,15 +15,16 @@ def video_sizes(x: Tensor) -> tuple[int, ...]:
     return (1, 1, *x.shape[2:])[-3:]
 
 
-def as_video(x: Tensor, channels: int, extent: str) -> Tensor:
+def as_video(x: Tensor, channels: int, extent: str, position: str = "none") -> Tensor:
     """[B, C, ...] -> [B, T, H, W, C]."""
     if x.dim() not in (3, 4, 5) or x.shape[1] != channels:
         raise ValueError(
             "The input must be [B, C, L], [B, C, H, W] or [B, C, T, H, W] with "
             f"C = {channels}, not {list(x.shape)}."
         )
-    if x.dim() != 5 and extent == "time":
-        raise ValueError("extent=time needs a video, [B, C, T, H, W]. Use extent=spacetime.")
+    if x.dim() != 5 and "time" in (extent, position):
+        option = "extent" if extent == "time" else "position"
+        raise ValueError(f"{option}=time needs a video, [B, C, T, H, W]. Leave it out.")
     return x.movedim(1, -1).reshape(x.shape[0], *video_sizes(x), channels)
 
 
@@ -38,6 +41,31 @@ def at_j(x_i: Tensor, subsample: str, *layers: Layer, pool: Layer = pool) -> lis
     x_j = pool(x_i) if subsample == "before" else x_i
     outputs = [layer(x_j) for layer in layers]
     return [pool(y) for y in outputs] if subsample == "after" else outputs
+
+
+def time_code(like: Tensor, valid: Tensor | None = None) -> Tensor:
+    """Sinusoids of each frame's place in its clip, to add to [B, T, H, W, D]: [B, T, 1, 1, D].
+
+    They make from half a turn to two turns over the clip, whatever its length. Frames that are not
+    `valid` anywhere do not count.
+    """
+    frames, width = like.shape[1], like.shape[-1]
+    real = like.new_ones(1, frames, 1, 1, 1) if valid is None else valid.any((2, 3), keepdim=True)
+    real = real.to(torch.promote_types(like.dtype, torch.float32))
+    place = (real.cumsum(1) - 0.5) / real.sum(1, keepdim=True).clamp(min=1)  # from 0 to 1
+    channel = torch.arange(width, device=like.device, dtype=real.dtype)
+    odd = channel % 2  # has the sine of its neighbour's angle
+    half_turns = 4 ** ((channel - odd) / width)
+    return torch.cos(math.pi * (place * half_turns - odd / 2)).to(like.dtype)
+
+
+def placed(position: str, *layers: Layer, valid: Tensor | None = None) -> Sequence[Layer]:
+    """The layers, which with position=time add `time_code` to their outputs."""
+
+    def with_time(layer: Layer) -> Layer:
+        return lambda x: (y := layer(x)) + time_code(y, valid)
+
+    return layers if position == "none" else [with_time(layer) for layer in layers]
 
 
 def check_queries(queries: Sequence[Sequence[int]], sizes: Sequence[int]) -> None:

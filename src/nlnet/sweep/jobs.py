@@ -49,6 +49,8 @@ class Job:
         }
         others |= {} if spec.bottleneck else {"model.arch": spec.arch}
         used = {f"nl_{name}": getattr(spec, f"nl_{name}") for name in BLOCK_OPTIONS}
+        if spec.nl_position in ("none", None):  # as in sweeps from before the option
+            del used["nl_position"]
         used |= {"nl": spec.nl, "nl_at": spec.places}
         used |= {"nl_options": spec.nl_options} if spec.nl_options else {}
         return digest([others, used if spec.places else None])

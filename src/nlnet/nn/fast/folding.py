@@ -12,7 +12,7 @@ from nlnet.nn import padding
 from nlnet.nn.equations import plain_non_local
 from nlnet.nn.fast.operation import non_local
 from nlnet.nn.fast.precision import has_free_sizes, linear, without_autocast, working_dtype
-from nlnet.nn.positions import Layer, at_j
+from nlnet.nn.positions import Layer, at_j, placed
 
 if TYPE_CHECKING:
     from nlnet.nn.block import NonLocalBlock
@@ -32,7 +32,7 @@ def fast_branch(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None) -> Te
         return norm(_unfolded(block, x_i, valid, *layers).flatten(0, 1))
     x_i = x_i.to(working_dtype(x_i, block.kind))
     with without_autocast(x_i):
-        if valid is None:
+        if valid is None and block.position == "none":
             z = _folded(block, x_i).flatten(0, 1)
         else:
             z = _unfolded(block, x_i, valid, *map(affine, layers)).flatten(0, 1)
@@ -42,7 +42,7 @@ def fast_branch(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None) -> Te
 
 def _unfolded(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None, *layers: Layer) -> Tensor:
     """W_z y, with the layers in the paper's order: [groups, positions, C]."""
-    theta, phi, g, w_z = layers
+    (theta, phi, g), w_z = placed(block.position, *layers[:3], valid=valid), layers[3]
     form = plain_non_local if block.plain else non_local
     operation = partial(form, kind=block.kind, w_f=block.w_f, scale=block.scale)
     query = block.group(theta(x_i))
