@@ -77,6 +77,7 @@ def test_the_wheel_holds_every_file_and_every_command_works(installed, tmp_path)
         ["table", "run", "--out", "table.tex"],
         ["predict", "run", "videos/ant"],
         ["attention", "run", "videos/ant/ant0.mp4", "--out", "attention.png"],
+        ["explain", "run", "data.workers=0"],
         ["features", "run", "videos", "--out", "features.npz"],
         ["export", "run", "--out", "model.onnx"],
         ["import", "--help"],

@@ -17,6 +17,7 @@ COMMANDS = {
     "table": "turn finished runs into a table and plots",
     "predict": "classify videos",
     "attention": "draw what a non-local block attends to",
+    "explain": "measure what each block does for the score",
     "features": "save a feature vector for each video",
     "export": "write a checkpoint's network as ONNX",
     "summary": "print a network's shapes, parameters and multiply-adds",

@@ -1,0 +1,69 @@
+"""`nlnet explain`: what a network's blocks do, and whether it uses the order of frames."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from nlnet.cli import using
+from nlnet.cli.arguments import add_config_arguments
+from nlnet.errors import InputError
+from nlnet.files import check_output, save_output
+
+_ABOUT = """Score a run's held-out videos again with each block switched off, with its weights made
+uniform and with its reach cut to the frame, and with the frames reversed and shuffled."""
+_EXAMPLES = """examples:
+  nlnet explain runs/mine
+  nlnet explain runs/mine data=folder data.root=more_videos/ --out more.pdf"""
+
+
+def main(arguments: list[str]) -> None:
+    parser = using.parser_for("explain", _ABOUT, _EXAMPLES)
+    add_config_arguments(parser, "data, data.*, and the recipe's clip and test options")
+    add = parser.add_argument
+    where = "a .png or .pdf, with the table beside it as .csv (default: explain.png in the run)"
+    add("--out", type=os.path.expanduser, metavar="FILE", help=where)
+    add("--overwrite", action="store_true", help="replace those two files if they exist")
+    add("--device", help="such as cpu or cuda:1 (default: CUDA if there is any)")
+    given = parser.parse_intermixed_args(arguments)
+
+    from nlnet.options.compose import compose_evaluation, key_of, plugin_folders
+
+    for key in map(key_of, given.overrides):
+        if key == "run_dir" or key.startswith("trainer"):
+            raise InputError(f"nlnet explain takes no {key}. It has --out and --device.")
+
+    from nlnet.inference import explain_report as report
+    from nlnet.inference.explain import explain
+    from nlnet.inference.predictor import Predictor
+    from nlnet.options.resolve import measure
+    from nlnet.plugins import load_plugins
+    from nlnet.weights.checkpoint import read_checkpoint
+
+    stored = read_checkpoint(given.checkpoint)
+    options = compose_evaluation(
+        given.checkpoint, stored.to_dict(), given.overrides, given.config_dir
+    )
+    picture = Path(given.out or _beside(Path(given.checkpoint).expanduser()))
+    check_output(picture, "--out", [".png", ".pdf"], overwrite=given.overwrite)
+    table = picture.with_suffix(".csv")
+    lists = [getattr(options.data, key, None) for key in ("list", "train", "val", "test")]
+    check_output(table, "--out", [], inputs=filter(None, lists), overwrite=given.overwrite)
+
+    load_plugins([*given.plugins, *options.plugins], plugin_folders(given.config_dir))
+    model = Predictor(given.checkpoint, device=given.device).model
+    views = replace(model.preprocessing, **options.recipe.model_dump())
+    if views != model.preprocessing:
+        measure(model.spec, views.frames, views.test_size)
+        model.preprocessing = views
+    found = explain(model, options.data, stored.origin)
+
+    using.say(report.as_text(found))
+    save_output(table, report.as_table(found))
+    save_output(picture, report.as_picture(found, picture.suffix[1:].lower()))
+    using.say(f"\nWrote {table} and {picture}.")
+
+
+def _beside(checkpoint: Path) -> Path:
+    if checkpoint.is_dir():
+        return checkpoint / "explain.png"
+    return checkpoint.with_name(f"{checkpoint.stem}-explain.png")

@@ -1,0 +1,147 @@
+"""An `Explanation` as printed text, as CSV and as a picture."""
+
+import io
+import textwrap
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nlnet.console import format_table
+from nlnet.files import as_csv
+from nlnet.fonts import families_for
+from nlnet.inference.explain import Explanation, Row
+from nlnet.inference.interventions import FIGURES
+
+METRICS = {"top1": "top-1", "map": "mAP"}
+SCALES = {  # the figures that are drawn, and how to read each
+    "share": "‖z − x‖ / ‖z‖",
+    "entropy": "1: uniform",
+    "query_difference": "0: all alike, 1: no overlap",
+    "other_frames": "tick: if uniform",
+}
+_STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def as_text(found: Explanation) -> str:
+    table: list[list[object]] = [
+        ["", METRICS[found.metric], "change", "95% interval", "answers changed"]
+    ]
+    notes = [f"Skipped {_name(row)} ({row.note})." for row in found.rows if row.note]
+    for row in found.rows:
+        if row.change is not None:
+            ends = "{:+.1f} to {:+.1f}".format(*row.interval) if row.interval else "-"
+            table.append(
+                [_name(row), f"{row.score:.1f}", f"{row.change:+.1f}", ends, row.answers_changed]
+            )
+        elif not row.note:
+            table.append([_name(row), f"{row.score:.1f}", "", "", ""])
+    parts = [_heading(found), format_table(table)]
+
+    blocks = [
+        [place, *(f"{figures[key]:.2f}" if key in figures else "-" for key in FIGURES)]
+        for place, figures in found.figures.items()
+    ]
+    if blocks:
+        parts.append(format_table([["block", *FIGURES.values()], *blocks]))
+    else:
+        notes.append("This network has no block, so only the order of its frames was changed.")
+    notes += [
+        f"Skipped the figures of {place}'s weights ({why})." for place, why in found.notes.items()
+    ]
+    if len(set(found.scores.groups or ())) < 2:
+        notes.append("The videos form one group, which gives no interval.")
+    return "\n\n".join(filter(None, [*parts, "\n".join(notes)]))
+
+
+def as_table(found: Explanation) -> str:
+    """A line for each intervention, and then one with each block's figures."""
+    lines: list[dict[str, Any]] = []
+    for row in found.rows:
+        line = {"block": row.block, "intervention": row.intervention, found.metric: row.score}
+        line |= dict(zip(("low", "high"), row.interval or (), strict=False))
+        line |= {"change": row.change, "answers_changed": row.answers_changed, "note": row.note}
+        lines.append(line | {"videos": len(found.scores.videos)})
+    for place, figures in found.figures.items():
+        lines.append(figures | {"block": place, "note": found.notes.get(place)})
+    header = ["block", "intervention", "videos", found.metric, "change", "low", "high"]
+    header += ["answers_changed", *FIGURES, "note"]
+    cells = [[line.get(key) for key in header] for line in lines]
+    rounded = [[round(c, 4) if isinstance(c, float) else c for c in line] for line in cells]
+    return as_csv([header, *rounded])
+
+
+def as_picture(found: Explanation, kind: str) -> bytes:
+    """`kind`: "png" or "pdf"."""
+    blocks = len(found.figures)
+    heights = [1.2 + 0.24 * len(found.rows), *[0.85 + 0.24 * blocks] * bool(blocks)]
+    with matplotlib.rc_context(_STYLE | {"font.family": families_for("".join(found.figures))}):
+        figure = Figure(figsize=(8, sum(heights)), layout="constrained")
+        parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+        parts[0].suptitle(textwrap.fill(_heading(found), 110), fontsize=9)
+        _draw_changes(parts[0].subplots(), found)
+        if blocks:
+            for axes, key in zip(parts[1].subplots(1, 4, sharey=True), SCALES, strict=True):
+                _draw_figure(axes, found, key)
+        figure.savefig(picture := io.BytesIO(), format=kind, dpi=150)
+    return picture.getvalue()
+
+
+def _draw_changes(axes: Axes, found: Explanation) -> None:
+    trained, *rows = found.rows
+    beside = axes.get_yaxis_transform()
+    for y, row in enumerate(rows):
+        if y and row.block != rows[y - 1].block:
+            axes.axhline(y - 0.5, color="0.88", linewidth=0.8)
+        if row.change is None:
+            axes.text(0.01, y, f"skipped: {row.note[:60]}", transform=beside, va="center", c="0.4")
+            continue
+        is_clear = row.interval is not None and row.interval[0] * row.interval[1] > 0
+        axes.plot(row.interval or [], [y, y] if row.interval else [], color="C0")
+        axes.plot(row.change, y, "o", color="C0", markerfacecolor="C0" if is_clear else "white")
+        axes.text(1.01, y, f"{row.score:.1f}%", transform=beside, va="center")
+    axes.axvline(0, color="black", linewidth=0.8, zorder=1)
+    key = "A dot is filled where its 95% interval leaves out 0."
+    chance = found.scores.chance()
+    if chance is not None and trained.score is not None:
+        shown = axes.get_xlim()
+        if shown[0] < chance - trained.score < shown[1]:
+            axes.axvline(chance - trained.score, color="grey", linestyle=":", zorder=1)
+            key += " The dotted line is chance."
+    axes.set_yticks(range(len(rows)), [_name(row) for row in rows])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.set_xlabel(f"change in {METRICS[found.metric]} from {trained.score:.1f}% (points)\n{key}")
+
+
+def _draw_figure(axes: Axes, found: Explanation, key: str) -> None:
+    for y, figures in enumerate(found.figures.values()):
+        if key in figures:
+            axes.barh(y, figures[key], 0.6, color="#a6c8e4")
+        if (uniform := figures.get(f"{key}_if_uniform")) is not None:
+            axes.plot(uniform, y, "|", color="black", markersize=11, clip_on=False)
+        axes.text(0.03, y, f"{figures[key]:.2f}" if key in figures else "none", va="center")
+    axes.set_yticks(range(len(found.figures)), list(found.figures))
+    axes.set(xlim=(0, max(1, axes.dataLim.x1)), ylim=(len(found.figures) - 0.5, -0.5))
+    axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+    axes.set_title(FIGURES[key], fontsize=9)
+    axes.set_xlabel(SCALES[key], fontsize=8)
+
+
+def _heading(found: Explanation) -> str:
+    scores, chance = found.scores, found.scores.chance()
+    groups = len(set(scores.groups or ()))
+    words = f"{len(scores.videos):,} of {found.listed:,} {found.split} videos"
+    words += f", in {groups:,} group{'s' * (groups > 1)}" if groups < len(scores.videos) else ""
+    return f"{words}." + (f" Chance is {chance:.1f}%." if chance else "")
+
+
+def _name(row: Row) -> str:
+    return f"{row.block}: {row.intervention}" if row.block else row.intervention
