@@ -93,14 +93,16 @@ def by_name(path):
 
 @torch.no_grad()
 def logits_by_row(model, clips):
-    network = Intervened(model, pairs=1)
+    network = Intervened(model)
     names = [(row.block, row.intervention) for row in network.rows if not row.note]
-    return dict(zip(names, network(clips).unbind(-1), strict=True)), network
+    return dict(zip(names, network.logits(clips, "a" * len(clips)).unbind(1), strict=True)), network
 
 
 def test_each_row_is_the_network_that_it_names(tmp_path):
     def model(**options):
-        return load_model(write_checkpoint(tmp_path / "a.ckpt", nl_at="res2.0,res3.0", **options))
+        return load_model(
+            write_checkpoint(tmp_path / "a.ckpt", nl_at=["res2.0", "res3.0"], **options)
+        )
 
     clips = torch.randn(2, 3, 8, 48, 48)
     found, network = logits_by_row(model(geometry="slowfast"), clips)
@@ -109,7 +111,7 @@ def test_each_row_is_the_network_that_it_names(tmp_path):
     expected = {
         ("", "as trained"): off(clips),
         ("", "frames reversed"): off(clips.flip(2)),
-        ("", "frames shuffled"): off(clips[:, :, network.orders["frames shuffled"]]),
+        ("", "frames shuffled"): off(clips[:, :, network.order("frames shuffled", "a")]),
         ("all blocks", "cut to the frame"): model(geometry="slowfast", nl_extent="space")(clips),
     }
     for key, name in (("res3_0", "res3.0"), ("res2_0", "all blocks")):
@@ -130,11 +132,27 @@ def test_order_moves_only_the_frames_that_the_network_reads(frames, tmp_path, vi
         for views in [read_views(videos / "ant/ant0.mp4", model.preprocessing, 30, step)]
     )
     found, network = logits_by_row(model, some)
-    for name, order in network.orders.items():
-        assert sorted(order) == [0, 1, 2, 3] != list(order)
+    for name in ("frames reversed", "frames shuffled"):
+        order = network.order(name, "a").tolist()
+        assert sorted(order) == [0, 1, 2, 3] != order
         moved = torch.zeros_like(every)
         moved[:, :, ::2] = every[:, :, ::2][:, :, order]
         torch.testing.assert_close(found["", name], model(moved))
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("clips_per_pass", [2, 32])
+@torch.no_grad()
+def test_views_are_pooled_as_a_predictor_pools_them(multi_label, clips_per_pass, tmp_path, videos):
+    clip = {"test_clips": 3, "test_crops": 3, "stride": 1}
+    path = write_checkpoint(tmp_path / "a.ckpt", clip=clip, multi_label=multi_label)
+    predictor = Predictor(path, device="cpu")
+    network = Intervened(predictor.model)
+    network.clips_per_pass = clips_per_pass
+    given = [(name, predictor.read(videos / name)) for name in ("ant/ant0.mp4", "cow/cow1.mp4")]
+    found = list(network.scores(given))
+    torch.testing.assert_close([rows[0] for rows in found], [predictor.scores(v) for _, v in given])
+    torch.testing.assert_close(next(network.scores(given[1:])), found[1])
 
 
 def test_scores_and_intervals(tmp_path, classes, monkeypatch, capsys):

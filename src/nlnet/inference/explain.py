@@ -4,9 +4,9 @@ import logging
 import math
 import zlib
 from collections import defaultdict
-from copy import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
+from itertools import dropwhile, islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from torch.utils.data import DataLoader
 
 from nlnet.console import progress
 from nlnet.data.catalog.choose import list_videos
-from nlnet.data.datasets import EvaluationViews, Split
+from nlnet.data.clips import Views
+from nlnet.data.datasets import EvaluationItem, EvaluationViews, Split
+from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 from nlnet.inference.interventions import (
     Unavailable,
@@ -25,7 +27,7 @@ from nlnet.inference.interventions import (
     share_of_output,
     weight_figures,
 )
-from nlnet.inference.views import finite, score_views
+from nlnet.inference.views import PIXELS_PER_PASS, finite
 from nlnet.models.base import VideoModel, block_key
 from nlnet.options.schema import DataOptions
 from nlnet.runs.intervals import interval
@@ -35,7 +37,9 @@ log = logging.getLogger(__name__)
 
 ALL_BLOCKS = "all blocks"
 STAND_INS = {"off": nn.Identity, "uniform weights": Uniform, "cut to the frame": WithinFrame}
-PAIRS, MOST_PAIRS = 512, 16  # of queries for each block: in all at least, and in one pass at most
+ORDERS = ("frames reversed", "frames shuffled")
+PAIRS = 16  # of queries, drawn for each block in each pass
+MOST_CLIPS = 32  # in a pass, which small videos share
 WORKERS = 2  # keep up, since each video that they decode is scored many times
 
 
@@ -51,6 +55,7 @@ class Row:
     change: float | None = None
     interval: tuple[float, float] | None = None
     answers_changed: int | None = None
+    loss: float | None = None
 
 
 @dataclass
@@ -67,35 +72,49 @@ class Explanation:
         return "map" if self.scores.multi_label else "top1"
 
 
-class Intervened(VideoModel):
-    """Clips -> logits [B, classes, interventions], which `score_views` pools like any others."""
+class Intervened:
+    """A network under each intervention of `rows`. It adds up its blocks' figures in `totals`."""
 
-    def __init__(self, model: VideoModel, pairs: int) -> None:
-        super().__init__()
+    def __init__(self, model: VideoModel) -> None:
         self.model, self.spec, self.preprocessing = model, model.spec, model.preprocessing
+        self.device = next(model.parameters()).device
         self.blocks = {place: model.non_local[block_key(place)] for place in model.spec.places}
         self.chain = list(model.with_blocks(model.layers()))
         self.read = math.ceil(self.preprocessing.frames / self.spec.frame_step)  # frames of a clip
-        self.pairs, self.notes = pairs, dict[str, str]()
+        pixels = self.preprocessing.frames * self.preprocessing.test_size**2
+        self.clips_per_pass = min(max(PIXELS_PER_PASS // pixels, 1), MOST_CLIPS)
+        self.rng, self.notes = np.random.default_rng(0), dict[str, str]()
         self.totals: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
-        self.start_video("")
         self.rows = self._plan()
 
-    def start_video(self, name: str) -> None:
-        """Its random draws follow from its name, whatever other videos there are."""
-        self.rng = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
-        self.orders = {"frames reversed": np.arange(self.read)[::-1].copy()}
-        shuffled = self.rng.permutation(self.read)
-        while self.read > 1 and (np.diff(shuffled) > 0).all():
-            shuffled = self.rng.permutation(self.read)
-        self.orders["frames shuffled"] = shuffled
+    def scores(self, videos: list[tuple[str, Views]]) -> Iterator[Tensor]:
+        """What `score_views` gives for each named video, in each row that runs: [rows, classes]."""
+        remaining = ((name, clip) for name, views in videos for clip in views.cut())
+        logits = []
+        while some := list(islice(remaining, self.clips_per_pass)):
+            names, clips = zip(*some, strict=True)
+            pixels = torch.stack(clips).to(self.device)
+            logits.append(self.logits(self.preprocessing.normalise(pixels), names).float())
+        for each in torch.cat(logits).chunk(len(videos)) if videos else ():
+            yield each.sigmoid().amax(0) if self.spec.multi_label else each.softmax(-1).mean(0)
 
-    def forward(self, clips: Tensor) -> Tensor:
+    def order(self, intervention: str, video: str) -> np.ndarray:
+        """Of the frames that the network reads. A video's shuffle follows from its name alone."""
+        order = np.arange(self.read)
+        if intervention == "frames reversed":
+            return order[::-1]
+        rng = np.random.default_rng(zlib.crc32(video.encode(errors="replace")))
+        while (np.diff(order) > 0).all():
+            rng.shuffle(order)
+        return order
+
+    def logits(self, clips: Tensor, videos: Sequence[str]) -> Tensor:
+        """[B, 3, T, H, W], and the name of each one's video -> [B, rows that run, classes]."""
         as_trained, inputs, shares = self._watch(clips)
         for place, block in self.blocks.items():
             figures = {"share": shares[block_key(place)]}
             if place not in self.notes:
-                figures |= weight_figures(block, inputs[block_key(place)], self.pairs, self.rng)
+                figures |= weight_figures(block, inputs[block_key(place)], PAIRS, self.rng)
             for name, values in figures.items():
                 found = values[values.isfinite()]
                 self.totals[place, name] += found.sum().item(), len(found)
@@ -107,8 +126,9 @@ class Intervened(VideoModel):
             elif row.stand_ins:
                 logits.append(self._rerun(clips, row.stand_ins))
             elif not row.note:
-                logits.append(self.model(self._reorder(clips, self.orders[row.intervention])))
-        return torch.stack(logits, -1)
+                orders = np.stack([self.order(row.intervention, video) for video in videos])
+                logits.append(self.model(self._reorder(clips, orders)))
+        return torch.stack(logits, 1)
 
     def _watch(self, clips: Tensor) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
         """Logits, and each block's input and share. It copies, since layers may work in place."""
@@ -142,17 +162,18 @@ class Intervened(VideoModel):
         self.model.non_local = blocks
         return logits
 
-    def _reorder(self, clips: Tensor, order: np.ndarray) -> Tensor:
+    def _reorder(self, clips: Tensor, orders: np.ndarray) -> Tensor:
         """Move the frames that the network reads. The slots between them hold only copies."""
-        step = self.spec.frame_step
-        slots = torch.from_numpy(order.repeat(step)[: clips.shape[2]] * step).to(clips.device)
-        return clips.movedim(1, -1).index_select(1, slots).movedim(-1, 1)  # whole frames at a time
+        step, frames = self.spec.frame_step, clips.movedim(1, -1)  # [B, T, H, W, 3]
+        slots = torch.from_numpy(step * orders.repeat(step, 1)[:, : frames.shape[1]])
+        pairs = zip(frames, slots.to(self.device), strict=True)
+        return torch.stack([clip.index_select(0, order) for clip, order in pairs]).movedim(-1, 1)
 
     def _plan(self) -> list[Row]:
         """Find out on a clip of noise what this network and its blocks can do."""
         shape = 1, 3, self.preprocessing.frames, *[self.preprocessing.test_size] * 2
         noise = torch.from_numpy(self.rng.standard_normal(shape, np.float32))
-        logits, inputs, _ = self._watch(noise.to(next(self.model.parameters()).device))
+        logits, inputs, _ = self._watch(noise.to(self.device))
         # A backbone's own `forward` may do more than run its layers.
         try:
             again = self._resume(inputs, dict(self.model.non_local.items())) if inputs else logits
@@ -173,7 +194,7 @@ class Intervened(VideoModel):
             joint = {key: module for row in each for key, module in row.stand_ins.items()}
             rows.append(Row(ALL_BLOCKS, name, "" if joint else each[0].note, joint))
         note = "the network reads one frame" if self.read == 1 else ""
-        return rows + [Row("", name, note) for name in self.orders]
+        return rows + [Row("", name, note) for name in ORDERS]
 
 
 def _try(place: str, intervention: str, block: nn.Module, x: Tensor) -> Row:
@@ -200,31 +221,15 @@ def explain(model: VideoModel, data: DataOptions, origin: dict[str, Any]) -> Exp
             "other has one. Give the kind of data that the model was trained on."
         )
     split = Split.of(catalog, catalog.scored, model.class_names, data.folder_fps)
-    count, device = len(split.videos), next(model.parameters()).device
-    network = Intervened(model, min(math.ceil(PAIRS / count), MOST_PAIRS))
+    network, count = Intervened(model), len(split.videos)
     tried = [row for row in network.rows if not row.note]
-
-    workers = WORKERS if data.workers is None else data.workers
-    views = EvaluationViews(split, model.preprocessing, model.spec.frame_step)
-    prefetch = 1 if workers else None  # a video's views can be 80 MB
-    settings: Any = {"num_workers": workers, "prefetch_factor": prefetch, "collate_fn": copy}
-    loader = DataLoader(views, batch_size=None, sampler=range(count), **settings)
     probabilities = np.empty((len(tried), count, len(model.class_names)), np.float32)
-    videos: list[Any] = []
-    for item in progress(loader, count, "Explaining"):
-        video = split.videos[item.position]
-        if item.views is None:
-            log.warning("Leaving out %s: %s", video.id, item.failure)
-            if item.position + 1 - len(videos) > count / 5:
-                raise InputError(
-                    f"Over a fifth of the {count} {catalog.scored} videos cannot be read. "
-                    "`nlnet check-data` with the same options lists them."
-                )
-            continue
-        network.start_video(video.id)
-        scores = score_views(network, item.views._replace(frames=item.views.frames.to(device)))
-        probabilities[:, len(videos)] = finite(scores).T.cpu().numpy()
-        videos.append(video)
+    videos: list[Sample] = []
+    for batch in _read(split, network, WORKERS if data.workers is None else data.workers):
+        scores = network.scores([(video.id, views) for video, views in batch])
+        for (video, _), each in zip(batch, scores, strict=True):
+            probabilities[:, len(videos)] = finite(each).cpu().numpy()
+            videos.append(video)
 
     names, groups = [video.id for video in videos], [video.group for video in videos]
     targets = np.array([split.target(video).numpy() for video in videos], dtype=int)
@@ -242,8 +247,47 @@ def explain(model: VideoModel, data: DataOptions, origin: dict[str, Any]) -> Exp
     return found
 
 
+def _read(split: Split, network: Intervened, workers: int) -> Iterator[list[tuple[Sample, Views]]]:
+    """The readable videos, as many at a time as fill a pass."""
+    pre, count, failures = network.preprocessing, len(split.videos), 0
+    together = max(network.clips_per_pass // (pre.test_clips * pre.test_crops), 1)
+    loader = DataLoader(
+        EvaluationViews(split, pre, network.spec.frame_step),
+        batch_size=together,
+        sampler=range(count),
+        num_workers=workers,
+        collate_fn=_as_arrays,
+        prefetch_factor=1 if workers else None,  # a video's views can be 80 MB
+    )
+    for items in progress(
+        loader, len(loader), "Explaining", "batches" if together > 1 else "videos"
+    ):
+        batch = []
+        for position, arrays, failure in items:
+            if failure is None:
+                views = Views(
+                    torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1]), pre.test_crops
+                )
+                batch.append((split.videos[position], views))
+                continue
+            log.warning("Leaving out %s: %s", split.videos[position].id, failure)
+            if (failures := failures + 1) > count / 5:
+                raise InputError(
+                    f"Over a fifth of the {count} videos cannot be read. "
+                    "`nlnet check-data` with the same options lists them."
+                )
+        yield batch
+
+
+def _as_arrays(items: list[EvaluationItem]) -> list[tuple]:
+    """A worker hands each tensor over as a file, which takes longer than scoring a small video."""
+    return [
+        (i, views and (views.frames.numpy(), views.clips.numpy()), why) for i, views, why in items
+    ]
+
+
 def _compare(row: Row, scores: Scores, as_trained: Scores, metric: str) -> None:
-    row.score = scores.metrics()[metric]
+    row.score, row.loss = scores.metrics()[metric], scores.loss()
     if scores is not as_trained:
         row.change = row.score - as_trained.metrics()[metric]
         row.interval = interval([scores], [as_trained], metric)

@@ -32,18 +32,16 @@ _STYLE: Any = {
 
 
 def as_text(found: Explanation) -> str:
-    table: list[list[object]] = [
-        ["", METRICS[found.metric], "change", "95% interval", "answers changed"]
-    ]
-    notes = [f"Skipped {_name(row)} ({row.note})." for row in found.rows if row.note]
+    header = ["", METRICS[found.metric], "change", "95% interval", "answers changed", "loss"]
+    table: list[list[object]] = [[*header]]
     for row in found.rows:
+        compared: list[object] = ["", "", ""]
         if row.change is not None:
             ends = "{:+.1f} to {:+.1f}".format(*row.interval) if row.interval else "-"
-            table.append(
-                [_name(row), f"{row.score:.1f}", f"{row.change:+.1f}", ends, row.answers_changed]
-            )
-        elif not row.note:
-            table.append([_name(row), f"{row.score:.1f}", "", "", ""])
+            compared = [f"{row.change:+.1f}", ends, row.answers_changed]
+        if not row.note:
+            table.append([_name(row), f"{row.score:.1f}", *compared, f"{row.loss:.3f}"])
+    notes = [f"Skipped {_name(row)} ({row.note})." for row in found.rows if row.note]
     parts = [_heading(found), format_table(table)]
 
     blocks = [
@@ -69,11 +67,11 @@ def as_table(found: Explanation) -> str:
         line = {"block": row.block, "intervention": row.intervention, found.metric: row.score}
         line |= dict(zip(("low", "high"), row.interval or (), strict=False))
         line |= {"change": row.change, "answers_changed": row.answers_changed, "note": row.note}
-        lines.append(line | {"videos": len(found.scores.videos)})
+        lines.append(line | {"loss": row.loss, "videos": len(found.scores.videos)})
     for place, figures in found.figures.items():
         lines.append(figures | {"block": place, "note": found.notes.get(place)})
     header = ["block", "intervention", "videos", found.metric, "change", "low", "high"]
-    header += ["answers_changed", *FIGURES, "note"]
+    header += ["answers_changed", "loss", *FIGURES, "note"]
     cells = [[line.get(key) for key in header] for line in lines]
     rounded = [[round(c, 4) if isinstance(c, float) else c for c in line] for line in cells]
     return as_csv([header, *rounded])
@@ -82,10 +80,12 @@ def as_table(found: Explanation) -> str:
 def as_picture(found: Explanation, kind: str) -> bytes:
     """`kind`: "png" or "pdf"."""
     blocks = len(found.figures)
-    heights = [1.2 + 0.24 * len(found.rows), *[0.85 + 0.24 * blocks] * bool(blocks)]
+    heights = [1.4 + 0.24 * len(found.rows), *[0.95 + 0.24 * blocks] * bool(blocks)]
     with matplotlib.rc_context(_STYLE | {"font.family": families_for("".join(found.figures))}):
         figure = Figure(figsize=(8, sum(heights)), layout="constrained")
-        parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
+        parts = figure.subfigures(len(heights), height_ratios=heights, hspace=0.08, squeeze=False)[
+            :, 0
+        ]
         parts[0].suptitle(textwrap.fill(_heading(found), 110), fontsize=9)
         _draw_changes(parts[0].subplots(), found)
         if blocks:
