@@ -29,8 +29,11 @@ def main(arguments: list[str]) -> None:
     from nlnet.options.compose import compose_evaluation, key_of, plugin_folders
 
     for key in map(key_of, given.overrides):
-        if key == "run_dir" or key.startswith("trainer"):
-            raise InputError(f"nlnet explain takes no {key}. It has --out and --device.")
+        if key.partition(".")[0] not in ("data", "recipe", "plugins"):
+            raise InputError(
+                f"nlnet explain takes no {key}. Choose from data, data.*, the recipe's clip and "
+                "test options, --out and --device."
+            )
 
     from nlnet.inference import explain_report as report
     from nlnet.inference.explain import explain
