@@ -140,12 +140,14 @@ def test_order_moves_only_the_frames_that_the_network_reads(frames, tmp_path, vi
         torch.testing.assert_close(found["", name], model(moved))
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"multi_label": True}, {"geometry": "mmaction2_c2d_nopool"}]
+)
 @pytest.mark.parametrize("clips_per_pass", [2, 32])
 @torch.no_grad()
-def test_views_are_pooled_as_a_predictor_pools_them(multi_label, clips_per_pass, tmp_path, videos):
+def test_views_are_pooled_as_a_predictor_pools_them(options, clips_per_pass, tmp_path, videos):
     clip = {"test_clips": 3, "test_crops": 3, "stride": 1}
-    path = write_checkpoint(tmp_path / "a.ckpt", clip=clip, multi_label=multi_label)
+    path = write_checkpoint(tmp_path / "a.ckpt", clip=clip, **options)
     predictor = Predictor(path, device="cpu")
     network = Intervened(predictor.model)
     network.clips_per_pass = clips_per_pass

@@ -96,7 +96,12 @@ class Intervened:
             pixels = torch.stack(clips).to(self.device)
             logits.append(self.logits(self.preprocessing.normalise(pixels), names).float())
         for each in torch.cat(logits).chunk(len(videos)) if videos else ():
-            yield each.sigmoid().amax(0) if self.spec.multi_label else each.softmax(-1).mean(0)
+            if self.spec.multi_label:
+                yield each.sigmoid().amax(0)
+            elif self.spec.averages_logits:
+                yield each.mean(0).softmax(-1)
+            else:
+                yield each.softmax(-1).mean(0)
 
     def order(self, intervention: str, video: str) -> np.ndarray:
         """Of the frames that the network reads. A video's shuffle follows from its name alone."""
