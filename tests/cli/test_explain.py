@@ -221,7 +221,7 @@ def test_segments_with_several_labels_and_no_block(tmp_path, videos, capsys):
     (listed := tmp_path / "list.csv").write_text("\n".join(["path,start,end,label", *lines]))
     data = "data=list", f"data.list={listed}", "data.label_separator=;", "data.holdout=0.3"
     run = tmp_path / "run"
-    result = train(videos, run, *data, "recipe.epochs=1")
+    result = train(videos, run, *data, "data.group=none", "recipe.epochs=1")
     nlnet("explain", run, "--out", tmp_path / "out.pdf", *HERE)
     trained, *others = rows_of(tmp_path / "out.csv")
     assert float(trained["map"]) == pytest.approx(result["video_map"], abs=1e-4)

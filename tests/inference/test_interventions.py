@@ -122,7 +122,7 @@ def test_sampled_figures_come_near_those_of_all_queries(name, options):
         "other_frames": np.mean([abs(np.delete(w, q[0], 0)).sum() for q, w in rows.items()]),
         "other_frames_if_uniform": (run - 1) / run,
     }
-    found = weight_figures(block, x, 500, np.random.default_rng(0))
+    found = weight_figures(block, x, 2000, np.random.default_rng(0))
     assert {key: found[key].nanmean().item() for key in found} == pytest.approx(expected, abs=0.03)
 
 
