@@ -75,5 +75,6 @@ gpu-check:
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/block.py
+	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/network.py
 	.venv-bench/bin/python benchmarks/loader.py

@@ -7,6 +7,7 @@ from nlnet.cli.arguments import add_config_arguments, parser_for
 
 _EXAMPLES = """the paper's tables:
   variants (2a)  stages (2b)  blocks (2c)  extents (2d)  versus_3d (2e)  i3d (2f)  long_clips (2g)
+and `relatives`, for four later blocks
 
 examples:
   nlnet sweep variants

@@ -103,6 +103,7 @@ _FIGURES: Any = (_TOP1_TOP5_AT_32_FRAMES, _TOP1_TOP5_AT_128_FRAMES, _MAP_ON_CHAR
 # any more, so its limits are about 85% of the paper's 246k and 20k.
 _FEWEST_VIDEOS = {"kinetics400": (210_000, 17_000), "charades": (7_900, 1_800)}
 _BLOCKS = {"model.nl_subsample": "before", "model.nl_scale": True, "model.nl_norm": "batch"}
+_BLOCKS |= {"model.nl_position": "none"}
 _TEST_ONLY = ("split", "sampling", "test_size", "test_clips", "test_crops")
 # These spread the same batch over hardware in another way.
 _FREE = ("recipe.clips_per_device", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
