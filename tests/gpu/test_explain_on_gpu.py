@@ -11,7 +11,7 @@ pytestmark = needs_cuda_build
 
 
 def test_explain(tmp_path):
-    blocks = "model.nl=embedded_gaussian", "model.nl_at=res2"
+    blocks = "model.nl=embedded_gaussian", "model.nl_at=res2", "model.nl_position=time"
     train(write_classes(tmp_path / "videos"), run := tmp_path / "run", *blocks)
     explain = partial(nlnet, "explain", run, "data.workers=0", "--out")
     explain(tmp_path / "cpu.png", "--device", "cpu")

@@ -20,7 +20,7 @@ from nlnet.nn.equations import KINDS, pair_weights
 from nlnet.nn.registry import build_block
 
 LAYOUTS = [{"extent": "spacetime"}, {"extent": "space"}, {"extent": "time"}, {"group_frames": 2}]
-VARIANTS = [{}, {"subsample": "before"}, {"subsample": "after"}]
+VARIANTS = [{}, {"subsample": "before"}, {"subsample": "after", "position": "time"}]
 
 
 def trained(name, **options):
@@ -97,7 +97,7 @@ def test_a_subclass_is_not_taken_for_ours():
     ("name", "options"),
     [
         *[("embedded_gaussian", layout) for layout in LAYOUTS],
-        ("dot_product", {"subsample": "after"}),
+        ("dot_product", {"subsample": "after", "position": "time"}),
         ("concatenation", {}),
         ("global_context", {}),
     ],

@@ -35,8 +35,6 @@ class Uniform(nn.Module):
         if not known and not hasattr(block, "with_uniform_weights"):
             shows = hasattr(block, "attention")
             raise Unavailable("it has no with_uniform_weights(x)" if shows else "it has no weights")
-        if known and getattr(block, "position", "none") != "none":
-            raise Unavailable("its values hold a code of time")
 
     def forward(self, x: Tensor) -> Tensor:
         block = self.block
@@ -53,12 +51,14 @@ class Uniform(nn.Module):
         block = self.block
         if not isinstance(block, NonLocalBlock):
             return g.mean(1, keepdim=True).expand_as(g).contiguous()  # [B, N, D]
-        values = positions.pool(g) if block.subsample == "after" else g
+        # The block goes on to add its code of time, and to pool. The mean is of what that gives.
+        code = positions.time_code(g) if block.position == "time" else 0
+        values = (positions.pool(g) if block.subsample == "after" else g) + code
         if block.extent == "time":
-            return values.mean(1, keepdim=True).expand_as(g)
+            return values.mean(1, keepdim=True).expand_as(g) - code
         run = positions.run_length(g.shape[1], block.group_frames)
         means = values.unflatten(1, (-1, run)).mean((2, 3, 4)).repeat_interleave(run, 1)
-        return means[:, :, None, None].expand_as(g)
+        return means[:, :, None, None].expand_as(g) - code
 
 
 class WithinFrame(nn.Module):
