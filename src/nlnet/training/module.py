@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -35,7 +36,7 @@ class VideoClassifier(LightningModule):
         model: VideoModel,
         plan: RunPlan | None = None,
         pretrained: frozenset[str] = frozenset(),
-        origin: dict[str, Any] | None = None,
+        origin: Callable[[], dict[str, Any]] = dict,
     ) -> None:
         super().__init__()
         self.model = model.use_fastest_layout()
@@ -43,7 +44,7 @@ class VideoClassifier(LightningModule):
         if plan is None:
             return
         self.recipe, self.seed = plan.options.recipe, plan.options.seed
-        self.origin = origin or {}
+        self.origin = origin
         self.loaded = {p for name, p in model.named_parameters() if name in pretrained}
         with own_streams(self.seed):
             self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
@@ -157,7 +158,7 @@ class VideoClassifier(LightningModule):
             preprocessing=model.preprocessing,
             class_names=model.class_names,
             state_dict=dict(model.state_dict()),
-            origin=self.origin,
+            origin=self.origin(),
         )
         checkpoint.update(ours.to_dict())
 

@@ -80,10 +80,7 @@ def _fit_and_test(
     origin |= {"start": plan.start and plan.start.model_dump(), "videos": videos}
     origin |= plan.batch._asdict()
     record = start_training_record(catalog) if rank == 0 else dict
-    if options.callbacks:  # one may save the weights alone, and so skip the hook below
-        origin |= record()
-    add_record = LambdaCallback(on_save_checkpoint=lambda *hook: origin.update(record()))
-    module = VideoClassifier(model, plan, pretrained, origin)
+    module = VideoClassifier(model, plan, pretrained, lambda: origin | record())
 
     theirs = user_callbacks(options.callbacks, folder, catalog.scored)
     precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)
@@ -96,7 +93,7 @@ def _fit_and_test(
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[progress, watch, metrics, save, seed, add_record, *theirs, save.last],
+            callbacks=[progress, watch, metrics, save, seed, *theirs, save.last],
             logger=loggers.all,
             default_root_dir=folder,
         )
