@@ -113,7 +113,7 @@ def test_parameters_at_1024_channels(kind, count):
 @each_relative
 def test_memory_is_linear_in_the_positions(kind):
     block, peaks = build_block(kind, 130), []
-    for length in (400, 1600):
+    for length in (250, 1000):
         x = torch.randn(1, 130, length, requires_grad=True)
         peaks.append(peak_bytes(lambda x=x: block(x).sum().backward(), "cpu"))
         block.zero_grad()
@@ -168,5 +168,11 @@ def test_in_our_networks_and_in_others(kind):
     list(zip(RELATIVES, ["ratio", "ratio", "temperature", "inner_channels"], strict=True)),
 )
 def test_an_option_of_zero_is_refused(kind, option):
-    with pytest.raises(ValueError, match=f"{option} must be"):
+    with pytest.raises(ValueError, match=f"^nl_options does not suit .*: {option} must be"):
         build_model("c2d", 10, width=4, nl=kind, nl_options={option: 0})
+
+
+@pytest.mark.parametrize("option", [{"nl_position": "time"}, {"nl_extent": "space"}])
+def test_an_option_of_the_papers_block_is_refused(option):
+    with pytest.raises(ValueError, match="Its options are: ratio"):
+        build_model("c2d", 10, width=4, nl="global_context", **option)

@@ -75,7 +75,7 @@ class VideoModel(nn.Module):
         # Drawn aside, so that every later random number is the same with and without blocks.
         with torch.random.fork_rng(devices=[]):
             for place in spec.places:
-                block = build_block(spec.nl, spec.layers[place], **_block_options(spec, place))
+                block = block_after(place, spec)
                 if not type(block).__module__.startswith("nlnet."):
                     block.register_forward_pre_hook(_in_the_usual_layout)
                 self.non_local[block_key(place)] = block
@@ -91,6 +91,10 @@ def block_key(place: str) -> str:
 def _in_the_usual_layout(block: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     """Our ResNets keep channels last in memory, on which a block's `view` could fail."""
     return inputs[0].contiguous()
+
+
+def block_after(place: str, spec: ModelSpec) -> nn.Module:
+    return build_block(spec.nl, spec.layers[place], **_block_options(spec, place))
 
 
 def _block_options(spec: ModelSpec, place: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from nlnet.models.base import BLOCK_OPTIONS, VideoModel, block_key
+from nlnet.models.base import BLOCK_OPTIONS, VideoModel, block_after, block_key
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.block import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, use_plain_form
@@ -34,6 +34,13 @@ for _arch in RESNETS:
 
 def build_model(arch: str = "c2d", depth: int | None = 50, **options: Any) -> VideoModel:
     """A randomly initialised network. `options` are the other fields of `ModelSpec`."""
+    if options.get("nl", "none") not in (
+        "none",
+        *KINDS,
+    ):  # it takes nl_extent as `extent`, or fails
+        stated = {name: options.get(f"nl_{name}") for name in BLOCK_OPTIONS}
+        stated = {name: value for name, value in stated.items() if value is not None}
+        options["nl_options"] = options.get("nl_options", {}) | stated
     return build(complete(ModelSpec(arch=arch, depth=depth, **options)))
 
 
@@ -83,9 +90,18 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     found["arch_options"] = BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options")
     found["plugins"] = sorted({name for name in homes if not name.startswith("nlnet.")})
     spec = replace(spec, **found)
-    if spec.arch in RESNETS:
-        return spec
+    if spec.arch not in RESNETS:
+        spec = replace(spec, channels=_channels(spec, frames))
+    if spec.nl_options:  # only the block knows which values it takes
+        try:
+            with torch.random.fork_rng(devices=[]):
+                block_after(spec.places[0], spec)
+        except ValueError as error:
+            raise ValueError(f"nl_options does not suit the block {spec.nl}: {error}") from error
+    return spec
 
+
+def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
     with torch.random.fork_rng(devices=[]):
         layers = list(_backbone(spec).eval().layers())
         rows = _trace(layers, (3, frames, *[spec.train_crop or 224] * 2), on_cpu=True)
@@ -93,7 +109,7 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
         raise ValueError(f"arch={spec.arch} must give one or more `layers`, each of its own name.")
     if flat := [row.name for row in rows if len(row.shape) != 4]:
         raise ValueError(f"arch={spec.arch}: {flat[0]} must return [B, C, T, H, W]. We add a head.")
-    return replace(spec, channels={row.name: row.shape[0] for row in rows})
+    return {row.name: row.shape[0] for row in rows}
 
 
 def _backbone(spec: ModelSpec) -> VideoModel:
