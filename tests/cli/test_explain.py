@@ -46,7 +46,8 @@ class Offering(nn.Module):
         return x + (x * self.score(x).sigmoid()).mean((2, 3, 4), keepdim=True)
 
     def with_uniform_weights(self, x):
-        return x + x.mean((2, 3, 4), keepdim=True) * self.score(x).sigmoid().mean()
+        mean = x.view(-1).view(x.shape).mean((2, 3, 4), keepdim=True)  # fails if channels-last
+        return x + mean * self.score(x).sigmoid().mean()
 
 @nlnet.register_backbone("doubling")
 class Doubling(nlnet.VideoModel):
@@ -258,3 +259,13 @@ def test_what_a_users_block_cannot_offer_is_skipped(tmp_path, classes, capsys):
     assert rows["cut", "off"]["top1"]
     assert float(rows["cut", ""]["share"]) > 0
     assert (rows["cut", ""]["entropy"], rows["cut", "cut to the frame"]["top1"]) == ("", "")
+
+
+@pytest.mark.usefixtures("plugin")
+def test_each_of_a_users_blocks_gets_the_usual_layout(tmp_path):
+    path = write_checkpoint(tmp_path / "a.ckpt", nl="offering", nl_at=["res2.0", "res3.0"])
+    model, clips = load_model(path), torch.randn(2, 3, 8, 48, 48)
+    found, _ = logits_by_row(model.use_fastest_layout(), clips)
+    for block in model.non_local.values():
+        block.forward = block.with_uniform_weights
+    torch.testing.assert_close(found["all blocks", "uniform weights"], model(clips))

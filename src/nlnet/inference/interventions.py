@@ -39,7 +39,7 @@ class Uniform(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         block = self.block
         if hasattr(block, "with_uniform_weights"):
-            return block.with_uniform_weights(x)
+            return block.with_uniform_weights(x.contiguous())  # as a user's `forward` gets it
         if isinstance(block, GlobalContext):
             with block.w.register_forward_hook(lambda *call: torch.zeros_like(call[2])):
                 return block(x)
