@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 
@@ -41,9 +42,18 @@ def error(actual, expected):
     return ((actual - expected).norm() / expected.norm()).item()
 
 
+@contextmanager
+def no_collection():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@no_collection()  # earlier tests' tensors, if freed during the work, would lower its peak
 def peak_bytes(work, device):
     """The most that torch's allocator holds during `work`, beyond what it held before."""
-    gc.collect()  # earlier tests' tensors, if freed during the work, would lower its peak
     if device == "cuda":
         work()  # libraries keep the workspaces that they make on first use
         torch.cuda.reset_peak_memory_stats()

@@ -178,8 +178,8 @@ def test_dropout_in_a_recomputed_layer_gets_the_gradients_of_its_own_mask():
 
 @pytest.mark.parametrize("device", devices)
 def test_checkpointing_halves_the_memory_of_a_long_clip(device):
-    model = build_model("c2d", 50, width=16, nl="embedded_gaussian", nl_at=5).to(device)
-    x = torch.randn(2, 128, 48, 48, 3, device=device).movedim(-1, 1)
+    model = build_model("c2d", 50, width=8, nl="embedded_gaussian", nl_at=5).to(device)
+    x = torch.randn(1, 128, 48, 48, 3, device=device).movedim(-1, 1)
     peaks = []
     for model.checkpoint_activations in (False, True):
         peaks.append(peak_bytes(lambda: model(x).sum().backward(), device))

@@ -57,10 +57,9 @@ def test_a_run_from_before_the_option_is_one_without_positions():
     stored = {key: value for key, value in asdict(now).items() if key != "nl_position"}
     assert ModelSpec(**stored).choices() == now.choices()
     assert ModelSpec(**stored, nl_position="time").choices() != now.choices()
-    assert identity("model.nl_position=none") == identity()
-    same = [
-        old == new for old, new in zip(identity(), identity("model.nl_position=time"), strict=True)
-    ]
+    usual = identity()
+    assert identity("model.nl_position=none") == usual
+    same = [old == new for old, new in zip(usual, identity("model.nl_position=time"), strict=True)]
     assert same == [True, False, False, False, False]  # the baseline has no block
 
 
