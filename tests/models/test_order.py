@@ -11,7 +11,7 @@ from nlnet import build_model, load_model
 from nlnet.inference.export import export_onnx
 from nlnet.models.spec import ModelSpec
 from nlnet.sweep.plan import plan_sweep
-from runs import train, write_classes
+from runs import nlnet, train, write_classes
 
 STEPS = 150
 
@@ -63,10 +63,13 @@ def test_a_run_from_before_the_option_is_one_without_positions():
     assert same == [True, False, False, False, False]  # the baseline has no block
 
 
-def test_a_run_with_positions_is_stored_and_exported_with_them(tmp_path):
+def test_a_run_with_positions_is_stored_and_exported_with_them(tmp_path, capsys):
     root, run = write_classes(tmp_path / "videos"), tmp_path / "run"
     result = train(root, run, "model.nl_position=time", "recipe.epochs=1")
     assert (result["model"]["nl"], result["model"]["nl_position"]) == ("embedded_gaussian", "time")
+    capsys.readouterr()
+    nlnet("table", run)
+    assert "nl_position=time" in capsys.readouterr().out
     model = load_model(run)
     assert awaken(model.non_local["res3_0"]).position == "time"
     difference, _ = export_onnx(model, tmp_path / "model.onnx")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
+from nlnet.models.spec import ModelSpec
 from nlnet.runs.identity import LATER_OPTIONS
 from nlnet.tables.cells import chosen
 from nlnet.tables.grouping import Table
@@ -159,6 +160,10 @@ def _network(table: Table) -> str:
     where += f" after {places_name(blocks)}" if "model.nl_at" in blocks else ""
     words += [f"{kind}blocks{where}"] if kind or where else []
     words += _stated(blocks, "model.nl_options.")
+    for name in ("nl_subsample", "nl_scale", "nl_norm", "nl_position"):  # which not all kinds have
+        values = {row.variant.values.get(f"model.{name}") for row in table.rows} - {None}
+        if len(values) == 1 and values != {getattr(ModelSpec, name)}:
+            words.append(assignment(name, values.pop()))
     return f"Network: {', '.join(words)}" if words else ""
 
 
