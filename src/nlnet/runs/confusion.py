@@ -56,7 +56,7 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
         if n > NAMED or labels != names:
             axes.set_title("Class numbers are those of classes.csv.", loc="left", fontsize=8)
         if n <= COUNTED:
-            for row, column in np.argwhere(counts):
+            for row, column in np.argwhere(counts).tolist():
                 colour = "white" if shares[row, column] > 40 else "black"
                 axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
         else:
