@@ -39,6 +39,8 @@ def check_output(
 ) -> None:
     """Refuse a path given as `option`. `overwrite` is None if the command has no such flag."""
     with writing(path):
+        with suppress(FileNotFoundError):
+            path.stat()  # which, unlike is_dir, raises for a name that is too long
         if path.is_dir():
             example = path / f"result{next(iter(suffixes), '')}"
             raise InputError(f"{option} {path} is a folder. Name a file, such as {example}.")

@@ -95,10 +95,10 @@ def weight_figures(block: Any, x: Tensor, pairs: int, rng: np.random.Generator) 
     frames, height, width = x.shape[2:]
     run, is_time = _frames_in_reach(block, frames), getattr(block, "extent", None) == "time"
     # The two of a pair have the same reach, or they would differ for that reason alone.
-    box = np.array((run, 1, 1) if is_time else (run, height, width))
+    box: Any = np.array((run, 1, 1) if is_time else (run, height, width))
     first = rng.integers((frames, height, width), size=(pairs, 3))
     places = np.ravel_multi_index((first % box).T, box) + rng.integers(1, max(box.prod(), 2), pairs)
-    second = first // box * box + np.transpose(np.unravel_index(places % box.prod(), box))
+    second = first // box * box + np.stack(np.unravel_index(places % box.prod(), box), axis=1)
     queries = np.concatenate([first, second])
 
     weights = block.attention(x, list(map(tuple, queries.tolist()))).float()

@@ -5,8 +5,10 @@ import logging
 import os
 import sys
 import traceback
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -52,7 +54,9 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, and we print them
     CheckSweep.folder = None
     try:
-        _run()
+        # Python 3.14 checks each flag's help, and refuses one that Hydra makes lazily.
+        with patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True):
+            _run()
     except compose.CONFIG_ERRORS as error:
         raise InputError(compose.explain(error)) from None
     finally:

@@ -41,5 +41,5 @@ def save_contact_sheet(
         font = families_for(caption)
         axes.set_title(caption, loc="left", fontsize=8, family=font, parse_math=False)
         axes.set_axis_off()
-    figure.savefig(file := io.BytesIO(), format="png", dpi=120)
-    save_output(path, file.getbuffer())
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+    save_output(path, picture.getbuffer())
