@@ -98,6 +98,10 @@ def _run(work: Work, rank: int) -> None:
         with redirect_stdout(LastingOutput(sys.stdout)):  # for the progress bars
             try:
                 work(rank)
+                # A process that exits straight after a collective can abort in gloo's thread, and
+                # its launcher would then kill the first process as that writes the result.
+                if distributed.is_available() and distributed.is_initialized():
+                    distributed.barrier()
             except BaseException:
                 # NCCL's orderly end can wait for the other processes, which wait for this one.
                 atexit.unregister(_destroy_dist_connection)
