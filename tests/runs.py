@@ -4,6 +4,7 @@ import csv
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -41,6 +42,18 @@ def write_classes(root, classes=("ant", "bee", "cow"), videos=5, first=0):
         for number in range(first, first + videos):
             start = (0x0F00, 0xF000, 0xAA00)[class_number] + 12 * number
             write_video(root / name / f"{name}{number}.mp4", 12, first=start)
+    return root
+
+
+def write_charades(root, videos):
+    """Four training and four test videos from `write_classes`, with Charades' annotation files."""
+    root.mkdir()
+    (root / "Charades_v1_classes.txt").write_text("c000 Sitting\nc001 Eating\n")
+    for split, name in (("train", "ant"), ("test", "bee")):
+        actions = ["c000 0 0.2", "c000 0.1 0.3;c001 0 0.4", "", "c001 0.2 0.4"]
+        rows = [f"{name}{number},{cell}" for number, cell in enumerate(actions)]
+        (root / f"Charades_v1_{split}.csv").write_text("\n".join(["id,actions", *rows]))
+        shutil.copytree(videos / name, root, dirs_exist_ok=True)
     return root
 
 

@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from runs import (
     train,
     train_py,
     weights_of,
+    write_charades,
     write_classes,
 )
 
@@ -173,15 +173,7 @@ def test_lists_with_missing_videos_and_a_label_like_a_formula(videos, tmp_path):
 
 
 def test_charades_trains_with_several_labels_a_video(videos, tmp_path):
-    root = tmp_path / "charades"
-    root.mkdir()
-    (root / "Charades_v1_classes.txt").write_text("c000 Sitting\nc001 Eating\n")
-    for split, name in (("train", "ant"), ("test", "bee")):
-        actions = ["c000 0 0.2", "c000 0.1 0.3;c001 0 0.4", "", "c001 0.2 0.4"]
-        rows = [f"{name}{number},{cell}" for number, cell in enumerate(actions)]
-        (root / f"Charades_v1_{split}.csv").write_text("\n".join(["id,actions", *rows]))
-        shutil.copytree(videos / name, root, dirs_exist_ok=True)
-
+    root = write_charades(tmp_path / "charades", videos)
     nlnet("train", "data=charades", f"data.root={root}", "run_dir=a", *QUICK)
     result = result_of(tmp_path / "a")
     assert (result["video_top1"], result["videos_scored"]) == (None, 4)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 from contextlib import redirect_stdout
 from functools import partial
 
@@ -15,7 +14,7 @@ from blocks import each_kind
 from checkpoints import write_checkpoint
 from fake_gpu import needs_cuda_build, on_gpu
 from nlnet import Predictor, load_model
-from runs import nlnet, rows_of, train, write_classes
+from runs import nlnet, rows_of, train, write_charades, write_classes
 from videos import decode_straight, write_video
 
 pytestmark = needs_cuda_build
@@ -100,13 +99,7 @@ def test_train_in_mixed_precision(precision, videos, run, tmp_path):
 
 
 def test_train_with_several_labels_a_video(videos, tmp_path):
-    (root := tmp_path / "charades").mkdir()
-    (root / "Charades_v1_classes.txt").write_text("c000 Sitting\nc001 Eating\n")
-    for split, name in (("train", "ant"), ("test", "bee")):
-        actions = ["c000 0 0.2", "c000 0.1 0.3;c001 0 0.4", "", "c001 0.2 0.4"]
-        rows = [f"{name}{number},{cell}" for number, cell in enumerate(actions)]
-        (root / f"Charades_v1_{split}.csv").write_text("\n".join(["id,actions", *rows]))
-        shutil.copytree(videos / name, root, dirs_exist_ok=True)
+    root = write_charades(tmp_path / "charades", videos)
     options = [*RUN, "data=charades", "data.holdout=0", "recipe.label_smoothing=0.1"]
     train(root, tmp_path / "cpu", *options)
     result = on_gpu(partial(train, root, tmp_path / "gpu", *options, GPU))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from nlnet.console import progress
-from nlnet.data.catalog.choose import list_videos
+from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.clips import Views
 from nlnet.data.datasets import EvaluationItem, EvaluationViews, Split
 from nlnet.data.samples import Sample
@@ -27,7 +27,7 @@ from nlnet.inference.interventions import (
     share_of_output,
     weight_figures,
 )
-from nlnet.inference.views import PIXELS_PER_PASS, finite
+from nlnet.inference.views import PIXELS_PER_PASS, finite, pool_logits
 from nlnet.models.base import VideoModel, block_key
 from nlnet.options.schema import DataOptions
 from nlnet.runs.intervals import interval
@@ -96,12 +96,7 @@ class Intervened:
             pixels = torch.stack(clips).to(self.device)
             logits.append(self.logits(self.preprocessing.normalise(pixels), names).float())
         for each in torch.cat(logits).chunk(len(videos)) if videos else ():
-            if self.spec.multi_label:
-                yield each.sigmoid().amax(0)
-            elif self.spec.averages_logits:
-                yield each.mean(0).softmax(-1)
-            else:
-                yield each.softmax(-1).mean(0)
+            yield pool_logits(self.spec, each)
 
     def order(self, intervention: str, video: str) -> np.ndarray:
         """Of the frames that the network reads. A video's shuffle follows from its name alone."""
@@ -220,11 +215,7 @@ def _try(place: str, intervention: str, block: nn.Module, x: Tensor) -> Row:
 def explain(model: VideoModel, data: DataOptions, origin: dict[str, Any]) -> Explanation:
     """`origin` is the checkpoint's, so that no video that it was trained on is scored."""
     catalog = list_videos(data, "evaluate", origin)
-    if catalog.multi_label != model.spec.multi_label:
-        raise InputError(
-            f"One of the checkpoint and data={data.name} has several labels a video and the "
-            "other has one. Give the kind of data that the model was trained on."
-        )
+    check_kind_of_labels(catalog, data, model.spec.multi_label)
     split = Split.of(catalog, catalog.scored, model.class_names, data.folder_fps)
     network, count = Intervened(model), len(split.videos)
     tried = [row for row in network.rows if not row.note]

@@ -9,19 +9,25 @@ from torch import Tensor
 from nlnet.data.clips import Views
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
+from nlnet.models.spec import ModelSpec
 
 PIXELS_PER_PASS = 2**23  # four views of 32×256×256: less than a training batch needs
 
 
 def score_views(model: VideoModel, views: Views) -> Tensor:
-    """A video's probability for each class: the mean of its views' softmax scores, [classes].
+    """A video's probability for each class: [classes]."""
+    logits = torch.cat([model(clips).float() for clips in _passes(model, views)])
+    return pool_logits(model.spec, logits)
+
+
+def pool_logits(spec: ModelSpec, logits: Tensor) -> Tensor:
+    """The mean of the views' softmax scores: [views, …, classes] -> […, classes].
 
     A multi-label action fills only part of a video, so there each class takes its best view.
     """
-    logits = torch.cat([model(clips).float() for clips in _passes(model, views)])
-    if model.spec.multi_label:
+    if spec.multi_label:
         return logits.sigmoid().amax(0)
-    return logits.mean(0).softmax(0) if model.spec.averages_logits else logits.softmax(1).mean(0)
+    return logits.mean(0).softmax(-1) if spec.averages_logits else logits.softmax(-1).mean(0)
 
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytorch_lightning.callbacks import LambdaCallback
 
-from nlnet.data.catalog.choose import list_videos, start_training_record
+from nlnet.data.catalog.choose import check_kind_of_labels, list_videos, start_training_record
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import own_streams, seed_streams
 from nlnet.errors import InputError
@@ -132,12 +132,7 @@ def evaluate(
     measure(spec, options.recipe.frames, options.recipe.test_size)
 
     catalog = list_videos(options.data, "evaluate", checkpoint.origin)
-    if catalog.multi_label != spec.multi_label:
-        raise InputError(
-            f"One of the checkpoint and data={options.data.name} has several labels a video and "
-            "the other has one. Evaluate on the kind of data that the model was trained on. "
-            "For a list that is meant to have several, set data.label_separator='|'."
-        )
+    check_kind_of_labels(catalog, options.data, spec.multi_label)
     plan = Plan(
         options=options.model_dump(),
         model=spec,

@@ -96,6 +96,16 @@ def start_training_record(catalog: Catalog) -> Callable[[], dict[str, Any]]:
     return record
 
 
+def check_kind_of_labels(catalog: Catalog, data: DataOptions, multi_label: bool) -> None:
+    """`multi_label` is that of the checkpoint which is to be scored."""
+    if catalog.multi_label != multi_label:
+        raise InputError(
+            f"One of the checkpoint and data={data.name} has several labels a video and "
+            "the other has one. Evaluate on the kind of data that the model was trained on. "
+            "For a list that is meant to have several, set data.label_separator='|'."
+        )
+
+
 def _check_fold(data: DataOptions, purpose: Purpose) -> None:
     if data.fold is not None and data.fold >= (data.folds or 0):
         raise InputError(f"data.fold={data.fold} counts from 0, so it needs a larger data.folds.")

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.disk import without_suffix
 from nlnet.data.sources.folder import SPLIT_OF_FOLDER
+from nlnet.data.sources.table import PEOPLE
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
@@ -30,7 +31,6 @@ CODE = re.compile(r"([a-z]+\d+)([a-z].*)", re.DOTALL)  # s01 in s01e02
 VIEWS = r"(cam|camera|view|angle|aug)[\W_]?\d+|rgb|depth|front|back|side|top|left|right"
 VIEW = re.compile(rf"(?<![a-z])({VIEWS})(?![a-z])")
 TAKES = "take|trial|rep|session|day|cam|camera|view"
-PEOPLE = "person|subject|speaker|participant|patient|actor|signer|performer|user"
 TAKE, PERSON = re.compile(rf"({TAKES})\d+"), re.compile(rf"({PEOPLE})\d+")
 APART = re.compile(rf"(?<![a-z])({TAKES}|{PEOPLE})[ _-](?=\d)")  # subject_3 is subject3
 # A word with a digit in it. If its digits all come last, the group holds the letters.

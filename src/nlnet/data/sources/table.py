@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 DELIMITERS = ",;\t|"
 MAX_LINES_TO_FIRST_VIDEO = 1000
 _TIME = "(time|clip|segment|t)?({})(time|timestamp)?(seconds|secs?|s)?"
-_PEOPLE = "person|subject|speaker|participant|patient|actor|signer|performer|user"
+PEOPLE = "person|subject|speaker|participant|patient|actor|signer|performer|user"
 # In lower case without spaces or punctuation. Of each kind, the first rank that fits counts.
 HEADERS = {
     "path": ("path", "(video|file|clip)(path|name|file)?|name", "(video|youtube)?id"),
@@ -33,7 +33,7 @@ HEADERS = {
     "split": ("split", "subset", "set", "partition"),
     "group": tuple(
         f"{name}(id|name|no|number)?"
-        for name in ("group", *_PEOPLE.split("|"), "session", "recording", "source")
+        for name in ("group", *PEOPLE.split("|"), "session", "recording", "source")
     ),
     "start": (_TIME.format("start|begin|onset"),),
     "end": (_TIME.format("end|stop|offset"),),
