@@ -1,6 +1,7 @@
 """A video network: a backbone's layers, with blocks after some of them, and a head."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any, Self
 
 import torch
@@ -30,6 +31,8 @@ class VideoModel(nn.Module):
     """
 
     checkpoint_activations = False
+    frozen: tuple[str, ...] = ()  # layers that stay in eval mode, named as in `with_blocks`
+    frozen_prefix: tuple[str, ...] = ()  # the leading ones, whose output depends on the clip alone
     # A run or a checkpoint fills in these two.
     class_names: list[str]
     preprocessing: Any = None
@@ -49,12 +52,28 @@ class VideoModel(nn.Module):
         """A backbone may lay its weights out anew here, before it trains or scores."""
         return self
 
+    def freeze(self, names: Iterable[str]) -> None:
+        """These layers get no gradient, and compute in training what they do in testing."""
+        self.frozen, layers = tuple(names), dict(self.with_blocks(self.layers()))
+        self.frozen_prefix = tuple(takewhile(self.frozen.__contains__, layers))
+        for name in self.frozen:
+            layers[name].requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.frozen:
+            self.freeze(self.frozen)
+        return self
+
     def run(self, layers: Layers, x: Tensor) -> Tensor:
         recompute = self.checkpoint_activations and torch.is_grad_enabled()
         for name, layer in self.with_blocks(layers):
-            # A block holds little, and running it again would run its hooks again.
-            keep = not recompute or name.startswith("non_local.")
-            x = layer(x) if keep else recomputed(layer, layer, x)
+            if name in self.frozen_prefix:
+                with torch.no_grad():
+                    x = layer(x)
+            else:  # a block holds little, and running it again would run its hooks again
+                keep = not recompute or name.startswith("non_local.")
+                x = layer(x) if keep else recomputed(layer, layer, x)
         return x
 
     def with_blocks(self, layers: Layers) -> Iterator[tuple[str, nn.Module]]:

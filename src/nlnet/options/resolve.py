@@ -21,7 +21,7 @@ from nlnet.options.objects import (
     targets_in,
 )
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import commits, load_plugins, look_in, warn_of_edits
+from nlnet.plugins import load_plugins, look_in, warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
@@ -38,15 +38,17 @@ class BatchPlan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RunPlan:
-    options: Options  # as they were given
+    options: Options  # as they were given, until the run settles those left open
     model: ModelSpec
     pretrained: str | None
     preprocessing: Preprocessing
     batch: BatchPlan
     code: dict[str, str]  # a digest of the user's source, by the option that names it
-    commits: dict[str, str | None]
     start: Trained | None  # how the checkpoint in `pretrained` came about
+    origin: dict[str, Any] | None  # and all that it says of that
+    plugins: list[str]  # the user's modules
     plugin_folders: tuple[str, ...]
+    commits: dict[str, str | None]  # empty until the run starts
 
     def for_data(self, catalog: Catalog) -> "RunPlan":
         classes = {"num_classes": len(catalog.class_names), "multi_label": catalog.multi_label}
@@ -109,9 +111,11 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
         preprocessing=preprocessing,
         batch=batch,
         code=code_digests(model, plugins, check_objects(options, preprocessing)),
-        commits=commits([*model.plugins, *plugins]),
         start=start.trained() if start else None,
+        origin=start.origin if start else None,
+        plugins=[*model.plugins, *plugins],
         plugin_folders=plugin_folders,
+        commits={},
     )
 
 

@@ -10,11 +10,12 @@ from nlnet.errors import InputError
 from nlnet.models.base import BLOCK_OPTIONS
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import DataOptions, Options
+from nlnet.plugins import commits
 from nlnet.runs import records
 from nlnet.runs.folder import check_same_experiment, finished_result
 from nlnet.runs.identity import digest
 from nlnet.training.trainer import build_trainer, user_callbacks
-from nlnet.weights.pretrained import fetch, starting_checkpoint
+from nlnet.weights.pretrained import fetch
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,11 @@ def shared_run_dir(jobs: list[Job]) -> str | None:
 
 def data_digests(jobs: list[Job]) -> list[dict[str, str]]:
     """Lists each collection of videos once, and fetches the weights: nodes may have no network."""
+    origins = {job.plan.pretrained: job.plan.origin for job in jobs}
 
     @cache
     def listed(data: DataOptions, weights: str | None) -> dict[str, str]:
-        start = starting_checkpoint(weights)
-        digests = list_videos(data, "train", start.origin if start else None).digests()
+        digests = list_videos(data, "train", origins[weights]).digests()
         if weights:
             fetch(weights)
         return digests
@@ -146,8 +147,10 @@ def write_sweep_file(folder: Path, name: str | None, title: str | None, jobs: li
     earlier = sweep.jobs if (sweep := records.Sweep.read(folder)) else []
     names = {job.name for job in jobs}
     kept = [job for job in earlier if job.folder not in names and (folder / job.folder).exists()]
+    found = commits(sorted({module for job in jobs for module in job.plan.plugins}))
+    plans = [dict(replace(job.plan, commits=found).record()) for job in jobs]
     ours = [
-        records.Job(folder=job.name, row=job.row, start=job.start, **dict(job.plan.record()))
-        for job in jobs
+        records.Job(folder=job.name, row=job.row, start=job.start, **plan)
+        for job, plan in zip(jobs, plans, strict=True)
     ]
     records.Sweep(name=name, title=title, jobs=ours + kept).write(folder)

@@ -30,21 +30,21 @@ from nlnet.training.processes.stopping import saying_how_to_resume
 from nlnet.training.report import announce, describe_run, write_scores
 from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.checkpoint import Checkpoint
-from nlnet.weights.pretrained import fetch, load_pretrained, starting_checkpoint
+from nlnet.weights.pretrained import fetch, load_pretrained
 
 log = logging.getLogger(__name__)
 
 
 def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
     """Start the run, or go on with the one in `run_dir`. `sweep` is the folder of a job's sweep."""
+    plan = replace(plan, commits=commits(plan.plugins))
     options = plan.options
     trainer = build_trainer(options.trainer)
     check_shared_folder(options.run_dir)
     if options.run_dir:
         check_same_experiment(Path(options.run_dir), plan.record())
 
-    start = starting_checkpoint(plan.pretrained)
-    catalog = list_videos(options.data, "train", start.origin if start else None)
+    catalog = list_videos(options.data, "train", plan.origin)
     if options.run_dir and finished_result(Path(options.run_dir), catalog.digests()):
         log.info("This run has finished already.")
         return announce(Path(options.run_dir))
@@ -128,7 +128,9 @@ def evaluate(
     plugins = load_plugins(options.plugins, plugin_folders)
     trained, views = checkpoint.trained(), options.recipe.model_dump()
     checkpoint = replace(checkpoint, preprocessing=replace(checkpoint.preprocessing, **views))
-    spec = checkpoint.build().spec
+    built, spec = [checkpoint.build()], checkpoint.spec
+    if trainer.world_size > 1:  # each process builds its own, since not every network pickles
+        built.clear()
     measure(spec, options.recipe.frames, options.recipe.test_size)
 
     catalog = list_videos(options.data, "evaluate", checkpoint.origin)
@@ -144,7 +146,7 @@ def evaluate(
     with claim(options.run_dir, label, plan, trainer.is_global_zero) as folder:
 
         def test(rank: int) -> None:
-            module = VideoClassifier(checkpoint.build())
+            module = VideoClassifier(built[0] if built else checkpoint.build())
             data = VideoData(catalog, module.model, options.data)
             build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
             if rank == 0:
