@@ -17,9 +17,9 @@ callbacks: {} # Lightning callbacks by name, each with a _target_
 
 model:
   name: ??? # each config of this group sets it
-  arch: null # c2d, i3d (3×1×1) or i3d_3x3x3, or a backbone of your own
+  arch: null # c2d, i3d (3×1×1), i3d_3x3x3, tsm, slow, another of docs/backbones.md, or your own
   arch_options: {} # the arguments of your backbone
-  depth: null # 10, 18, 50 or 101
+  depth: null # 10, 18, 34, 50 or 101
   width: null # conv1's channels: 64
   pretrained: null # a Hugging Face name, a file of ImageNet weights, an nlnet checkpoint, or null
   default_nl_at: res4 # the stage for a single block

@@ -1,4 +1,4 @@
-"""ResNet C2D and I3D, with torchvision's layer names."""
+"""ResNet C2D, I3D, TSM and slow-only, with torchvision's layer names."""
 
 import math
 from typing import Self, cast
@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from nlnet.models.base import Layers, VideoModel
 from nlnet.models.geometry import GEOMETRIES
 from nlnet.models.head import Head
-from nlnet.models.spec import STAGES, ModelSpec
+from nlnet.models.shift import temporal_shift
+from nlnet.models.spec import STAGES, UNPOOLED_GEOMETRY, ModelSpec
 from nlnet.models.speedups import conv_norm, conv_norm_pool, recomputed
 
 TOTAL_STRIDE = 32  # input pixels to one position of res5
@@ -19,12 +20,12 @@ class VideoResNet(VideoModel):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         assert spec.width is not None
-        geometry = GEOMETRIES[str(spec.geometry)]
+        geometry = GEOMETRIES[spec.geometry or UNPOOLED_GEOMETRY]
         # Drawn first, so that one seed gives C2D and I3D the same head.
         sliding = spec.train_crop if geometry.sliding_head else None
         self.head = Head(spec, window=math.ceil(sliding / TOTAL_STRIDE) if sliding else None)
 
-        time = 1 if spec.arch == "c2d" else 5
+        time = 5 if spec.arch.startswith("i3d") else 1
         self.conv1 = conv(3, spec.width, (time, 7), (geometry.conv1_time_stride, 2))
         self.bn1 = nn.BatchNorm3d(spec.width)
         self.pool1 = nn.MaxPool3d(*geometry.pool1)
@@ -35,9 +36,7 @@ class VideoResNet(VideoModel):
             self.add_module(stage, blocks := nn.ModuleList())
             for index, name in enumerate(names):
                 stride = 2 if index == 0 and stage != "res2" else 1
-                # The released I3D inflates these: res2 111, res3 1010, res4 1010…, res5 010.
-                inflated = stage == "res2" or index % 2 == (stage == "res5")
-                arch = spec.arch if inflated else "c2d"
+                arch = spec.block_arch(stage, index)
                 blocks.append(block(channels, spec.layers[name], stride, arch))
                 channels = spec.layers[name]
 
@@ -99,14 +98,15 @@ class BasicBlock(nn.Module):
 
     def __init__(self, channels_in: int, channels: int, stride: int, arch: str) -> None:
         super().__init__()
-        self.conv1 = conv(channels_in, channels, (1 if arch == "c2d" else 3, 3), (1, stride))
+        self.shifts = arch == "tsm"
+        self.conv1 = conv(channels_in, channels, (3 if arch == "i3d" else 1, 3), (1, stride))
         self.bn1 = nn.BatchNorm3d(channels)
         self.conv2 = conv(channels, channels, (1, 3))
         self.bn2 = nn.BatchNorm3d(channels)
         self.downsample = shortcut(channels_in, channels, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = conv_norm(self.conv1, self.bn1, x).relu_()
+        y = conv_norm(self.conv1, self.bn1, temporal_shift(x) if self.shifts else x).relu_()
         return conv_norm(self.conv2, self.bn2, y).add_(self.downsample(x)).relu_()
 
 
@@ -115,6 +115,7 @@ class Bottleneck(nn.Module):
 
     def __init__(self, channels_in: int, channels: int, stride: int, arch: str) -> None:
         super().__init__()
+        self.shifts = arch == "tsm"
         width = channels // 4
         self.conv1 = conv(channels_in, width, (3 if arch == "i3d" else 1, 1))
         self.bn1 = nn.BatchNorm3d(width)
@@ -125,6 +126,6 @@ class Bottleneck(nn.Module):
         self.downsample = shortcut(channels_in, channels, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = conv_norm(self.conv1, self.bn1, x).relu_()
+        y = conv_norm(self.conv1, self.bn1, temporal_shift(x) if self.shifts else x).relu_()
         y = conv_norm(self.conv2, self.bn2, y).relu_()
         return conv_norm(self.conv3, self.bn3, y).add_(self.downsample(x)).relu_()

@@ -6,10 +6,18 @@ from typing import Any
 from nlnet.models.geometry import GEOMETRIES
 from nlnet.nn.options import check_choice
 
-RESNETS = ("c2d", "i3d", "i3d_3x3x3")
+RESNETS = ("c2d", "i3d", "i3d_3x3x3", "tsm", "slow")
+# These two keep every frame to the end, whatever geometry a recipe has.
+UNPOOLED, UNPOOLED_GEOMETRY = ("tsm", "slow"), "slowfast_nopool"
 STAGES = ("res2", "res3", "res4", "res5")
 # The residual blocks in each stage, by depth.
-DEPTHS = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+DEPTHS = {
+    10: (1, 1, 1, 1),
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +54,10 @@ class ModelSpec:
         settled: dict[str, Any] = {}
         if self.arch in RESNETS:
             check_choice("depth", self.depth, DEPTHS)
-            check_choice("geometry", self.geometry, GEOMETRIES)
+            if self.arch in UNPOOLED:
+                settled["geometry"] = None
+            else:
+                check_choice("geometry", self.geometry, GEOMETRIES)
             if self.arch == "i3d_3x3x3" and not self.bottleneck:
                 settled["arch"] = "i3d"  # a basic block has one way to be inflated
         else:
@@ -58,7 +69,8 @@ class ModelSpec:
             object.__setattr__(self, key, value)
 
     def __str__(self) -> str:
-        backbone = f" ResNet-{self.depth}, geometry {self.geometry}" if self.depth else ""
+        backbone = f" ResNet-{self.depth}" if self.depth else ""
+        backbone += f", geometry {self.geometry}" if self.geometry else ""
         extent = f" over {self.nl_extent}" if self.nl_extent else ""
         extent += " with positions in time" if self.nl_position == "time" else ""
         blocks = f"{self.nl}{extent}, after {', '.join(self.places)}" if self.places else "none"
@@ -68,6 +80,15 @@ class ModelSpec:
     @property
     def bottleneck(self) -> bool:
         return self.depth in (50, 101)
+
+    def block_arch(self, stage: str, index: int) -> str:
+        """How a ResNet's residual block reaches across frames. As "c2d", it does not."""
+        if self.arch == "slow":
+            return "i3d" if stage in ("res4", "res5") else "c2d"
+        if self.arch == "tsm":
+            return "c2d" if self.depth == 101 and index % 2 else "tsm"
+        # The released I3D inflates these: res2 111, res3 1010, res4 1010…, res5 010.
+        return self.arch if stage == "res2" or index % 2 == (stage == "res5") else "c2d"
 
     @property
     def layers(self) -> dict[str, int]:

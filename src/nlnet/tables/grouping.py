@@ -140,10 +140,12 @@ def _cluster(
 
 
 def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
-    """The same without blocks. For an I3D that has none, the same as a C2D."""
+    """The same without blocks. For another ResNet that has none, the same as a C2D."""
 
     def backbone(other: Row) -> Conditions:
         asked = {k: v for k, v in other.variant.asked.items() if not is_about_blocks(k)}
+        if "model.geometry" not in row.variant.asked:  # as TSM has no choice of it
+            asked.pop("model.geometry", None)
         return Conditions(asked, other.variant.measured)
 
     wanted = backbone(row)

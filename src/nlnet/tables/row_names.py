@@ -8,7 +8,7 @@ from nlnet.tables.conditions import Conditions, is_about_blocks
 
 Values = dict[str, Any]
 
-_ARCHS = {"c2d": "C2D", "i3d": "I3D", "i3d_3x3x3": "I3D 3×3×3"}
+_ARCHS = {"c2d": "C2D", "i3d": "I3D", "i3d_3x3x3": "I3D 3×3×3", "tsm": "TSM", "slow": "Slow-only"}
 _KINDS = {
     "gaussian": "Gaussian",
     "embedded_gaussian": "embedded Gaussian",
