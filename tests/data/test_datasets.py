@@ -38,11 +38,13 @@ def test_a_step_has_the_same_clips_on_any_number_of_processes(processes):
         assert sorted(together) == alone[step * 6 : (step + 1) * 6]
 
 
-@pytest.mark.parametrize(("videos", "processes"), [(7, 3), (1, 2), (6, 2)])
+@pytest.mark.parametrize(("videos", "processes"), [(7, 3), (1, 2), (8, 2)])
 def test_evaluation_shares_are_equal_and_count_each_video_once(videos, processes):
-    shares = [evaluation_order(videos, rank, processes) for rank in range(processes)]
+    shares = [evaluation_order(videos, 2, rank, processes) for rank in range(processes)]
     assert len(set(map(len, shares))) == 1
-    assert sorted(n for share in shares for n in share if n != PADDING) == list(range(videos))
+    batches = sorted(batch for share in shares for batch in share if batch != [PADDING])
+    assert batches == evaluation_order(videos, 2, 0, 1)
+    assert [position for batch in batches for position in batch] == list(range(videos))
 
 
 def test_a_clip_depends_on_seed_epoch_and_place(tmp_path):

@@ -1,7 +1,8 @@
 """From one video to a training clip, to its test views, or to the views of windows along it.
 
 `folder_fps` is the frame rate of a folder of images. `frame_step` is the network's: frames that it
-never reads are not decoded. A `segment` is read as if it were the whole video.
+never reads are not decoded. A `segment` is read as if it were the whole video. A small video is
+decoded once into `decoded`, and read from there afterwards.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nlnet.data.decoded import DecodedVideos
 from nlnet.data.sampling import Segment, Timeline, fit_segment
 from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
 from nlnet.data.video import open_video
@@ -52,6 +54,14 @@ class Views(NamedTuple):
             yield from square_crops(self.frames.index_select(0, clip), self.crops)
 
 
+def join_views(videos: list[Views]) -> Views:
+    """The views of several videos in turn. Their frames may differ in shape, so these are cut."""
+    if len(videos) == 1:
+        return videos[0]
+    frames = torch.cat([view for video in videos for view in video.cut()])
+    return Views(frames, torch.arange(len(frames)).view(-1, videos[0].clips.shape[1]), crops=1)
+
+
 def read_clip(
     path: Path,
     preprocessing: Preprocessing,
@@ -61,9 +71,10 @@ def read_clip(
     frame_step: int = 1,
     *,
     segment: Segment | None = None,
+    decoded: DecodedVideos | None = None,
 ) -> Clip:
     """A random, augmented clip."""
-    with open_video(path) as video:
+    with decoded.open(path) if decoded else open_video(path) as video:
         timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
         ticks = timeline.training_clip(rng)
         transform = augmentation.draw(video.height, video.width, rng)
@@ -80,9 +91,10 @@ def read_views(
     frame_step: int = 1,
     *,
     segment: Segment | None = None,
+    decoded: DecodedVideos | None = None,
 ) -> Views:
     """All test views, from one pass over the video."""
-    with open_video(path) as video:
+    with decoded.open(path) if decoded else open_video(path) as video:
         return _test_views(video, Timeline(video, preprocessing, folder_fps, frame_step, segment))
 
 

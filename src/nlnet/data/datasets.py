@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
-from nlnet.data.clips import Clip, Views, read_clip, read_views
+from nlnet.data.clips import Clip, Views, join_views, read_clip, read_views
+from nlnet.data.decoded import DecodedVideos
 from nlnet.data.order import PADDING, Draw
 from nlnet.data.samples import Catalog, Sample, labels_of
 from nlnet.data.transforms import Augmentation
@@ -42,6 +43,12 @@ class EvaluationItem(NamedTuple):
     failure: str | None
 
 
+class EvaluationBatch(NamedTuple):
+    positions: list[int]  # in the split, of the videos that could be read
+    views: Views | None  # equally many of each of those in turn
+    failures: dict[int, str]
+
+
 @dataclass
 class Split:
     """Videos to read, with their labels as the network's class numbers."""
@@ -50,6 +57,7 @@ class Split:
     videos: list[Sample]
     class_numbers: dict[str, int]
     folder_fps: float
+    decoded: DecodedVideos | None = None  # for videos that are read more than once
 
     @classmethod
     def of(cls, catalog: Catalog, name: str, class_names: list[str], folder_fps: float) -> "Split":
@@ -106,6 +114,7 @@ class TrainingClips(Dataset[Batch]):
                     fps,
                     step,
                     segment=video.segment,
+                    decoded=self.split.decoded,
                 )
             except VideoError as error:
                 # Another video takes the slot, so that every step has the recipe's batch.
@@ -139,11 +148,22 @@ class EvaluationViews(Dataset[EvaluationItem]):
         if position == PADDING:
             return EvaluationItem(position, None, None)
         video, fps = self.split.videos[position], self.split.folder_fps
-        path = self.split.root / video.name
+        path, decoded = self.split.root / video.name, self.split.decoded
         try:
             views = read_views(
-                path, self.preprocessing, fps, self.frame_step, segment=video.segment
+                path,
+                self.preprocessing,
+                fps,
+                self.frame_step,
+                segment=video.segment,
+                decoded=decoded,
             )
         except VideoError as error:
             return EvaluationItem(position, None, error.reason)
         return EvaluationItem(position, views, None)
+
+
+def join_items(items: list[EvaluationItem]) -> EvaluationBatch:
+    read = {position: views for position, views, _ in items if views is not None}
+    failures = {position: why for position, _, why in items if why is not None}
+    return EvaluationBatch(list(read), join_views(list(read.values())) if read else None, failures)

@@ -58,7 +58,11 @@ class TrainingOrder(Sampler[Draw]):
             yield Draw(epoch, place, int(order[place % self.videos]))
 
 
-def evaluation_order(videos: int, rank: int, processes: int) -> list[int]:
-    """One process's videos. PADDING evens out the shares, so that no video is scored twice."""
-    total = math.ceil(videos / processes) * processes
-    return [place if place < videos else PADDING for place in range(rank, total, processes)]
+def evaluation_order(videos: int, together: int, rank: int, processes: int) -> list[list[int]]:
+    """One process's batches. PADDING evens out the shares, so that no video is scored twice.
+
+    A video's scores round differently in another batch, so the batches follow from the split alone.
+    """
+    batches = [list(range(k, min(k + together, videos))) for k in range(0, videos, together)]
+    batches += [[PADDING]] * (-len(batches) % processes)
+    return batches[rank::processes]

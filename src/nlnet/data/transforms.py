@@ -1,4 +1,7 @@
-"""Resizing, cropping, flipping and colour jitter. Frames are uint8 [H, W, 3] throughout."""
+"""Resizing, cropping, flipping and colour jitter. A frame is uint8 [H, W, 3].
+
+A transform of a frame also takes frames [T, H, W, 3], and gives each the pixels it would get alone.
+"""
 
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -28,17 +31,18 @@ class Augmentation:
 
     def draw(self, height: int, width: int, rng: np.random.Generator) -> FrameTransform:
         """One random transform, for every frame of a clip."""
-        short_side = rng.integers(*self.short_side, endpoint=True)
+        short_side = int(rng.integers(*self.short_side, endpoint=True))
         # Cropping first, in the video's own pixels, leaves less to resize.
         side = max(round(self.crop * min(height, width) / short_side), 1)
-        top, left = rng.integers([height - side, width - side], endpoint=True)
+        top, left = rng.integers([height - side, width - side], endpoint=True).tolist()
+        rows, columns = slice(top, top + side), slice(left, left + side)
         flip = self.flip and rng.random() < 0.5
         recolour = _draw_colours(self.colour_jitter, rng) if self.colour_jitter else None
 
         def transform(frame: Tensor) -> Tensor:
-            frame = _resize(frame[top : top + side, left : left + side], self.crop, self.crop)
+            frame = _resize(frame[..., rows, columns, :], self.crop, self.crop)
             frame = recolour(frame) if recolour else frame
-            return frame.flip(1) if flip else frame
+            return frame.flip(-2) if flip else frame
 
         return transform
 
@@ -103,11 +107,17 @@ def _draw_colours(strength: float, rng: np.random.Generator) -> FrameTransform:
     mix = saturation * np.eye(3) + (1 - saturation) * np.array(LUMA)
     matrix = torch.tensor(contrast * brightness * tint * mix, dtype=torch.float32)
     shift = float((1 - contrast) * MID_GREY)
-    return lambda frame: (frame.float() @ matrix.T + shift).round_().clamp_(0, 255).byte()
+
+    def recolour(frame: Tensor) -> Tensor:
+        if frame.dim() == 4:  # How a matrix product rounds may depend on its size.
+            return torch.stack([recolour(each) for each in frame])
+        return (frame.float() @ matrix.T + shift).round_().clamp_(0, 255).byte()
+
+    return recolour
 
 
 def scale_short_side(frame: Tensor, size: int) -> Tensor:
-    height, width, _ = frame.shape
+    height, width = frame.shape[-3:-1]
     scale = size / min(height, width)
     return _resize(frame, round(height * scale), round(width * scale))
 
@@ -122,5 +132,5 @@ def square_crops(frames: Tensor, crops: int) -> list[Tensor]:
 
 def _resize(frame: Tensor, height: int, width: int) -> Tensor:
     # Given a crop's strides, torch would split the channels into planes and join them again.
-    channels_last = frame.contiguous()[None].permute(0, 3, 1, 2)
-    return resize(channels_last, [height, width], antialias=True)[0].permute(1, 2, 0)
+    channels_last = frame.contiguous().movedim(-1, -3)
+    return resize(channels_last, [height, width], antialias=True).movedim(-3, -1)

@@ -16,8 +16,13 @@ PIXELS_PER_PASS = 2**23  # four views of 32×256×256: less than a training batc
 
 def score_views(model: VideoModel, views: Views) -> Tensor:
     """A video's probability for each class: [classes]."""
+    return score_videos(model, views, 1)[0]
+
+
+def score_videos(model: VideoModel, views: Views, videos: int) -> Tensor:
+    """The probabilities [videos, classes], from equally many views of each video in turn."""
     logits = torch.cat([model(clips).float() for clips in _passes(model, views)])
-    return pool_logits(model.spec, logits)
+    return pool_logits(model.spec, logits.unflatten(0, (videos, -1)).transpose(0, 1))
 
 
 def pool_logits(spec: ModelSpec, logits: Tensor) -> Tensor:

@@ -1,14 +1,14 @@
 """Loaders for training clips and evaluation views."""
 
 import sys
-from copy import copy
 from dataclasses import replace
 
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
-from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches
+from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches, join_items
+from nlnet.data.decoded import DecodedVideos
 from nlnet.data.order import Position, TrainingOrder, evaluation_order
 from nlnet.data.samples import Catalog
 from nlnet.models.base import VideoModel
@@ -20,6 +20,8 @@ from nlnet.training.processes.launch import cores_per_device
 from nlnet.training.processes.stopping import outlive_sigterm
 
 MOST_WORKERS = 16  # for each device; one reads about 8 Kinetics clips a second
+PIXELS_PER_BATCH = 2**19  # of the views of videos that are scored together: 64 of 8×32×32
+FEWEST_BATCHES = 8  # so that a small split still gives every device and worker some
 
 
 def count_workers(given: int | None, trainer: Trainer) -> int:
@@ -44,6 +46,8 @@ class VideoData(LightningDataModule):
             name: Split.of(catalog, name, model.class_names, options.folder_fps)
             for name in (catalog.splits if plan else [catalog.scored])
         }
+        for split in self.splits.values():
+            split.decoded = DecodedVideos.current() if plan else None
         self.scored, self.options, self.plan, self.start = catalog.scored, options, plan, start
         self.preprocessing, self.frame_step = model.preprocessing, model.spec.frame_step
 
@@ -73,20 +77,27 @@ class VideoData(LightningDataModule):
         )
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
+        if "val" not in self.splits:
+            return []
         one_view = replace(self.preprocessing, test_clips=1, test_crops=1)
-        return self._evaluation_loader(self.splits["val"], one_view) if "val" in self.splits else []
+        return self._evaluation_loader("val", one_view, self.trainer.limit_val_batches)
 
     def test_dataloader(self) -> DataLoader:
-        return self._evaluation_loader(self.splits[self.scored], self.preprocessing)
+        return self._evaluation_loader(
+            self.scored, self.preprocessing, self.trainer.limit_test_batches
+        )
 
-    def _evaluation_loader(self, split: Split, views: Preprocessing) -> DataLoader:
+    def _evaluation_loader(self, name: str, views: Preprocessing, limit: float) -> DataLoader:
+        split = self.splits[name]
         rank, processes = self.trainer.global_rank, self.trainer.world_size
-        # One video at a time, so that its scores do not depend on which others share its process.
+        pixels = views.test_clips * views.test_crops * views.frames * views.test_size**2
+        together = max(min(PIXELS_PER_BATCH // pixels, len(split.videos) // FEWEST_BATCHES), 1)
+        if isinstance(limit, int) or limit < 1:  # The user's limit counts videos.
+            together = 1
         return DataLoader(
             EvaluationViews(split, views, self.frame_step),
-            batch_size=None,
-            sampler=evaluation_order(len(split.videos), rank, processes),
-            collate_fn=copy,  # as it is
+            batch_sampler=evaluation_order(len(split.videos), together, rank, processes),
+            collate_fn=join_items,
             **self._shared_settings(prefetch=1),  # a video's views can be 80 MB
         )
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from pytorch_lightning import Trainer
 
-from nlnet.data.datasets import EvaluationItem, Split
+from nlnet.data.datasets import Split
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.files import as_csv, write_whole
-from nlnet.inference.views import score_views
+from nlnet.inference.views import score_videos
 from nlnet.models.base import VideoModel
 from nlnet.models.build import summarise
 from nlnet.options.objects import targets_in
@@ -62,17 +62,17 @@ class Predictions:
     probabilities: dict[int, np.ndarray] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 
-    def add(self, model: VideoModel, item: EvaluationItem) -> None:
-        if item.failure is not None:
-            self.failures[item.position] = item.failure
-        elif item.views is not None:
-            probabilities = score_views(model, item.views).cpu().numpy()
+    def add(self, model: VideoModel, batch: Any) -> None:
+        """Score an `EvaluationBatch`."""
+        self.failures |= batch.failures
+        if batch.views is not None:
+            probabilities = score_videos(model, batch.views, len(batch.positions)).cpu().numpy()
             if not np.isfinite(probabilities).all():
                 raise InputError(
                     "The network's scores are not finite. Use trainer.precision=32-true, "
                     "or train again with a lower recipe.lr."
                 )
-            self.probabilities[item.position] = probabilities
+            self.probabilities.update(zip(batch.positions, probabilities, strict=True))
 
     def gather(self) -> None:
         self.probabilities = merge_processes(self.probabilities)
