@@ -60,7 +60,7 @@ def test_named_options_configs_and_commands_exist(page):
         section = Options.model_fields[group].annotation
         section = LoggerOptions if group == "logger" else section
         keys = signature(Trainer).parameters if group == "trainer" else section.model_fields
-        assert key in keys or key in ("onnx", "md", "py"), f"{group}.{key}"
+        assert key in keys or key in ("onnx", "safetensors", "md", "py"), f"{group}.{key}"
     for group, names in re.findall(rf"(?:^|[\s`])({'|'.join(GROUPS)})=([\w,]+)", text):
         for name in names.rstrip(",").split(","):
             assert name in configs_in(group) or (group, name) in own

@@ -1,6 +1,10 @@
-"""The arguments that commands share."""
+"""What every command starts with: its arguments, and its imports."""
 
+import gc
+import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -25,7 +29,12 @@ def add_config_arguments(parser: ArgumentParser, overrides_help: str) -> None:
 
 
 def add_checkpoint(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", metavar="CKPT", help="a checkpoint file or a run folder")
+    kinds = "a run folder, a checkpoint, an exported .safetensors file, or hf:owner/name"
+    parser.add_argument("checkpoint", metavar="CKPT", help=kinds)
+    add_plugins(parser)
+
+
+def add_plugins(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--plugins",
         type=lambda names: names.split(","),
@@ -34,3 +43,20 @@ def add_checkpoint(parser: ArgumentParser) -> None:
         metavar="MODULE",
         help="import these first, for a block or backbone of your own",
     )
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For a command's imports of torch, whose million objects are never garbage.
+
+    Searching them for cycles, as they are made and again at exit, is a fifth of a short command.
+    """
+    if "torch" in sys.modules:  # we are part of a program, which may have garbage of its own
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from nlnet.cli import using
+from nlnet.cli.arguments import importing
 from nlnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def main(arguments: list[str]) -> None:
     if os.path.realpath(given.out.parent) == os.path.realpath(video):
         raise InputError(f"--out {given.out} lies among the video's frames. Choose another folder.")
 
-    from nlnet.inference.attention.picture import save_picture
+    with importing():
+        from nlnet.inference.attention.picture import save_picture
 
     predictor = using.load_predictor(given)
     attention = predictor.attention(video, block=given.block, frame=given.frame, point=given.point)

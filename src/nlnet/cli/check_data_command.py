@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from nlnet.cli.arguments import add_config_arguments
+from nlnet.cli.arguments import add_config_arguments, importing
 from nlnet.console import progress
 from nlnet.files import check_output
 
@@ -25,20 +25,18 @@ def main(arguments: list[str]) -> None:
     if given.sheet:
         check_output(given.sheet, "--sheet", [".png"], overwrite=True)
 
-    from nlnet.data.catalog.choose import list_videos
-    from nlnet.data.check.report import (
-        describe_counts,
-        describe_sizes,
-        fault_of,
-        list_problems,
-        printable,
-    )
-    from nlnet.data.check.scan import scan
-    from nlnet.data.check.sheet import save_contact_sheet
-    from nlnet.options.compose import compose_options, plugin_folders
-    from nlnet.options.objects import make_augmentation
-    from nlnet.options.resolve import resolve
-    from nlnet.training.processes.children import usable_cores
+    with importing():
+        from nlnet.data.catalog.choose import list_videos
+        from nlnet.data.check.report import (
+            describe_counts,
+            describe_sizes,
+            fault_of,
+            list_problems,
+            printable,
+        )
+        from nlnet.data.check.scan import scan
+        from nlnet.options.compose import compose_options, plugin_folders
+        from nlnet.training.processes.children import usable_cores
 
     options = compose_options(given.overrides, given.config_dir)
     data = options.data
@@ -58,6 +56,10 @@ def main(arguments: list[str]) -> None:
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
     readable = [video for video in videos if not fault_of(video, outcomes)]
     if given.sheet and readable:
+        from nlnet.data.check.sheet import save_contact_sheet
+        from nlnet.options.objects import make_augmentation
+        from nlnet.options.resolve import resolve
+
         plan = resolve(options, plugin_folders(given.config_dir))
         clips = plan.preprocessing, make_augmentation(plan.options.recipe)
         save_contact_sheet(catalog.root, readable, options, *clips, given.sheet)

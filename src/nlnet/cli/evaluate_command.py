@@ -1,6 +1,6 @@
 """`nlnet evaluate`: score a checkpoint."""
 
-from nlnet.cli.arguments import add_checkpoint, add_config_arguments, parser_for
+from nlnet.cli.arguments import add_checkpoint, add_config_arguments, importing, parser_for
 
 _EXAMPLES = """examples:
   nlnet evaluate runs/mine/checkpoints/last.ckpt
@@ -16,7 +16,9 @@ def main(arguments: list[str]) -> None:
     )
     given = parser.parse_intermixed_args(arguments)
 
-    from nlnet.api import evaluate
+    with importing():
+        import nlnet.training.train  # noqa: F401
+        from nlnet.api import evaluate
 
     plugins = [f"plugins={given.plugins}"] if given.plugins else []
     evaluate(given.checkpoint, *given.overrides, *plugins, config_dir=given.config_dir)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nlnet.cli import using
-from nlnet.cli.arguments import add_config_arguments
+from nlnet.cli.arguments import add_config_arguments, importing
 from nlnet.errors import InputError
 from nlnet.files import check_output, save_output
 
@@ -35,12 +35,13 @@ def main(arguments: list[str]) -> None:
                 "test options, --out and --device."
             )
 
-    from nlnet.inference import explain_report as report
-    from nlnet.inference.explain import explain
-    from nlnet.inference.predictor import Predictor
-    from nlnet.options.resolve import measure
-    from nlnet.plugins import load_plugins
-    from nlnet.weights.checkpoint import read_checkpoint
+    with importing():
+        from nlnet.inference import explain_report as report
+        from nlnet.inference.explain import explain
+        from nlnet.inference.predictor import Predictor
+        from nlnet.options.resolve import measure
+        from nlnet.plugins import load_plugins
+        from nlnet.weights.checkpoint import read_checkpoint
 
     stored = read_checkpoint(given.checkpoint)
     options = compose_evaluation(
@@ -53,7 +54,7 @@ def main(arguments: list[str]) -> None:
     check_output(table, "--out", [], inputs=filter(None, lists), overwrite=given.overwrite)
 
     load_plugins([*given.plugins, *options.plugins], plugin_folders(given.config_dir))
-    model = Predictor(given.checkpoint, device=given.device).model
+    model = Predictor(stored, device=given.device).model
     views = replace(model.preprocessing, **options.recipe.model_dump())
     if views != model.preprocessing:
         measure(model.spec, views.frames, views.test_size)
@@ -69,4 +70,6 @@ def main(arguments: list[str]) -> None:
 def _beside(checkpoint: Path) -> Path:
     if checkpoint.is_dir():
         return checkpoint / "explain.png"
+    if not checkpoint.exists():  # it is on Hugging Face
+        return Path("explain.png")
     return checkpoint.with_name(f"{checkpoint.stem}-explain.png")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nlnet.cli import using
+from nlnet.cli.arguments import importing
 from nlnet.errors import InputError, VideoError
 from nlnet.files import write_whole, writing
 
@@ -30,7 +31,8 @@ def main(arguments: list[str]) -> None:
     using.add_predictor_options(parser)
     given = using.parse(parser, arguments, [".npz"])
 
-    from nlnet.cli.batch import Batch, find_videos
+    with importing():
+        from nlnet.cli.batch import Batch, find_videos
 
     videos = find_videos(given.videos, given.root)
     batch = Batch(using.load_predictor(given), videos, given.every)

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from nlnet.cli.arguments import importing
 from nlnet.errors import InputError
 from nlnet.files import check_output, writing
 
@@ -26,7 +27,8 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"{given.output} would be a torch file. End its name in .ckpt.")
     names = _read_class_names(given.classes) if given.classes else None
 
-    from nlnet.weights.peers.convert import convert
+    with importing():
+        from nlnet.weights.peers.convert import convert
 
     checkpoint = convert(
         given.input, given.source, nl=given.nl, frames=given.frames, pool2=given.pool2

@@ -19,7 +19,7 @@ COMMANDS = {
     "attention": "draw what a non-local block attends to",
     "explain": "measure what each block does for the score",
     "features": "save a feature vector for each video",
-    "export": "write a checkpoint's network as ONNX",
+    "export": "write a network as a file to share, or as ONNX",
     "summary": "print a network's shapes, parameters and multiply-adds",
     "check-data": "find missing, broken and duplicated videos",
     "import": "convert another codebase's checkpoint",

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from nlnet.cli import using
+from nlnet.cli.arguments import importing
 from nlnet.errors import InputError, VideoError
 from nlnet.files import as_csv
 
@@ -35,7 +36,8 @@ def main(arguments: list[str]) -> None:
     if given.csv and given.top:
         raise InputError("--csv has a column for every class. Leave out --top.")
 
-    from nlnet.cli.batch import Batch, find_videos
+    with importing():
+        from nlnet.cli.batch import Batch, find_videos
 
     videos = find_videos(given.videos, given.root)
     if given.out and not (given.every and len(videos) == 1):

@@ -1,43 +1,68 @@
 """`nlnet summary`: a network's shapes, parameters and multiply-adds."""
 
+import os
+import re
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from nlnet.cli.arguments import add_config_arguments, parser_for
+from nlnet.cli.arguments import add_config_arguments, add_plugins, importing, parser_for
 from nlnet.console import format_table
+from nlnet.errors import InputError
 
 if TYPE_CHECKING:
     from nlnet.models.build import Layer
 
 _ABOUT = """Print the output shapes, parameters and multiply-adds of the network that
-`nlnet train` would build, for one training clip."""
-_EXAMPLE = "Example: nlnet summary data=kinetics400 model=i3d_r50 model.nl=dot_product"
+`nlnet train` would build, or of a trained one, for one training clip."""
+_EXAMPLES = """examples:
+  nlnet summary data=kinetics400 model=i3d_r50 model.nl=dot_product
+  nlnet summary runs/mine"""
 # So that a summary needs no download.
 _CLASSES = {"builtin": 2, "charades": 157, "hmdb51": 51, "ssv2": 174, "ucf101": 101}
 _CLASSES |= {f"kinetics{classes}": classes for classes in (400, 600, 700)}
 
 
 def main(arguments: list[str]) -> None:
-    parser = parser_for("summary", _ABOUT, _EXAMPLE)
-    add_config_arguments(parser, "as for `nlnet train`")
+    parser = parser_for("summary", _ABOUT, _EXAMPLES)
+    add_config_arguments(parser, "as for `nlnet train`, or one trained network as for `predict`")
+    add_plugins(parser)
     given = parser.parse_intermixed_args(arguments)
+    named = [
+        word for word in given.overrides if os.path.exists(word) or not re.search("=|^~\\w", word)
+    ]
+    if named and len(given.overrides) > 1:
+        raise InputError(
+            f"{named[0]} is not an option. Write key=value, or give a trained network alone. "
+            "To change one, use model=checkpoint model.pretrained=CKPT."
+        )
 
-    from nlnet.data.catalog.choose import list_videos
-    from nlnet.options.compose import compose_options, plugin_folders
-    from nlnet.options.resolve import measure, resolve
+    with importing():
+        from nlnet.data.catalog.choose import list_videos
+        from nlnet.options.compose import compose_options, plugin_folders
+        from nlnet.options.resolve import measure, resolve
+        from nlnet.plugins import load_plugins
+        from nlnet.weights.checkpoint import load_model
 
-    options = compose_options(given.overrides, given.config_dir)
-    plan = resolve(options, plugin_folders(given.config_dir))
-    spec = replace(plan.model, num_classes=_CLASSES.get(options.data.name, plan.model.num_classes))
-    if options.data.root is not None:
-        spec = plan.for_data(list_videos(options.data, "check")).model
-    frames, crop = plan.preprocessing.frames, options.recipe.crop
+    load_plugins(given.plugins, plugin_folders(given.config_dir))
+    if named:
+        model = load_model(named[0])
+        spec, frames, source = model.spec, model.preprocessing.frames, "from the checkpoint"
+        crop = spec.train_crop or model.preprocessing.test_size
+    else:
+        options = compose_options(given.overrides, given.config_dir)
+        plan = resolve(options, plugin_folders(given.config_dir))
+        classes = _CLASSES.get(options.data.name, plan.model.num_classes)
+        spec = replace(plan.model, num_classes=classes)
+        if options.data.root is not None:
+            spec = plan.for_data(list_videos(options.data, "check")).model
+        frames, crop = plan.preprocessing.frames, options.recipe.crop
+        source = f"recipe {options.recipe.name}"
     layers = measure(spec, frames, crop)
 
     rows = [_row(list(run)) for _, run in groupby(layers, key=_stage)]
     total = ["total", "", *_row(layers)[2:]]
-    clip = f"{frames}×{crop}×{crop} (recipe {options.recipe.name})"
+    clip = f"{frames}×{crop}×{crop} ({source})"
     print(f"Model: {spec}\nInput: {clip}, {spec.num_classes} classes.\n")
     print(format_table([["layer", "output", "parameters", "multiply-adds"], *rows, total]))
 

@@ -6,7 +6,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 import onnxruntime
@@ -19,6 +18,7 @@ from nlnet.files import save_output
 from nlnet.inference.views import finite
 from nlnet.models.base import VideoModel
 from nlnet.nn.block import use_plain_form
+from nlnet.weights.sharing import describe
 
 OPSET = 18
 TOLERANCE = 1e-4  # times the largest logit, if that is above 1: float32's rounding is relative
@@ -47,11 +47,7 @@ def export_onnx(model: VideoModel, path: Path) -> tuple[float, float]:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.model.metadata_props.update(
-        class_names=json.dumps(model.class_names),
-        preprocessing=json.dumps(asdict(model.preprocessing)),
-        model=json.dumps(asdict(model.spec)),
-    )
+    program.model.metadata_props.update({k: json.dumps(v) for k, v in describe(model).items()})
     contents = program.model_proto.SerializeToString()
 
     options = onnxruntime.SessionOptions()

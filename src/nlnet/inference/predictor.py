@@ -15,9 +15,8 @@ from nlnet.data.sources.disk import has_video_suffix
 from nlnet.errors import InputError
 from nlnet.inference.attention.query import Attention, attend
 from nlnet.inference.views import finite, pool_views, score_views
-from nlnet.weights.checkpoint import read_checkpoint
+from nlnet.weights.checkpoint import Checkpoint, read_checkpoint
 
-FOLDER_FPS = 30.0  # the default of data.folder_fps, for a checkpoint that was not trained here
 SHORTEST_WINDOW = 0.01  # seconds
 
 VideoPath = str | os.PathLike[str]
@@ -28,20 +27,21 @@ class Predictor:
     """Reads each video as evaluation does, with the checkpoint's own preprocessing.
 
     Args:
-        checkpoint: a checkpoint file or a run folder.
+        checkpoint: a run folder, a checkpoint, a shared file, or "hf:owner/name".
         device: such as "cpu" or "cuda:1". By default a CUDA GPU if there is one, or the CPU.
         folder_fps: the frame rate of folders of images. By default the run's `data.folder_fps`.
     """
 
     def __init__(
-        self, checkpoint: str | Path, *, device: str | None = None, folder_fps: float | None = None
+        self,
+        checkpoint: str | Path | Checkpoint,
+        *,
+        device: str | None = None,
+        folder_fps: float | None = None,
     ) -> None:
-        if has_video_suffix(str(checkpoint)) and not os.path.isdir(checkpoint):
-            raise InputError(f"{checkpoint} is a video. Give the checkpoint or run folder first.")
         self.device = _choose_device(device)
-        stored = read_checkpoint(checkpoint)
-        data = stored.origin.get("options", {}).get("data", {})
-        self.folder_fps: float = folder_fps or data.get("folder_fps", FOLDER_FPS)
+        stored = checkpoint if isinstance(checkpoint, Checkpoint) else _read(checkpoint)
+        self.folder_fps: float = folder_fps or stored.folder_fps
         self.class_names = stored.class_names
         self.model = stored.build().use_fastest_layout().to(self.device)
 
@@ -100,6 +100,12 @@ class Predictor:
         elif not isinstance(video, Views):
             raise InputError("Give a path, or frames stacked into one uint8 array [T, H, W, 3].")
         return video._replace(frames=video.frames.to(self.device))
+
+
+def _read(checkpoint: str | Path) -> Checkpoint:
+    if has_video_suffix(str(checkpoint)) and not os.path.isdir(checkpoint):
+        raise InputError(f"{checkpoint} is a video. Give the checkpoint or run folder first.")
+    return read_checkpoint(checkpoint)
 
 
 def _choose_device(name: str | None) -> torch.device:

@@ -6,19 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
-from nlnet.models.build import build
+from nlnet.models.build import BACKBONES, build
 from nlnet.models.spec import ModelSpec
+from nlnet.nn.registry import BLOCKS
 from nlnet.plugins import warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Trained
-from nlnet.weights.files import load_exactly, read_weights, write_weights
+from nlnet.weights.files import HUB_FILE, check_fit, load_exactly, read_weights, write_weights
+from nlnet.weights.sharing import write_shared
 
 FORMAT_VERSION = 1
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")  # in a run's folder
+FOLDER_FPS = 30.0  # the default of data.folder_fps, for an imported checkpoint
+# All that is read. The rest of a run's file, such as the optimiser's state, is for resuming.
+_KEYS = "format_version model preprocessing class_names state_dict origin global_step".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +33,7 @@ class Checkpoint:
     preprocessing: Preprocessing
     class_names: list[str]
     state_dict: dict[str, Tensor]
-    origin: dict[str, Any] = field(default_factory=dict)  # the run or import that made it
+    origin: dict[str, Any] = field(default_factory=dict)  # the run, import or export that made it
     steps: int | None = None  # that its run had taken; Lightning stores them
 
     def to_dict(self) -> dict[str, Any]:
@@ -43,24 +49,66 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         write_weights(self.to_dict(), path)
 
+    def share(self, path: Path) -> None:
+        """Write a safetensors file with nothing private in it."""
+        write_shared(self.build(), self.folder_fps, self.origin.get("code", {}), path)
+
+    @property
+    def folder_fps(self) -> float:
+        """The frame rate that its run took folders of images to have."""
+        data = self.origin["options"]["data"] if "options" in self.origin else self.origin
+        return data.get("folder_fps", FOLDER_FPS)
+
     def trained(self) -> Trained | None:
-        """None for an imported checkpoint."""
+        """None for an imported or a shared checkpoint."""
         known = {key: value for key, value in self.origin.items() if key in Trained.model_fields}
         own = {"model": self.spec, "protocol": asdict(self.preprocessing), "steps": self.steps}
         return Trained.model_validate(known | own) if "options" in known else None
 
     def build(self) -> VideoModel:
         """The network with its weights, in eval mode."""
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream alone
-            try:
-                model = build(self.spec)
-            except (TypeError, ValueError) as error:
-                raise InputError(f"The checkpoint's network cannot be built. {error}") from None
+        model = self._unfilled()
         warn_of_edits(self.spec, self.origin.get("code", {}))
         load_exactly(model, self.state_dict, "The checkpoint")
         model.class_names = list(self.class_names)
         model.preprocessing = self.preprocessing
         return model.eval()
+
+    def _unfilled(self) -> VideoModel:
+        try:
+            # Loading leaves the caller's random stream alone.
+            with torch.random.fork_rng(devices=[]), _AboutToLoad(self):
+                return build(self.spec)
+        except (TypeError, ValueError, LookupError, ArithmeticError, RuntimeError) as error:
+            raise InputError(f"The checkpoint's network cannot be built. {error}") from error
+
+
+class _AboutToLoad(TorchFunctionMode):
+    """Builds a network without drawing weights, and stops at one far larger than its checkpoint.
+
+    The meta device would do both, but takes a second to load and leaves unsaved buffers empty.
+    """
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.draws = bool(checkpoint.spec.plugins)  # a user's layer may keep later random numbers
+        stored = sum(tensor.numel() for tensor in checkpoint.state_dict.values())
+        self.room = 4 * stored + 2**28  # a backbone may be cut out of a larger network
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_") and not self.draws:
+            target = args[0] if args else kwargs["tensor"]
+            if isinstance(target, nn.Parameter):
+                return target
+        made = func(*args, **kwargs)
+        if func is torch.empty:  # as each of torch's layers begins; it takes no memory yet
+            self.room -= made.numel()
+            if self.room < 0:
+                raise ValueError("It is far larger than the weights in the file.")
+        return made
 
 
 def is_checkpoint(contents: dict[str, Any]) -> bool:
@@ -70,8 +118,8 @@ def is_checkpoint(contents: dict[str, Any]) -> bool:
 def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
     if not is_checkpoint(contents):
         raise InputError(
-            f"{path} is not an nlnet checkpoint. Give a run's checkpoints/last.ckpt, "
-            "or convert another codebase's checkpoint with `nlnet import`."
+            f"{path} is not an nlnet checkpoint. Give a run's checkpoints/last.ckpt or a file "
+            "from `nlnet export`, or convert another codebase's checkpoint with `nlnet import`."
         )
     if contents["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
@@ -79,7 +127,7 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
             f"up to version {FORMAT_VERSION}. Upgrade nlnet."
         )
     try:
-        return Checkpoint(
+        checkpoint = Checkpoint(
             spec=ModelSpec(**contents["model"]),
             preprocessing=Preprocessing(**contents["preprocessing"]),
             class_names=contents["class_names"],
@@ -91,15 +139,21 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
         raise InputError(
             f"{path} describes a model that this nlnet cannot build ({error}). Upgrade nlnet."
         ) from error
+    spec = checkpoint.spec
+    if "shared" in checkpoint.origin and spec.arch in BACKBONES and spec.nl in ("none", *BLOCKS):
+        # Before a run builds what a stranger describes.
+        check_fit(checkpoint._unfilled().state_dict(), checkpoint.state_dict, path)
+    return checkpoint
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    """Read a checkpoint file, or the last checkpoint of a run folder."""
+    """Read a checkpoint, a shared file, hf:owner/name, or a run folder's last checkpoint."""
     path = Path(os.path.expanduser(path))
     if path.is_dir():
-        inside = path / LAST_CHECKPOINT.name  # given the run's checkpoints/ folder
-        path = inside if inside.exists() else path / LAST_CHECKPOINT
-    return parse_checkpoint(read_weights(path), path)
+        # A run's checkpoints/ folder will do too, and so will a clone of a model's repository.
+        inside = [path / name for name in (LAST_CHECKPOINT.name, LAST_CHECKPOINT, HUB_FILE)]
+        path = next(filter(Path.exists, inside), path / LAST_CHECKPOINT)
+    return parse_checkpoint(read_weights(path, _KEYS), path)
 
 
 def load_model(path: str | Path) -> VideoModel:

@@ -1,0 +1,84 @@
+"""A run's exported file, on disk or on Hugging Face, does what the run's folder does."""
+
+import getpass
+import re
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load
+
+from hub import local_hub
+from runs import error_of, nlnet, result_of, rows_of, train, weights_of, write_classes
+
+
+@pytest.fixture(params=["model.safetensors", "hf:lab/insects@v1"])
+def shared_file(request, run, tmp_path):
+    nlnet("export", run, "--out", "model.safetensors")
+    with local_hub(tmp_path / "cache") as hub:
+        hub.upload("lab/insects", Path("model.safetensors").read_bytes(), "v1")
+        yield request.param
+
+
+def test_nothing_private_is_in_the_bytes(run, videos):
+    stored = torch.load(run / "checkpoints/last.ckpt")
+    stored["origin"]["options"]["logger"] |= {"entity": "my-account", "project": "my-project"}
+    torch.save(stored, "private.ckpt")
+    nlnet("export", "private.ckpt", "--out", "model.safetensors")
+    before, after = Path("private.ckpt").read_bytes(), Path("model.safetensors").read_bytes()
+
+    (record,) = stored["origin"]["trained_on"]
+    tensors = [record["names"], *record["fingerprints"], *record["pictures"].values()]
+    texts = [run.name, videos.parent.name, "my-account", "my-project", "optimizer", "trained_on"]
+    texts += stored["origin"]["data_digests"].values()
+    for secret in [*map(str.encode, texts), *(t.numpy().tobytes() for t in tensors[:3])]:
+        assert secret in before
+    for secret in [*map(str.encode, texts), *(t.numpy().tobytes() for t in tensors)]:
+        assert secret not in after
+
+    # Besides its header, the file is the weights and no byte more.
+    header = after[8 : 8 + int.from_bytes(after[:8], "little")].decode()
+    torch.testing.assert_close(load(after), dict(stored["state_dict"]), rtol=0, atol=0)
+    assert len(after) == 8 + len(header) + sum(t.nbytes for t in stored["state_dict"].values())
+    words = {getpass.getuser(), socket.gethostname(), *(v.stem for v in videos.glob("*/*"))}
+    assert not words & set(re.findall(r"[\w.-]+", header))
+    assert "/" not in header
+
+
+def test_the_commands_that_use_a_network(shared_file, run, videos, capsys):
+    video, printed = videos / "ant/ant0.mp4", []
+    for number, source in enumerate((run, shared_file)):
+        capsys.readouterr()
+        nlnet("predict", source, video, "--csv")
+        nlnet("summary", source)
+        nlnet("attention", source, video, "--out", "a.png", "--overwrite")
+        printed.append(capsys.readouterr().out)
+        nlnet("features", source, video, "--out", f"{number}.npz")
+    assert printed[0] == printed[1]
+    assert "3 classes" in printed[0]
+    assert np.array_equal(np.load("0.npz")["features"], np.load("1.npz")["features"])
+    nlnet("export", shared_file, "--out", "again.safetensors")
+    assert Path("again.safetensors").read_bytes() == Path("model.safetensors").read_bytes()
+
+
+def test_the_commands_that_score(shared_file, run, tmp_path):
+    new = write_classes(tmp_path / "new", videos=1, first=20)
+    data = ["data=folder", f"data.root={new}", "data.workers=0"]
+    assert "names no data" in error_of("evaluate", shared_file)
+    nlnet("evaluate", run, *data, "run_dir=own")
+    nlnet("evaluate", shared_file, *data, "run_dir=shared")
+    assert rows_of(Path("shared/predictions.csv")) == rows_of(Path("own/predictions.csv"))
+    nlnet("explain", shared_file, *data)
+    (table,) = tmp_path.glob("*explain.csv")
+    top1 = float(rows_of(table)[0]["top1"])
+    assert top1 == pytest.approx(result_of(Path("own"))["video_top1"], abs=0.1)
+
+
+def test_a_run_starts_from_it(shared_file, run, tmp_path):
+    new = write_classes(tmp_path / "new", videos=3, first=20)
+    for name, source in (("own", run), ("shared", shared_file)):
+        start = ("model=checkpoint", f"model.pretrained={source}", "recipe.epochs=1")
+        train(new, tmp_path / name, *start)
+    torch.testing.assert_close(weights_of(tmp_path / "shared"), weights_of(tmp_path / "own"))
