@@ -78,3 +78,4 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/network.py
 	.venv-bench/bin/python benchmarks/loader.py
+	.venv-bench/bin/python benchmarks/files_to_score.py $(if $(VIDEOS),--videos "$(VIDEOS)")
