@@ -36,6 +36,12 @@ def test_each_device_gets_the_workers_of_its_cores(monkeypatch, visible, under_s
     assert count_workers(None, build_trainer({"accelerator": "cpu", "devices": 8})) == 8
 
 
+def test_a_network_on_one_core_loads_its_own_clips(monkeypatch):
+    monkeypatch.setattr(launch, "usable_cores", lambda: 1)
+    trainer = build_trainer({"accelerator": "cpu"})
+    assert [count_workers(given, trainer) for given in (None, 1)] == [0, 1]
+
+
 def test_tasks_of_srun_within_salloc_train_one_model(videos, tmp_path, monkeypatch):
     monkeypatch.setenv("MASTER_PORT", str(find_free_network_port()))
     tasks = []

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from nlnet.data.decoded import DecodedVideos
 from nlnet.runs.folder import record_error
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.run import run_job
@@ -51,13 +52,16 @@ class LocalPool:
         trainers = [job.options.trainer for job in jobs]
         shares = share_gpus(_visible_gpus(), trainers, self.at_once)[: len(jobs)]
         cores = max(usable_cores() // len(shares), 1)
+        # Sums round by the number of threads, so one job at a time gets those of `nlnet train`.
+        threads = max(torch.get_num_threads() // len(shares), 1)
+        given = cores, threads, DecodedVideos.current()
         free: SimpleQueue[str | None] = SimpleQueue()
         for share in shares:
             free.put(share)
 
         with stop_request.handled(), ThreadPoolExecutor(len(shares)) as pool:
             try:
-                for done in as_completed(pool.submit(self._run, job, free, cores) for job in jobs):
+                for done in as_completed(pool.submit(self._run, job, free, given) for job in jobs):
                     on_end(done.result())
             except BaseException:  # Ctrl-C or SIGTERM: the running jobs save and stop
                 with self._lock:
@@ -67,11 +71,11 @@ class LocalPool:
                 log.warning("\nThe running jobs save and stop. To go on, run the same command.")
                 raise
 
-    def _run(self, job: Job, free: "SimpleQueue[str | None]", cores: int) -> Job:
+    def _run(self, job: Job, free: "SimpleQueue[str | None]", given: tuple) -> Job:
         gpus = free.get()
         try:
             environment = os.environ | ({} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus})
-            process = self._server.Process(target=_enter, args=(job, environment, cores))
+            process = self._server.Process(target=_enter, args=(job, environment, *given))
             with self._lock:
                 if self._stopping:
                     return job
@@ -90,8 +94,11 @@ class LocalPool:
         return job
 
 
-def _enter(job: Job, environment: dict[str, str], cores: int) -> None:
-    enter_child(environment | {CORES_VARIABLE: str(cores)}, cores)
+def _enter(
+    job: Job, environment: dict[str, str], cores: int, threads: int, decoded: DecodedVideos
+) -> None:
+    enter_child(environment | {CORES_VARIABLE: str(cores)}, threads)
+    decoded.make_current()
     run_job(job)
 
 

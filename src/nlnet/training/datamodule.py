@@ -25,7 +25,12 @@ FEWEST_BATCHES = 8  # so that a small split still gives every device and worker 
 
 
 def count_workers(given: int | None, trainer: Trainer) -> int:
-    return min(cores_per_device(trainer.num_devices), MOST_WORKERS) if given is None else given
+    if given is not None:
+        return given
+    cores = cores_per_device(trainer.num_devices)
+    # A worker would only take turns with the network, and handing clips over takes time too.
+    has_none_to_spare = cores == 1 and trainer.strategy.root_device.type == "cpu"
+    return 0 if has_none_to_spare else min(cores, MOST_WORKERS)
 
 
 class VideoData(LightningDataModule):
