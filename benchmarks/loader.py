@@ -1,6 +1,6 @@
 """Time the loader beside the installed peers, on one core.
 
-    python benchmarks/loader.py [VIDEO ...] [--long]
+    python benchmarks/loader.py [VIDEO ...] [--prepared | --long]
 
 With no video, it generates one of Kinetics' size, length and bit rate. Times are CPU time. All
 loaders take turns at the same clips, and open the file anew for each. Memory figures need Linux.
@@ -26,6 +26,7 @@ from loader_videos import FPS, repeat_video, write_video
 from torch import Tensor
 
 from nlnet.data.clips import read_clip, read_views
+from nlnet.data.prepare.encode import encode_video
 from nlnet.data.sampling import clip_offsets, random_clip, spread_clips
 from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
 from nlnet.data.video import count_frames, open_video, read_frames
@@ -40,6 +41,7 @@ CLIPS = {
 }
 AUGMENTATION = Augmentation(crop=224, short_side=(256, 320), flip=True)
 READ_CLIPS, TRAINING_CLIPS, TEST_TURNS, LEAK_CLIPS = 8, 4, 2, 2000
+PREPARED_CLIPS, PREPARED_SIZE = 16, 256
 SECONDS = 10  # of the generated video
 FLOOR = "floor: reference frames alone"
 
@@ -99,16 +101,21 @@ def print_reading(path: Path, frames: int, peers: dict[str, Reader]) -> None:
     )
 
 
+def ours(path: Path, clip: Preprocessing, frame_step: int, seed: int) -> object:
+    return read_clip(path, clip, AUGMENTATION, np.random.default_rng(seed), FPS, frame_step)
+
+
+def theirs(read: Loader, seed: int) -> object:
+    return loader_peers.augment_floats(read(seed), AUGMENTATION, np.random.default_rng(seed))
+
+
 def print_training(path: Path, frames: int, peers: dict[str, Reader]) -> None:
-    def ours(clip: Preprocessing, frame_step: int, seed: int) -> object:
-        return read_clip(path, clip, AUGMENTATION, np.random.default_rng(seed), FPS, frame_step)
-
-    def theirs(read: Loader, seed: int) -> object:
-        return loader_peers.augment_floats(read(seed), AUGMENTATION, np.random.default_rng(seed))
-
     cells: dict[str, list[str]] = {}
     for clip in CLIPS.values():
-        loaders = {"nlnet": partial(ours, clip, 1), "nlnet, for C2D": partial(ours, clip, 2)}
+        loaders = {
+            "nlnet": partial(ours, path, clip, 1),
+            "nlnet, for C2D": partial(ours, path, clip, 2),
+        }
         for name, read in peers.items():
             loaders[name] = partial(theirs, clip_loader(read, path, frames, clip))
         loaders[FLOOR] = clip_loader(loader_peers.decode_references, path, frames, clip)
@@ -158,7 +165,31 @@ def print_testing(path: Path, frames: int, peers: dict[str, Reader]) -> None:
     )
 
 
-def print_video(name: str, path: Path, peers: dict[str, Reader]) -> None:
+def print_prepared(path: Path, frames: int, peers: dict[str, Reader], folder: Path) -> None:
+    files = {"original": path, "prepared": folder / "prepared.mp4"}
+    encode_video(str(path), files["prepared"], PREPARED_SIZE)
+    print(
+        ", ".join(f"{kind}: {file.stat().st_size / 1000:,.0f} kB" for kind, file in files.items())
+    )
+    names, cells = ["8×8", "32×2"], {}
+    for clip in map(CLIPS.get, names):
+        loaders = {}
+        for kind, file in files.items():
+            loaders[f"nlnet, {kind}"] = partial(ours, file, clip, 1)
+            for name in sorted(peers.keys() & {"decord", "torchcodec"}):
+                read = clip_loader(peers[name], file, frames, clip)
+                loaders[f"{name}, {kind}"] = partial(theirs, read)
+        seconds = mean_seconds(loaders, PREPARED_CLIPS)
+        for name, each in seconds.items():
+            gain = each / seconds["nlnet, prepared"]
+            cells.setdefault(name, []).append(f"{1 / each:.1f} ({gain:.1f}×)")
+    print_table(
+        ["training clips a second (the gain of nlnet, prepared)", *names],
+        ([name, *row] for name, row in cells.items()),
+    )
+
+
+def print_video(name: str, path: Path, peers: dict[str, Reader], prepare_in: Path | None) -> None:
     with open_video(path) as video:
         frames, fps = video.frames, video.fps
         size = f"{video.width}×{video.height}"
@@ -168,6 +199,9 @@ def print_video(name: str, path: Path, peers: dict[str, Reader]) -> None:
     kilobits = path.stat().st_size * 8 / 1000 * fps / frames
     print(f"\n{name}: {size}, {frames} frames at {fps:.0f} fps, {kilobits:,.0f} kbit/s")
     peers = {peer: read for peer, read in peers.items() if reads_alike(peer, read, path, frames)}
+    if prepare_in:
+        print_prepared(path, frames, peers, prepare_in)
+        return
     print_reading(path, frames, peers)
     print_training(path, frames, peers)
     print_testing(path, frames, peers)
@@ -230,6 +264,9 @@ def main() -> None:
     parser.add_argument(
         "--long", action="store_true", help="instead, time long files and watch for leaks (Linux)"
     )
+    parser.add_argument(
+        "--prepared", action="store_true", help="instead, time what `nlnet prepare` makes of them"
+    )
     arguments = parser.parse_args()
     if arguments.long and (arguments.videos or sys.platform != "linux"):
         parser.error("--long needs Linux, and generates its own videos")
@@ -247,7 +284,7 @@ def main() -> None:
         else:
             peers = loader_peers.installed_peers()
             for path in arguments.videos or [generate()]:
-                print_video(path.name, path, peers)
+                print_video(path.name, path, peers, folder if arguments.prepared else None)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ COMMANDS = {
     "export": "write a network as a file to share, or as ONNX",
     "summary": "print a network's shapes, parameters and multiply-adds",
     "check-data": "find missing, broken and duplicated videos",
+    "prepare": "write a copy of a data set that is quick to train from",
     "import": "convert another codebase's checkpoint",
 }
 

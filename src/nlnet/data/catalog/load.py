@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nlnet.data.builtin import builtin_root
+from nlnet.data.prepare.record import check_finished
 from nlnet.data.samples import Catalog, Purpose, Sample, labels_of
 from nlnet.data.sources import official
 from nlnet.data.sources.folder import read_folder
@@ -64,6 +65,7 @@ def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
         raise InputError(f"data={data.name} needs data.root, the folder that holds the videos.")
     if not (root := Path(data.root or builtin_root())).is_dir():
         raise InputError(f"data.root={root} is not a folder. Set it to the one with the videos.")
+    check_finished(root)
 
     if purpose == "evaluate" and data.train and not list_file(root, data.train):
         log.info("Going on without data.train=%s, which is not a file.", data.train)

@@ -1,7 +1,8 @@
 """What a checkpoint was trained on, and recognising those videos again.
 
 A checkpoint has a record for each run that led to it. A video is known by its bytes anywhere, and
-by its name in the same folder or in a copy of that folder that was encoded again.
+by its name in the same folder or in a copy of that folder that was encoded again. A prepared
+video goes by its original's bytes.
 """
 
 import os
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nlnet.data.prepare.record import original_of
 from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.disk import without_suffix
 from nlnet.data.video import open_video
@@ -43,7 +45,7 @@ def record_of(catalog: Catalog) -> Record:
     trained = catalog.splits["train"]
     videos = trained + (catalog.splits["val"] if catalog.held_out else [])
     names = [video.name for video in videos]
-    fingerprints = catalog.fingerprints.best(names)
+    fingerprints = catalog.fingerprints.lasting(names)
     # Neighbours are often alike, so telling them apart shows that two pictures are of one video.
     files = list(dict(zip(fingerprints, range(len(trained)), strict=False)).values())
     firsts = range(0, len(files), len(files) // PICTURED_PAIRS + 1)
@@ -99,6 +101,8 @@ def _matches(
 
     by_name = _rows_by([without_suffix(name) for name in theirs])
     root, their_root = os.path.join(catalog.root, ""), os.path.join(record["root"], "")
+    if "sizes" in record and (original := original_of(catalog.root)):  # no fingerprints to go by
+        root, their_root = (os.path.join(os.path.realpath(p), "") for p in (original, their_root))
     for name in ours:
         key = without_suffix(name)
         # In the same place the name is enough, since the file may have been encoded again.
@@ -107,6 +111,8 @@ def _matches(
         elif "sizes" in record and (rows := by_name.get(key)):
             path, sizes = catalog.root / name, record["sizes"]
             size = (max(path.iterdir()) if path.is_dir() else path).stat().st_size
+            if origin := catalog.fingerprints.origins([name]).get(name):
+                size = origin.size
             yield name, [row for row in rows if row >= len(sizes) or sizes[row] == size]
 
     # Elsewhere, other videos can have the same names, so a few pictures must agree too.

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nlnet.data.prepare.record import original_of
 from nlnet.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -17,11 +18,13 @@ SET_ANNOTATIONS = "Set data.annotations to the folder that holds the official an
 def find_annotations(given: str | None, root: Path, patterns: list[str], usual: list[str]) -> Path:
     """The folder with a file that matches a pattern: data.annotations, or in or beside the root.
 
-    `usual` names the folders that the official archives unpack to.
+    `usual` names the folders that the official archives unpack to. For a prepared copy, the
+    folder may also lie beside the originals.
     """
     if given and not Path(given).is_dir():
         raise InputError(f"data.annotations={given} is not a folder. {SET_ANNOTATIONS}")
-    for base in [Path(given)] if given else [root, root.parent]:
+    beside = [folder.parent for folder in (root, original_of(root)) if folder]
+    for base in [Path(given)] if given else [root, *beside]:
         # Users keep their own train.csv in the root, so annotations/ comes first there.
         for parent in (base, base / "annotations") if given else (base / "annotations", base):
             for folder in (parent, *(parent / name for name in usual)):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nlnet.data.prepare.record import UNFINISHED, check_finished
 from nlnet.data.samples import Catalog
 from nlnet.data.video import VIDEO_SUFFIXES
 from nlnet.data.video.folder import IMAGE_SUFFIXES, is_frame_name
@@ -52,19 +53,24 @@ def stem_of(name: str) -> str:
     return without_suffix(name[name.rfind("/") + 1 :])
 
 
-def walk_videos(root: Path) -> Iterator[tuple[str, bool]]:
+def walk_videos(root: Path, others: list[str] | None = None) -> Iterator[tuple[str, bool]]:
     """Each video file and frame folder under root, and False if it is a dangling link.
 
-    At the end it names whatever else could be a video.
+    At the end it names whatever else could be a video. Given `others`, it adds the files that are
+    neither videos nor images to that instead.
     """
     skipped: dict[str, list[str]] = defaultdict(list)
-    yield from _walk(str(root), "", (os.path.realpath(root),), skipped)
+    yield from _walk(str(root), "", (os.path.realpath(root),), skipped, others)
     for what, names in sorted(skipped.items()):
         log.warning("Leaving out %d %s, such as %s.", len(names), what, root / min(names))
 
 
 def _walk(
-    folder: str, prefix: str, real_parents: tuple[str, ...], skipped: dict[str, list[str]]
+    folder: str,
+    prefix: str,
+    real_parents: tuple[str, ...],
+    skipped: dict[str, list[str]],
+    others: list[str] | None,
 ) -> Iterator[tuple[str, bool]]:
     if len(real_parents) > MAX_DEPTH:
         raise InputError(
@@ -76,6 +82,8 @@ def _walk(
         with os.scandir(folder) as entries:
             for entry in entries:
                 if is_hidden(name := entry.name):
+                    if name == UNFINISHED:
+                        check_finished(folder)
                     if is_hidden_video(name):
                         skipped["videos whose names start with a dot"].append(prefix + name)
                     continue
@@ -86,6 +94,8 @@ def _walk(
                     yield prefix + name, not entry.is_symlink() or os.path.exists(entry)
                 elif suffix in IMAGE_SUFFIXES:
                     images.append(name)
+                elif others is not None:
+                    others.append(prefix + name)
                 elif suffix not in NOT_VIDEO_SUFFIXES and name.lower() not in ("readme", "license"):
                     kind = f"the unknown suffix {suffix}" if "." in name else "no suffix"
                     skipped[f"files with {kind} (data=list takes any file)"].append(prefix + name)
@@ -99,7 +109,9 @@ def _walk(
         if entry.is_symlink():
             real = os.path.realpath(real)
         if real not in real_parents:  # a link to a parent would never end
-            inside = _walk(entry.path, f"{prefix}{entry.name}/", (*real_parents, real), skipped)
+            inside = _walk(
+                entry.path, f"{prefix}{entry.name}/", (*real_parents, real), skipped, others
+            )
             for found in inside:
                 if stems and found[0] == prefix + entry.name and _holds_thumbnails(entry, stems):
                     log.warning("Taking the images in %s for thumbnails, not a video.", entry.path)

@@ -10,6 +10,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from unicodedata import normalize
 
+from nlnet.data.prepare.record import original_of
 from nlnet.data.samples import Catalog, Interval, Sample, sorted_labels
 from nlnet.data.sources.disk import (
     SYSTEM_FOLDERS,
@@ -181,7 +182,7 @@ class Locator:
     """Finds the videos of one list and split, listing each folder once."""
 
     def __init__(self, root: Path, file: Path, split: str) -> None:
-        self._root = root
+        self._root, self._original = root, original_of(root)
         self._bases = [root, Path.cwd(), file.absolute().parent]
         # Bare names lie in their split's folder. A val list is often cut from the training list.
         folders = {
@@ -204,12 +205,20 @@ class Locator:
             spellings = [os.path.expanduser(parent)]
             spellings += [normalize("NFC", spellings[0]), normalize("NFD", spellings[0])]
             spellings += [name.lstrip("/") for name in spellings]  # /clips/ can mean the root's
-            places = dict.fromkeys(base / name for base in self._bases for name in spellings)
+            paths = (base / name for base in self._bases for name in spellings)
+            places = dict.fromkeys(place for path in paths for place in self._copy_first(path))
             self._folders[parent] = [Folder(p, self._root) for p in places if os.path.isdir(p)]
         for folder in self._folders[parent]:
             if name := folder.find(last):
                 return folder.prefix + name
         return None
+
+    def _copy_first(self, folder: Path) -> Iterator[Path]:
+        """A list may hold whole paths to the originals, while the root is their prepared copy."""
+        for path in (os.path.abspath(folder), os.path.realpath(folder)) if self._original else ():
+            if self._original and Path(path).is_relative_to(self._original):
+                yield self._root / Path(path).relative_to(self._original)
+        yield folder
 
 
 class Folder:

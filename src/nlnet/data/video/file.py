@@ -22,7 +22,7 @@ class VideoFile(VideoReader):
         check_regular_file(path)
         with blame_file(path), ExitStack() as on_error:
             stream = on_error.enter_context(closing(Stream(path)))
-            index = self._index = remember(path, lambda: build_index(stream))
+            index = self.index = remember(path, lambda: build_index(stream))
             self.frames, self.fps, self.times = index.frames, index.fps, index.times
             self.height, self.width = index.display.height, index.display.width
             check_frame_rate(path, self.fps)
@@ -37,14 +37,21 @@ class VideoFile(VideoReader):
             self._unused.close()
 
     def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
+        reformatter = VideoReformatter()
+        with blame_file(self.path), closing(self.stored_frames(indices)) as frames:
+            for frame in frames:
+                yield self.index.display.show(frame, reformatter)
+
+    def stored_frames(self, indices: Sequence[int]) -> Generator[av.VideoFrame, None, None]:
+        """As the decoder gives them: not yet RGB, upright or with square pixels."""
         done = 0
         with blame_file(self.path):
-            if len(self._index.starts):
+            if len(self.index.starts):
                 stream, self._unused = self._unused or Stream(self.path), None
                 with closing(stream), suppress(UnsafeSeek):
-                    frames = decode_by_seeking(stream, self._index, indices)
-                    for picture in self._pick(frames, indices):
-                        yield picture
+                    frames = decode_by_seeking(stream, self.index, indices)
+                    for frame in self._pick(frames, indices):
+                        yield frame
                         done += 1
             if done < len(indices):
                 with closing(Stream(self.path)) as stream:
@@ -52,8 +59,8 @@ class VideoFile(VideoReader):
 
     def _pick(
         self, frames: Iterator[tuple[int, av.VideoFrame]], indices: Sequence[int]
-    ) -> Iterator[torch.Tensor]:
-        damaged, reformatter = False, VideoReformatter()
+    ) -> Iterator[av.VideoFrame]:
+        damaged = False
         for index in indices:
             for number, frame in frames:
                 # The decoder papers over damage, which then spreads until the next keyframe.
@@ -64,4 +71,4 @@ class VideoFile(VideoReader):
                 raise VideoError(self.path, f"ends before frame {index}; replace or re-encode it")
             if damaged:
                 raise VideoError(self.path, f"is damaged at frame {index}; replace or re-encode it")
-            yield self._index.display.show(frame, reformatter)
+            yield frame

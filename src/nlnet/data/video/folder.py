@@ -41,7 +41,7 @@ class FrameFolder(VideoReader):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._names, self.frames, _ = remember(path, lambda: _list_frames(path))
+        self.names, self.frames, _ = remember(path, lambda: _list_frames(path))
         self.height, self.width, _ = self._load(0).shape
 
     def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
@@ -74,7 +74,7 @@ class FrameFolder(VideoReader):
 
     def _load(self, index: int) -> np.ndarray:
         """RGB [H, W, 3], as uint8 unless the image has more bits."""
-        name = self._names[index]
+        name = self.names[index]
         file = os.path.join(self.path, name)
         try:
             check_regular_file(file)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import BinaryIO
 
 import av
@@ -38,6 +39,7 @@ class Index:
     fps: float
     times: np.ndarray | None  # see `VideoReader`
     display: Display
+    tick: Fraction | None = None  # of the clock that `times` come from, in seconds
     # The entries that decoding can start from. Empty where seeking is not safe.
     starts: np.ndarray = field(default_factory=lambda: np.empty(0, _ENTRY))
     hidden: Sequence[int] = ()  # The entries that give no frame, in increasing order.
@@ -51,7 +53,7 @@ class Index:
         return entry - bisect_left(self.hidden, entry)
 
     def is_shown(self, entry: int) -> bool:
-        return self.frames_before(entry + 1) > self.frames_before(entry)
+        return not self.hidden or self.frames_before(entry + 1) > self.frames_before(entry)
 
 
 def build_index(stream: Stream) -> Index:
@@ -126,7 +128,7 @@ def _from_packets(stream: Stream) -> Index | None:
     # Seeking numbers frames by their times, which say nothing here about packed or B-frames.
     order_is_unknown = stream.format == "avi" or stream.codec == "mpeg4"
     if order_is_unknown and (stream.decoder.has_b_frames or inspector.has_b_frames):
-        return Index(index.frames, index.fps, index.times, index.display)
+        return Index(index.frames, index.fps, index.times, index.display, index.tick)
     return index
 
 
@@ -202,4 +204,4 @@ def _from_steps(stream: Stream, steps: np.ndarray, first_frame: av.VideoFrame) -
     # The first frame comes at 0, and the last one lasts for a usual step.
     times = np.cumsum(np.nan_to_num(np.r_[0, steps, np.nan], nan=usual.mean())) * float(tick)
     is_even = abs(times * fps - np.arange(frames + 1)).max() < 1
-    return Index(frames, fps, None if is_even else times, display)
+    return Index(frames, fps, None if is_even else times, display, tick)

@@ -20,7 +20,7 @@ _HEVC_SPS = re.compile(rb"[\x21\xa1]\x00...\x42\x01(.*)", re.DOTALL)
 class _Bits:
     def __init__(self, data: bytes) -> None:
         data = data[:_HEADER_BYTES].replace(b"\0\0\3", b"\0\0")  # The 3 only breaks up zeros.
-        self._text = io.StringIO("".join(f"{byte:08b}" for byte in data))
+        self._text = io.StringIO(f"{int.from_bytes(data):0{8 * len(data)}b}")
 
     def take(self, width: int) -> int:
         return int(self._text.read(width) or "0", 2)

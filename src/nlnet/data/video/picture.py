@@ -1,5 +1,6 @@
 """Turn a decoded frame into what a player shows: RGB, upright, with square pixels."""
 
+import copy
 import struct
 from typing import SupportsFloat
 
@@ -26,16 +27,28 @@ class Display:
         stretch = float(pixel_aspect or 1)
         if abs(stretch - 1) > _SQUARE_TOLERANCE and (height, width) != _KINETICS_HEIGHT_WIDTH:
             width = max(1, round(width * stretch))
-        self._unturned = (height, width)
+        self.unturned = (height, width)
 
         a, b, c, d = _display_matrix(first_frame)
         self._transpose = abs(b) > abs(a)
         self._flip_rows, self._flip_columns = (b < 0, c < 0) if self._transpose else (d < 0, a < 0)
         self.height, self.width = (width, height) if self._transpose else (height, width)
+        self.is_turned = self._transpose or self._flip_rows or self._flip_columns
+
+    def resized(self, height: int, width: int) -> "Display":
+        other = copy.copy(self)
+        other.height, other.width = height, width
+        other.unturned = (width, height) if self._transpose else (height, width)
+        return other
+
+    def turn(self, pixels: np.ndarray) -> np.ndarray:
+        """An upright view of stored pixels [H, W, ...]."""
+        pixels = pixels.swapaxes(0, 1) if self._transpose else pixels
+        return pixels[:: -1 if self._flip_rows else 1, :: -1 if self._flip_columns else 1]
 
     def show(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> torch.Tensor:
         """Return uint8 RGB [H, W, 3]."""
-        height, width = self._unturned
+        height, width = self.unturned
         is_hdr = frame.color_trc in (PQ, HLG)
         # The scaler's way to 8 bits is a level or two too dark, which tone mapping would magnify.
         rgb = reformatter.reformat(
@@ -46,11 +59,9 @@ class Display:
             pixels = tone_map((pixels // 256).astype(np.uint8), frame.color_trc)
         elif rgb is frame:  # Already RGB, and the decoder may still build on this memory.
             pixels = pixels.copy()
-        picture = torch.from_numpy(np.ascontiguousarray(pixels))
-        if self._transpose:
-            picture = picture.transpose(0, 1)
-        flips = [axis for axis, flip in enumerate((self._flip_rows, self._flip_columns)) if flip]
-        return (picture.flip(flips) if flips else picture).contiguous()
+        if self.is_turned:  # as whole pixels, which NumPy copies faster than their bytes
+            pixels = self.turn(pixels.view("V3")).copy().view(np.uint8)
+        return torch.from_numpy(np.ascontiguousarray(pixels))
 
 
 def _display_matrix(frame: av.VideoFrame) -> tuple[int, int, int, int]:

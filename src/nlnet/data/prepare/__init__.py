@@ -1,0 +1,1 @@
+"""`nlnet prepare`: a copy of a data set that is quick to train from. See docs/data.md."""

@@ -1,0 +1,52 @@
+"""What a prepared folder says about itself."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from nlnet.errors import InputError
+from nlnet.files import save_output
+
+RECORD = ".nlnet-prepared.json"
+UNFINISHED = ".nlnet-unfinished"  # a folder for the files in progress, there until all are done
+
+
+class Prepared(NamedTuple):
+    source: str  # the folder of originals
+    size: int
+
+    def write(self, folder: Path) -> None:
+        save_output(folder / RECORD, json.dumps({"format": 1, **self._asdict()}) + "\n")
+
+
+def read_record(folder: Path) -> Prepared | None:
+    if not os.path.isfile(folder / RECORD):
+        return None
+    try:
+        stored = json.loads((folder / RECORD).read_bytes())
+        return Prepared(str(stored["source"]), int(stored["size"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{folder / RECORD} cannot be read. Check its permissions, or prepare a new folder."
+        ) from None
+
+
+def original_of(root: Path) -> Path | None:
+    """The folder that `root` is a prepared copy of. `root` may be a part of a copy, as train/."""
+    real = Path(os.path.realpath(root))
+    for folder in (real, *real.parents):
+        if record := read_record(folder):
+            return record.source / real.relative_to(folder)
+    return None
+
+
+def check_finished(root: str | Path) -> None:
+    """Half a copy would pass for a smaller data set."""
+    real = Path(os.path.realpath(root))
+    for folder in (real, *real.parents):
+        if os.path.isdir(folder / UNFINISHED):
+            raise InputError(
+                f"`nlnet prepare` has not finished {folder}, so videos are missing. Wait for it, "
+                "or run it again."
+            )

@@ -1,0 +1,250 @@
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from filelock import FileLock
+from PIL import Image
+
+from catalogs import load_catalog
+from nlnet.cli.prepare_command import main
+from nlnet.data.catalog.choose import training_record
+from nlnet.data.video import read_frames
+from nlnet.errors import InputError
+from videos import draw_number, read_numbers, write_video
+
+NAMES = [f"{c}/{c}{n}.{s}" for c in "ab" for n, s in enumerate(["mp4", "avi", "mkv", "MOV"])]
+
+
+def prepare(source, out, *options):
+    main([str(source), str(out), "--size", "32", "--workers", "1", *options])
+    return out
+
+
+def film(path, first, frames=3):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return write_video(path, frames, first=first)
+
+
+def write_frames(folder, first):
+    folder.mkdir()
+    for n in range(3):
+        Image.fromarray(draw_number(first + n)).save(
+            folder / f"{n}.{'jpg' if first % 2 else 'png'}"
+        )
+
+
+def state(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name[0] != ".")
+    return {str(p.relative_to(folder)): (p.stat().st_mtime_ns, p.read_bytes()) for p in files}
+
+
+def first_number(path):
+    return read_numbers(read_frames(path, [0]))[0]
+
+
+@pytest.fixture
+def source(tmp_path):
+    root = tmp_path / "videos"
+    for number, name in enumerate(NAMES):
+        film(root / name, 100 * number)
+    write_frames(root / "a/frames.1", 1001)
+    write_frames(root / "b/frames.2", 2000)
+    return root
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "elsewhere/prepared"
+
+
+def test_class_folders_give_the_same_splits(source, out, capsys):
+    film(source / "a/a0.avi", 5000)  # beside a0.mp4
+    (source / "a/again.mp4").symlink_to("a0.mp4")
+    (source / "b/outside.mp4").symlink_to(film(source.parent / "outside.mp4", 6000))
+    (source / "b/dangling.mp4").symlink_to("nowhere")
+    (source / "b/broken.mp4").write_bytes((source / "a/a0.mp4").read_bytes()[:900])
+    shutil.copy(source / "b/b0.mp4", source / "b/copy.mp4")
+    before = state(source)
+    with pytest.raises(SystemExit, match=r"2 video\(s\) could not be read"):
+        prepare(source, out, "--workers", "2")
+    said = capsys.readouterr().out
+    assert "b/broken.mp4: is " in said
+    assert "b/dangling.mp4: does not exist" in said
+    assert state(source) == before
+
+    old, new = (load_catalog("folder", root, holdout=0.4) for root in (source, out))
+    assert (new.splits, new.missing, new.repeated) == (old.splits, old.missing, old.repeated)
+    assert new.digests()["val contents"] != old.digests()["val contents"]
+    for name in [*NAMES, "a/a0.avi", "a/again.mp4", "b/outside.mp4", "a/frames.1", "b/frames.2"]:
+        assert read_frames(out / name, [2]).shape == (1, 32, 42, 3)
+        assert first_number(out / name) == first_number(source / name)
+
+
+@pytest.mark.parametrize("prefix", ["", "{source}/", "../videos/"])
+def test_lists_name_the_copies(source, out, prefix):
+    film(source / "a/odd.mp4", 7000).rename(source / "a/odd.dat")
+    (source / "archive.tar").write_bytes(bytes(100))
+    rows = [f"{prefix.format(source=source)}{n},{n[0]},0,0.1" for n in [*NAMES, "a/odd.dat"]]
+    (source / "all.lst").write_text("\n".join(["path,label,start,end", *rows]))
+    prepare(source, out)
+    assert not (out / "archive.tar").exists()
+    for given in [source / "all.lst"] + ["all.lst"] * (".." not in prefix):
+        catalog = load_catalog("list", out, "check", list=given, holdout=0)
+        assert [video.name for video in catalog.splits["train"]] == [*NAMES, "a/odd.dat"]
+    assert read_frames(out / "a/odd.dat", [0]).shape == (1, 32, 42, 3)
+
+
+@pytest.mark.parametrize("place", ["videos", "."])
+def test_official_annotations_are_found(source, out, place):
+    (folder := source.parent / place / "ucfTrainTestlist").mkdir()
+    (folder / "classInd.txt").write_text("1 a\n2 b")
+    (folder / "trainlist01.txt").write_text("a/a0.avi 1\nb/b1.avi 2")
+    (folder / "testlist01.txt").write_text("a/a1.avi")
+    assert (
+        load_catalog("ucf101", prepare(source, out)).splits == load_catalog("ucf101", source).splits
+    )
+
+
+@pytest.mark.parametrize("trained_on_copy", [False, True])
+def test_a_copy_is_its_original_to_a_checkpoint(source, out, trained_on_copy):
+    prepare(prepare(source, out.with_name("between")), out)
+    trained, scored = (out, source) if trained_on_copy else (source, out)
+    catalog = load_catalog("folder", trained, holdout=0.2, group="none")
+    origin = training_record(catalog)
+    scored = scored.rename(scored.with_name("moved"))
+    for path in list(scored.glob("*/*")):
+        path.rename(path.with_name(f"x{path.name}"))
+    val = load_catalog("folder", scored, "evaluate", origin, group="none").splits["val"]
+    assert [v.name.replace("/x", "/") for v in val] == [v.name for v in catalog.splits["val"]]
+
+
+def test_a_checkpoint_of_version_0_2_knows_the_copies(source, out):
+    held = ["a/a0.mp4", "b/b0.mp4"]
+    sizes = {name[:-4]: (source / name).stat().st_size for name in NAMES if name not in held}
+    sizes |= {"a/frames.1": 1, "b/frames.2": 1}
+    origin = {"hold_out": {"root": str(source), "trained": sizes, "held_out": held}}
+    val = load_catalog("folder", prepare(source, out), "evaluate", origin).splits["val"]
+    assert [video.name for video in val] == held
+
+
+@pytest.mark.parametrize("name", ["a/a1.avi", "a/frames.1"])
+def test_a_copy_in_val_of_a_training_video_is_a_leak(source, out, tmp_path, name):
+    prepare(source, out)
+    shutil.copytree(source, tmp_path / "mixed/train")
+    (tmp_path / "mixed/val/a").mkdir(parents=True)
+    (out / name).rename(tmp_path / "mixed/val/a/new.avi")
+    with pytest.raises(InputError, match=f"both training and evaluation: train/{name}"):
+        load_catalog("folder", tmp_path / "mixed")
+
+
+def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys):
+    (source / "list.csv").write_text("old")
+    before = state(prepare(source, out))
+    assert state(prepare(source, out)) == before
+    assert "Prepared 0 videos, and 10 were up to date." in capsys.readouterr().out
+
+    times = (source / "a/a0.mp4").stat()
+    os.utime(film(source / "a/a0.mp4", 9000), ns=(times.st_atime_ns, times.st_mtime_ns))
+    Image.fromarray(draw_number(77)).save(source / "b/frames.2/0.png")
+    (source / "a/a1.avi").rename(source / "b/a1.avi")
+    shutil.rmtree(source / "a/frames.1")
+    (out / "list.csv").write_text("edited")
+    (out / "a/notes.txt").write_text("mine")
+    after = state(prepare(source, out))
+    assert "Prepared 3 videos, and 6 were up to date." in capsys.readouterr().out
+    assert [first_number(out / n) for n in ("a/a0.mp4", "b/frames.2", "b/a1.avi")] == [
+        9000,
+        77,
+        100,
+    ]
+    assert after["b/b0.mp4"] == before["b/b0.mp4"]
+    assert after["a/notes.txt"][1] == b"mine"
+    assert (
+        load_catalog("folder", out, holdout=0.4).splits
+        == load_catalog("folder", source, holdout=0.4).splits
+    )
+    (aside,) = (out / ".nlnet-set-aside").iterdir()
+    assert [first_number(aside / n) for n in ("a/a1.avi", "a/frames.1")] == [100, 1001]
+    assert (aside / "list.csv").read_text() == "edited"
+
+
+def test_refusals_write_nothing(source, out, tmp_path):
+    (tmp_path / "link").symlink_to(source)
+    film(tmp_path / "other/a/a.mp4", 0)
+    (source / "c").symlink_to(film(tmp_path / "linked/a.mp4", 0).parent)
+    (tmp_path / "empty").mkdir()
+    prepare(source, out)
+    (out / "c").rename(out / "d")
+    (out / "c").symlink_to(source / "a")
+    before = state(tmp_path)
+    for arguments, message in [
+        ((source, source), "would share"),
+        ((source, source / "new/deep"), "would share"),
+        ((source, tmp_path / "link/new"), "would share"),
+        ((source, tmp_path / "linked/new"), "would share"),
+        ((source, tmp_path), "would share"),
+        ((source, out), "would share"),
+        ((source, tmp_path / "other"), "already holds other files"),
+        ((source, tmp_path / "other/a/a.mp4"), "cannot be written"),
+        ((tmp_path / "other", out, "--size", "64"), "was prepared with --size 32"),
+        ((tmp_path / "other", out), "is a copy of"),
+        ((tmp_path / "empty", tmp_path / "new"), "no videos"),
+        ((source / "a/a0.mp4", tmp_path / "new"), "is not a folder"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            prepare(*arguments)
+    assert state(tmp_path) == before
+    assert not any(path.name == "new" for path in tmp_path.rglob("*"))
+
+
+def test_two_commands_do_not_share_a_folder(source, out):
+    with FileLock(prepare(source, out) / ".nlnet-lock"), pytest.raises(InputError, match="Wait"):
+        prepare(source, out)
+
+
+def test_a_full_disk_leaves_no_partial_file(source, out):
+    film(source / "a/long.mp4", 0, 200)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"cannot be written.*run the command again"):
+            prepare(source, out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (out / "a/long.mp4").exists()
+    assert not any((out / ".nlnet-unfinished").iterdir())
+    assert read_numbers(read_frames(prepare(source, out) / "a/long.mp4", [199])) == [199]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_it_goes_on_after_a_stop(tmp_path, out, stop):
+    source, names = tmp_path / "videos", [f"{c}/{n}.mp4" for c in "ab" for n in range(10)]
+    video = film(tmp_path / "a.mp4", 0, 100).read_bytes()
+    for number, name in enumerate(names):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).write_bytes(video + bytes(number))
+    script = "from nlnet.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "prepare", source, out, "--size=32", "--workers=1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not any(out.glob("[ab]/*")) and process.poll() is None:
+            time.sleep(0.002)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate()[1]  # which waits for the workers too
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+
+    done = {name: (out / name).stat().st_mtime_ns for name in names if (out / name).exists()}
+    assert 0 < len(done) < len(names)
+    for root in (out, next(out.glob("[ab]")), out.parent):
+        with pytest.raises(InputError, match="has not finished"):
+            load_catalog("folder", root)
+    prepare(source, out)
+    assert done == {name: (out / name).stat().st_mtime_ns for name in done}
+    assert [read_numbers(read_frames(out / name, [99])) for name in names] == [[99]] * len(names)
+    assert sorted(p.name for p in out.rglob(".*") if "lock" not in p.name) == [
+        ".nlnet-prepared.json"
+    ]
