@@ -74,7 +74,8 @@ recipe:
   lr_drops: null # for step: the shares of the run at which lr falls to a tenth; null: [0.375,0.75]
   warmup: 0 # the share of the run over which lr rises from 0
   train_from: conv1 # or res2 to res5, or head: pretrained layers before it get no gradient
-  frozen_bn: false # if false, batch norm's statistics follow the videos in every layer
+  frozen_eval: null # true: those layers run as in testing; false: their statistics follow the videos
+  frozen_bn: false # if true, batch norm keeps its pretrained statistics in every layer
   precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training
   # Testing.
   test_size: 256 # the short side, and the side of each square crop

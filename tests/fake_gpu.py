@@ -7,6 +7,7 @@ above the kernels is real: `is_cuda`, CUDA's autocast, the derivatives, and Ligh
 
 import os
 import traceback
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import cloudpickle
@@ -21,6 +22,7 @@ aten = torch.ops.aten
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
 PATIENCE = 300  # seconds
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+WAITS = []  # the operations so far at which the host would have waited for the GPU
 
 needs_cuda_build = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="a CPU-only torch")
 
@@ -70,13 +72,15 @@ def install():
     card = SimpleNamespace(name="Fake GPU", major=9, minor=0)
     answers = {"is_available": True, "device_count": 1, "current_device": 0, "_lazy_init": None}
     answers |= {"get_device_properties": card, "is_current_stream_capturing": False}
-    answers |= {"set_device": None, "synchronize": None}
+    answers |= {"set_device": None, "synchronize": None, "stream": nullcontext()}
+    answers |= dict.fromkeys(("Stream", "current_stream"), SimpleNamespace(wait_stream=id))
     answers |= {"get_rng_state": torch.get_rng_state(), "set_rng_state": None}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch.accelerator.current_accelerator = lambda **_: torch.device("cuda")
     torch.accelerator.is_available = lambda: False  # so that loaders pin no memory
     torch._C._cuda_clearCublasWorkspaces = lambda: None
+    torch.Tensor.record_stream = lambda *_: None
     # These two go round the operations below.
     torch.Tensor.__repr__ = lambda tensor: f"<{tensor.device} tensor {list(tensor.shape)}>"
     clone = torch.UntypedStorage.clone
@@ -99,6 +103,8 @@ class _OnTheCpu(TorchDispatchMode):
             return operation(*args, **kwargs)
 
         _check_devices(operation, args, tensors, leaves)
+        if _waits(operation, args, kwargs):
+            WAITS.append(str(operation))
         target = kwargs.get("device") or GPU
         given = args[0] if args else None
         args, kwargs = tree_map_only(torch.Tensor, _as_cpu, (args, kwargs))
@@ -146,6 +152,18 @@ def _check_devices(operation, args, tensors, leaves):
     written = operation._schema.is_mutable and isinstance(args[0], torch.Tensor) and args[0].is_cpu
     if written or any(t.is_cpu and t.dim() > 0 for t in tensors):
         raise RuntimeError(f"{operation} expects all tensors on one device, but got cuda and cpu.")
+
+
+def _waits(operation, args, kwargs):
+    """Reading a value does, and so does a copy between devices unless it is non-blocking."""
+    if operation is aten._to_copy.default:
+        target = kwargs.get("device") or args[0].device
+        return target.type != args[0].device.type and not kwargs.get("non_blocking")
+    if operation is aten.copy_.default:
+        return args[0].device.type != args[1].device.type and not any(args[2:])
+    return bool(
+        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}
+    )
 
 
 def _as_cpu(tensor):

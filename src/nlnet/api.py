@@ -6,7 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nlnet.console import configure_console
-from nlnet.options.compose import compose_evaluation, compose_options, plugin_folders
+from nlnet.options.compose import (
+    check_evaluation,
+    compose_evaluation,
+    compose_options,
+    plugin_folders,
+)
+from nlnet.options.early import check_block
 from nlnet.runs.records import Result
 
 
@@ -16,7 +22,7 @@ def train(*overrides: str, config_dir: str | Path | None = None) -> Result | Non
     `overrides` are the command's, such as "model.nl=gaussian". Under torchrun or srun, only the
     first process gets the result. Bad input raises `nlnet.errors.InputError`.
     """
-    options = compose_options(overrides, config_dir)
+    options = check_block(compose_options(overrides, config_dir))
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
     from nlnet.options.resolve import resolve
@@ -33,11 +39,16 @@ def evaluate(
     checkpoint: str | Path, *overrides: str, config_dir: str | Path | None = None
 ) -> Result | None:
     """Score a checkpoint file or a run folder, by default on the videos that its run scored."""
-    from nlnet.training.train import evaluate
+    if overrides:
+        check_evaluation(overrides, config_dir)
+
     from nlnet.weights.checkpoint import read_checkpoint
 
     stored = read_checkpoint(checkpoint)
     options = compose_evaluation(str(checkpoint), stored.to_dict(), overrides, config_dir)
+
+    from nlnet.training.train import evaluate
+
     with _as_a_function():
         return evaluate(stored, options, plugin_folders(config_dir))
 

@@ -20,6 +20,8 @@ _NOISE = (
     r".*LeafSpec.* is deprecated",
     r"The number of training batches .* is smaller than the logging interval",
     r"Checkpoint directory .* exists and is not empty",  # as when a run resumes
+    r"Found \d+ module\(s\) in eval mode",  # frozen layers
+    r"You have overridden `transfer_batch_to_device` in `LightningModule`",
     r"Using `DistributedSampler` with the dataloaders",
 )
 

@@ -25,5 +25,6 @@ class Preprocessing:
         """uint8 RGB [B, T, H, W, 3] -> float [B, 3, T, H, W]."""
         # Whole rows of pixels at a time: a CPU is slow to broadcast along an axis of 3.
         width = clips.shape[-2]
-        mean, std = 255 * torch.tensor([self.mean, self.std], device=clips.device).repeat(1, width)
+        colours = torch.tensor([self.mean, self.std]).to(clips.device, non_blocking=True)
+        mean, std = 255 * colours.repeat(1, width)
         return (clips.flatten(-2) - mean).div_(std).unflatten(-1, (width, 3)).movedim(-1, 1)

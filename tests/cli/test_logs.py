@@ -20,7 +20,7 @@ def test_a_log_has_the_settings_and_a_line_an_epoch(videos, tmp_path, capsys):
     for words in (
         "3 classes (ant, bee, cow)",
         ", mirroring, no colour",
-        "32-true, 0 loader worker",
+        f"Precision {precision}, 0 loader worker",
     ):
         assert words in printed
     line = r"^Epoch (\d): loss (\S+), .*val top-1 (\S+)%; (\d) of 6 steps, 0:\d\d:\d\d left\.$"

@@ -153,7 +153,9 @@ def test_long_clips_on_kinetics_is_the_papers_recipe():
     long = [job for job in plan("long_clips", "data=kinetics400 seed=0").jobs if job.start]
     assert [job.start for job in long] == [f"short/{row}/seed0" for row in ("c2d", "i3d", "nl_i3d")]
     for job in long:
-        assert job.options.recipe.model_copy(update={"name": paper.name}) == paper
+        assert (
+            job.options.recipe.model_copy(update={"name": paper.name, "frozen_eval": None}) == paper
+        )
 
 
 def test_the_baseline_runs_once_a_seed():

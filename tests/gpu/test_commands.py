@@ -26,6 +26,7 @@ RUN = [
     *("model.nl=embedded_gaussian", "model.nl_at=res2", "model.dropout=0", "data.holdout=0.4"),
     *("recipe.optimiser=sgd", "recipe.lr=0.001", "recipe.precise_bn_batches=2"),
     *("recipe.test_clips=2", "recipe.test_crops=3", "trainer.log_every_n_steps=1"),
+    "trainer.precision=32-true",
 ]
 OPTIONS = {
     "plain": [],
@@ -92,7 +93,7 @@ def test_train(options, videos, tmp_path):
     assert shares[0] == pytest.approx(shares[1], rel=0.1)
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("precision", ["auto", "bf16-mixed", "16-mixed"])
 def test_train_in_mixed_precision(precision, videos, run, tmp_path):
     on_gpu(partial(train, videos, tmp_path, *RUN, GPU, f"trainer.precision={precision}"))
     assert_same_run(tmp_path, run, 0.1)

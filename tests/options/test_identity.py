@@ -10,6 +10,7 @@ from nlnet.nn import block
 from nlnet.nn.equations import KINDS
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
+from nlnet.options.settle import settle
 from nlnet.runs.identity import INCIDENTAL, LATER_OPTIONS, experiment
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0/finished/config.yaml"
@@ -24,7 +25,7 @@ def dotted(options):
 def test_each_later_option_says_which_value_is_the_earlier_behaviour():
     then, now = (
         dotted(yaml.safe_load(RELEASED.read_text())),
-        dotted(compose_options([]).model_dump()),
+        dotted(settle(compose_options([]), {}).model_dump()),
     )
     later = {key: value for key, value in now.items() if key not in then and key not in INCIDENTAL}
     assert later == LATER_OPTIONS

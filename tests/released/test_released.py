@@ -93,7 +93,7 @@ def test_the_files_make_a_table_where_they_lie(tmp_path):
 
 
 def test_a_stopped_run_resumes_and_ends_as_the_unbroken_one(place, capsys):
-    nlnet(*training(place, "stopped", BLOCK))
+    nlnet(*training(place, "stopped", BLOCK, "trainer.precision=auto"))
     assert "Resuming after step 4." in capsys.readouterr().out
     assert losses(place / "stopped") == close_to(losses(place / "finished"))
     means = [

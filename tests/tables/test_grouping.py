@@ -155,6 +155,9 @@ def test_clips_across_the_video_are_another_protocol(tmp_path):
 
 def test_a_caption_says_what_was_frozen(tmp_path):
     recipe = {"options__recipe__train_from": "res4", "options__recipe__new_lr_factor": 10.0}
+    (earlier,) = tables_of(tmp_path, network("c2d", 50, **recipe))
+    assert "frozen_eval=false" in caption(earlier)
+    recipe["options__recipe__frozen_eval"] = True
     (table,) = tables_of(tmp_path, network("c2d", 50, model__frozen_bn=True, **recipe))
     assert "new layers at 10× the lr" in caption(table)
     assert "pretrained layers before res4 frozen, frozen batch norm" in caption(table)

@@ -98,3 +98,19 @@ def test_precise_bn_finds_the_statistics_of_all_batches_together():
     values = torch.cat(batches).transpose(0, 1).flatten(1)
     torch.testing.assert_close(norm.running_mean, values.mean(1))
     torch.testing.assert_close(norm.running_var, values.var(1, correction=0))
+
+
+def test_frozen_layers_train_as_they_test_and_a_new_block_among_them_learns():
+    model = classifier("recipe.train_from=res4").model.train()
+    assert model.frozen_prefix == ("conv1", "pool1", "res2.0")
+    assert model.frozen == (*model.frozen_prefix, "pool2", "res3.0")
+    outputs, clips = {}, torch.randn(2, 3, 8, 32, 32)
+    for name in ("res2.0", "res3.0"):
+        layer = model.get_submodule(name)
+        layer.register_forward_hook(lambda *call, name=name: outputs.update({name: call[2]}))
+    model(clips).square().sum().backward()
+    in_training = dict(outputs)
+    assert in_training["res2.0"].grad_fn is None
+    assert model.non_local["res2_0"].norm.weight.grad.any()
+    model.eval()(clips)
+    torch.testing.assert_close(in_training, outputs)

@@ -109,15 +109,24 @@ def compose_options(overrides: Sequence[str], config_dir: str | Path | None = No
     return options
 
 
+def check_evaluation(overrides: Sequence[str], config_dir: str | Path | None) -> dict[str, Any]:
+    """The composed values. Their faults show without the checkpoint, which needs torch."""
+    composed = compose_values(overrides, config_dir)
+    valid = ["data", "run_dir", "plugins", *(f"recipe.{key}" for key in Protocol.model_fields)]
+    for key in map(key_of, overrides):
+        if key not in valid and not key.startswith(("data.", "trainer.")):
+            raise InputError(unknown_option("", key, [*valid, "data.*", "trainer.*"]))
+    parse(Options, composed)
+    return composed
+
+
 def compose_evaluation(
     name: str, checkpoint: dict[str, Any], overrides: Sequence[str], config_dir: str | Path | None
 ) -> EvaluationOptions:
     """The checkpoint's own data and views, but for what `overrides` set."""
-    composed, keys = compose_values(overrides, config_dir), list(map(key_of, overrides))
-    valid = ["data", "run_dir", "plugins", *(f"recipe.{key}" for key in Protocol.model_fields)]
-    for key in keys:
-        if key not in valid and not key.startswith(("data.", "trainer.")):
-            raise InputError(unknown_option("", key, [*valid, "data.*", "trainer.*"]))
+    composed, keys = check_evaluation(overrides, config_dir), list(map(key_of, overrides))
+    if composed["trainer"].get("precision") == "auto":  # as a run scores, and `nlnet predict`
+        composed["trainer"]["precision"] = "32-true"
 
     def typed(section: str) -> dict[str, Any]:
         return {k: v for k, v in composed[section].items() if f"{section}.{k}" in keys}

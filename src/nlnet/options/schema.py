@@ -144,6 +144,7 @@ class Recipe(Section):
     lr_drops: list[Share] | None
     warmup: Share
     train_from: str  # the plan checks it against the backbone's stages
+    frozen_eval: bool | None
     frozen_bn: bool
     precise_bn_batches: Natural
     test_size: Count
@@ -186,7 +187,62 @@ class LoggerOptions(Section):
         return self
 
 
-def _check_length(trainer: dict[str, Any]) -> dict[str, Any]:
+PRECISIONS = ("auto", "32-true", "bf16-mixed", "16-mixed", "32", 32)
+# Lightning's arguments that would undo a guarantee, and what to use in their place.
+RESERVED = {
+    "accumulate_grad_batches": "Set recipe.batch_size and recipe.clips_per_device.",
+    "barebones": "Set trainer.enable_progress_bar=false.",
+    "callbacks": "Set callbacks.NAME._target_: see docs/extending.md.",
+    "default_root_dir": "Set run_dir.",
+    "enable_checkpointing": "Every run keeps checkpoints/last.ckpt.",
+    "fast_dev_run": "Set trainer.max_steps=1 trainer.limit_test_batches=1.",
+    "logger": "Set logger.",
+    "overfit_batches": "Give a short list of videos with data=list.",
+    "plugins": "nlnet sets Lightning's plugins. For modules of your own, set plugins.",
+    "reload_dataloaders_every_n_epochs": "Each epoch has its own order and clips already.",
+    "use_distributed_sampler": "nlnet shares out the videos so that each counts once.",
+}
+
+
+class TrainerOptions(Section):
+    """Lightning's other arguments, so that a mistake shows before it loads. It checks the rest."""
+
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps", "tpu"]
+    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"] = "auto"
+    devices: Any
+    num_nodes: Any = None
+    precision: Literal[PRECISIONS] = "auto"  # type: ignore[valid-type]
+    max_epochs: Any = None
+    min_epochs: int | None = None
+    max_steps: Any = None
+    min_steps: int | None = None
+    max_time: Any = None
+    limit_train_batches: float | None = None
+    limit_val_batches: float | None = None
+    limit_test_batches: float | None = None
+    limit_predict_batches: float | None = None
+    val_check_interval: Any = None
+    check_val_every_n_epoch: int | None = None
+    num_sanity_val_steps: int | None = None
+    log_every_n_steps: int | None = None
+    enable_progress_bar: bool | None = None
+    enable_model_summary: bool | None = None
+    gradient_clip_val: float | None = None
+    gradient_clip_algorithm: Literal["norm", "value"] | None = None
+    deterministic: Literal[True, False, "warn"] | None = None
+    benchmark: bool | None = None
+    inference_mode: bool | None = None
+    profiler: Literal["simple", "advanced", "pytorch", "xla"] | None = None
+    detect_anomaly: bool | None = None
+    sync_batchnorm: bool | None = None
+    enable_autolog_hparams: bool | None = None
+    model_registry: str | None = None
+
+
+def _check_trainer(trainer: dict[str, Any]) -> dict[str, Any]:
+    for key in filter(RESERVED.__contains__, trainer):
+        raise ValueError(f"trainer.{key} cannot be set. {RESERVED[key]}")
+    parse(TrainerOptions, trainer, "trainer.")
     given = [trainer[key] for key in ("max_epochs", "max_steps") if key in trainer]
     limits = [value for value in given if value != -1]
     if given and (not limits or any(type(value) is not int or value < 1 for value in limits)):
@@ -194,7 +250,7 @@ def _check_length(trainer: dict[str, Any]) -> dict[str, Any]:
     return trainer
 
 
-Trainer = Annotated[dict[str, Any], AfterValidator(_check_length)]  # Lightning checks the rest
+Trainer = Annotated[dict[str, Any], AfterValidator(_check_trainer)]
 
 
 class Options(Section):

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -54,16 +55,21 @@ def check_unused(folder: Path) -> None:
         raise _taken(folder, taken[0])
 
 
+def stored_options(folder: Path) -> dict[str, Any] | None:
+    """Those of the training run in the folder, if it holds one."""
+    try:
+        options = yaml.safe_load((folder / "config.yaml").read_bytes())
+    except (OSError, yaml.YAMLError):
+        return None
+    return options if isinstance(options, dict) and "seed" in options else None
+
+
 def check_same_experiment(folder: Path, plan: Plan) -> None:
     """The folder must hold no run, or the one that is planned."""
     taken = _files_in(folder)
     if "config.yaml" not in taken:
         return None if taken == ["plan.json"] else check_unused(folder)  # killed as it began
-    try:
-        earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
-    except yaml.YAMLError:
-        earlier = None
-    if not isinstance(earlier, dict) or "seed" not in earlier:
+    if (earlier := stored_options(folder)) is None:
         raise _taken(folder, "config.yaml")
     code = stored.code if (stored := Plan.read(folder)) else {}  # 0.2.0 wrote no plan
     then = plan.model_copy(update={"options": earlier, "code": code}).experiment()

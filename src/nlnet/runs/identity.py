@@ -40,6 +40,7 @@ LATER_OPTIONS: dict[str, Any] = {
     "model.nl_position": None,
     "recipe.balance_classes": False,
     "recipe.batch_transforms": [],
+    "recipe.frozen_eval": False,
     "recipe.label_smoothing": 0,
     "recipe.loss": None,
     "recipe.sampling": "dense",
@@ -69,6 +70,11 @@ def experiment(options: dict[str, Any]) -> dict[str, Any]:
         for key, value in flat.items()
         if key not in INCIDENTAL and (key, value) not in LATER_OPTIONS.items()
     }
+
+
+def freezes_layers(run: dict[str, Any]) -> bool:
+    """`run` is by dotted key. Only loaded layers are ever frozen."""
+    return bool(run.get("model.pretrained")) and run.get("recipe.train_from", "conv1") != "conv1"
 
 
 def digest(values: object) -> str:

@@ -19,7 +19,7 @@ from pydantic import (
 from nlnet.errors import InputError
 from nlnet.files import write_whole
 from nlnet.models.spec import ModelSpec
-from nlnet.runs.identity import experiment
+from nlnet.runs.identity import experiment, freezes_layers
 
 FORMAT_VERSION = 1
 CLIP = ("frames", "stride", "fps", "test_size", "test_clips", "test_crops")
@@ -106,6 +106,9 @@ class Plan(Record):
                 values[key] = value
         if values.get("recipe.schedule") == "step" and values.get("recipe.lr_drops") is None:
             values["recipe.lr_drops"] = PAPER_DROPS
+        # Eval mode is the usual way to freeze layers, so it is the other that a row must name.
+        if not values.pop("recipe.frozen_eval", False) and freezes_layers(values):
+            values["recipe.frozen_eval"] = False
         return values
 
 

@@ -1,5 +1,6 @@
 """A sweep's jobs: checked before any starts, and listed in sweep.json for the table."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -10,12 +11,15 @@ from nlnet.errors import InputError
 from nlnet.models.base import BLOCK_OPTIONS
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import DataOptions, Options
+from nlnet.options.settle import as_first_released, jobs_of, settle
 from nlnet.plugins import commits
 from nlnet.runs import records
 from nlnet.runs.folder import check_same_experiment, finished_result
 from nlnet.runs.identity import digest
 from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.pretrained import fetch
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,31 @@ class Job:
         plan = replace(self.plan, options=self.options.changed(**options))
         return replace(self, name=name, plan=plan)
 
-    def placed(self, sweep: Path) -> "Job":
-        model = {"pretrained": str(sweep / self.start)} if self.start else {}
-        return self.changed(self.name, model=model, **in_sweep(self.options, sweep, self.name))
+
+def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
+    """Give each job its folder. Open options are settled here, so that all jobs get the same."""
+    listed, placed = jobs_of(sweep), []
+    for job in jobs:
+        model = {"pretrained": str(sweep / job.start)} if job.start else {}
+        options = job.options.changed(model=model, **in_sweep(job.options, sweep, job.name))
+        options = settle(options, listed, elsewhere=elsewhere)
+        placed.append(replace(job, plan=replace(job.plan, options=options)))
+    if elsewhere and not listed and jobs[0].options.trainer.get("precision") == "auto":
+        log.warning(
+            "The nodes' hardware is not known here, so this sweep trains in float32. If all have "
+            "bfloat16, as GPUs do from the A100 on, trainer.precision=bf16-mixed is faster."
+        )
+    return placed
+
+
+def default_folder(stem: str, jobs: list[Job]) -> str:
+    """Named after the command, so that it finds its folder again on any machine, and no other."""
+    released = [job.changed(job.name, **as_first_released(job.options)) for job in jobs]
+    now, then = (
+        f"{stem}-{digest(sorted({job.identity() for job in these}))[:6]}"
+        for these in (jobs, released)
+    )
+    return then if Path(then, "sweep.json").exists() and not Path(now).exists() else now
 
 
 def in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:

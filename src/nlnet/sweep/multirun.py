@@ -1,4 +1,7 @@
-"""`nlnet train` through Hydra's own command line, for -m and its other flags."""
+"""`nlnet train` through Hydra's own command line, for -m and its other flags.
+
+Whatever needs torch is imported late, so that a misspelt option does not wait for it.
+"""
 
 import gc
 import logging
@@ -19,15 +22,9 @@ from omegaconf import DictConfig, OmegaConf
 from nlnet.console import configure_console
 from nlnet.errors import InputError
 from nlnet.options import compose
-from nlnet.options.resolve import resolve
+from nlnet.options.early import check_block
 from nlnet.options.schema import Options, parse
 from nlnet.runs.folder import locked, new_folder
-from nlnet.sweep import jobs as sweep
-from nlnet.sweep.run import record_failure, train_unchanged
-from nlnet.tables.files import write_tables
-from nlnet.training.processes.children import forget_start_method
-from nlnet.training.processes.launch import check_shared_folder, launcher
-from nlnet.training.train import train
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +58,8 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
         raise InputError(compose.explain(error)) from None
     finally:
         if (folder := CheckSweep.folder) and any(folder.glob("*/result.json")):
+            from nlnet.tables.files import write_tables
+
             print(f"\n{write_tables(folder)}\n\nTables and plots: {folder}")
 
 
@@ -69,7 +68,12 @@ def _run(config: DictConfig) -> None:
     hydra_config = HydraConfig.get()
     if hydra_config.mode != RunMode.MULTIRUN:
         try:
-            train(resolve(_options(config), _plugin_folders(hydra_config)))
+            options = _options(config)
+
+            from nlnet.options.resolve import resolve
+            from nlnet.training.train import train
+
+            train(resolve(options, _plugin_folders(hydra_config)))
         except InputError as error:
             sys.exit(f"Error: {error}")  # before Hydra adds a line of its own
     elif reason := _run_job(config, hydra_config):
@@ -81,6 +85,11 @@ def _run(config: DictConfig) -> None:
 
 def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
     """Why the job failed, if it did."""
+    from nlnet.sweep.jobs import in_sweep
+    from nlnet.sweep.run import record_failure, train_unchanged
+    from nlnet.training.processes.children import forget_start_method
+    from nlnet.training.processes.launch import launcher
+
     # A launcher may have moved this job to a new process.
     configure_console()
     forget_start_method()
@@ -89,7 +98,7 @@ def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
     folder = Path(hydra_config.runtime.output_dir)
     try:
         options = _options(config)
-        options = options.changed(**sweep.in_sweep(options, folder.parent, folder.name))
+        options = options.changed(**in_sweep(options, folder.parent, folder.name))
         train_unchanged(options, _plugin_folders(hydra_config), folder.parent)
     except Exception as error:
         reason = record_failure(folder, error)
@@ -100,7 +109,7 @@ def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
 
 
 def _options(config: DictConfig) -> Options:
-    return parse(Options, compose.to_values(config))
+    return check_block(parse(Options, compose.to_values(config)))
 
 
 def _plugin_folders(hydra_config: Any) -> tuple[str, ...]:
@@ -118,16 +127,21 @@ class CheckSweep(Callback):
         folders = _plugin_folders(config.hydra)
         # Hydra turns a callback's exceptions into warnings, so this one has to exit.
         try:
+            every = compose.combinations(list(config.hydra.overrides.task))
+            composed = [_options(hydra.compose(config_name, overrides)) for overrides in every]
+
+            from nlnet.sweep import jobs as sweep
+            from nlnet.training.processes.launch import check_shared_folder, launcher
+
             jobs: list[sweep.Job] = []
-            for overrides in compose.combinations(list(config.hydra.overrides.task)):
-                options = _options(hydra.compose(config_name, overrides))
+            for options in composed:
                 check_shared_folder(options.run_dir)
                 jobs.append(sweep.plan_job(f"{len(jobs)}", None, options, folders, elsewhere=away))
             sweep.shared_run_dir(jobs)
             digests = sweep.data_digests(jobs)
 
             folder = Path(config.hydra.sweep.dir).absolute()
-            jobs = [job.placed(folder) for job in jobs]
+            jobs = sweep.place(jobs, folder, elsewhere=away)
             sweep.check_folders(folder, None, jobs, digests)
             if not launcher() or os.environ.get("RANK", os.environ.get("SLURM_PROCID")) == "0":
                 with locked(folder):

@@ -1,21 +1,26 @@
 """From a sweep's config and the command line to its jobs."""
 
+from __future__ import annotations
+
 import logging
 import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
 from nlnet.errors import InputError
 from nlnet.options import compose
 from nlnet.options.compose import combinations, key_of
+from nlnet.options.early import check_block
 from nlnet.options.schema import Count, Section, parse
 from nlnet.runs.identity import digest
-from nlnet.sweep.jobs import Job, plan_job, shared_run_dir, with_longer_clips
+
+if TYPE_CHECKING:
+    from nlnet.sweep.jobs import Job
 
 log = logging.getLogger(__name__)
 
@@ -52,21 +57,26 @@ def plan_sweep(
     if not (seeds and settings):
         raise InputError("The sweep has no jobs, since a range of values is empty.")
 
-    jobs: dict[str, Job] = {}
-    folders = compose.plugin_folders(config_dir)
+    composed = []
     for setting in settings:
         varied = [item for item in setting if not all(item in other for other in settings)]
         for row, overrides in sweep.rows.items():
             name_in_sweep = "/".join(_folder_name(part) for part in [*varied, row])
             options = compose.compose_options(_last_wins([*setting, *overrides]), config_dir)
-            job = plan_job(name_in_sweep, row, options, folders, elsewhere=slurm)
-            first = jobs.setdefault(job.identity(), job)
-            if first.row != row:
-                log.info("Here the row %s is the row %s, so it runs once.", row, first.row)
+            composed.append((name_in_sweep, row, check_block(options)))
+
+    # Imported late, so that a misspelt option does not wait for torch and Lightning.
+    from nlnet.sweep.jobs import default_folder, place, plan_job, shared_run_dir, with_longer_clips
+
+    jobs: dict[str, Job] = {}
+    for given in composed:
+        job = plan_job(*given, compose.plugin_folders(config_dir), elsewhere=slurm)
+        first = jobs.setdefault(job.identity(), job)
+        if first.row != job.row:
+            log.info("Here the row %s is the row %s, so it runs once.", job.row, first.row)
 
     rows = list(jobs.values())
-    # Named after the experiment, so that the same command finds it again and no other does.
-    default = f"runs/{_folder_name(name)}-{rows[0].options.data.name}-{digest(sorted(jobs))[:6]}"
+    default = default_folder(f"runs/{_folder_name(name)}-{rows[0].options.data.name}", rows)
     folder = Path(shared_run_dir(rows) or os.path.abspath(default))
 
     numbers = [compose.compose_values(seed)["seed"] for seed in seeds]
@@ -77,7 +87,7 @@ def plan_sweep(
         every = [part for job in every for part in with_longer_clips(job, times)]
     pairs = (item.removeprefix("slurm.").partition("=")[::2] for item in for_slurm)
     slurm_settings = {key: int(value) if value.isdecimal() else value for key, value in pairs}
-    return SweepPlan(sweep.title, folder, [job.placed(folder) for job in every], slurm_settings)
+    return SweepPlan(sweep.title, folder, place(every, folder, elsewhere=slurm), slurm_settings)
 
 
 def _refuse_overrides_of_rows(name: str, sweep: SweepConfig, arguments: list[str]) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,8 @@ from nlnet.options.objects import make
 from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Recipe
 from nlnet.runs.records import PAPER_DROPS
+from nlnet.training.callbacks.metrics_logger import diverged
+from nlnet.training.gpu import upload
 from nlnet.training.report import Predictions
 from nlnet.weights.checkpoint import Checkpoint
 
@@ -41,6 +43,7 @@ class VideoClassifier(LightningModule):
         super().__init__()
         self.model = model.use_fastest_layout()
         self.val, self.test = Predictions(), Predictions()
+        self.trains = plan is not None
         if plan is None:
             return
         self.recipe, self.seed = plan.options.recipe, plan.options.seed
@@ -50,11 +53,14 @@ class VideoClassifier(LightningModule):
             self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
             self.own_loss = make("recipe.loss", self.recipe.loss)
 
+        frozen = []
         for name, layer in model.with_blocks(model.layers()):  # new layers always learn
-            if self.recipe.train_from in ("conv1", name.partition(".")[0]):
+            if not pretrained or self.recipe.train_from in ("conv1", name.partition(".")[0]):
                 break
             for parameter in self.loaded.intersection(layer.parameters()):
                 parameter.requires_grad_(False)
+            frozen += [name] if self.loaded.issuperset(layer.parameters()) else []
+        model.freeze(() if self.recipe.frozen_eval is False else frozen)
         model.checkpoint_activations = plan.options.model.checkpoint_activations
         # Only training is compiled, since its shapes never change.
         compiled = plan.options.model.compile
@@ -64,6 +70,11 @@ class VideoClassifier(LightningModule):
         for transform in self.batch_transforms or ():
             if isinstance(transform, nn.Module):
                 transform.to(self.device)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        if device.type == "cuda" and isinstance(batch, Batch):
+            return upload(batch, device)
+        return super().transfer_batch_to_device(batch, device, index)
 
     def seeds(self, index: int) -> list[int]:
         """Random numbers follow from the position in the run, so a checkpoint needs no state."""
@@ -86,13 +97,9 @@ class VideoClassifier(LightningModule):
                 hooks.push(head.register_forward_pre_hook(lambda *_: seed_streams(for_head)))
             logits = self.logits(clips)
             loss = self.loss(logits, targets)
-        if not loss.isfinite():
-            raise InputError(
-                f"The loss is {loss.item()} at step {self.global_step}. Lower recipe.lr, or use "
-                "trainer.precision=32-true, and start again in a new run_dir."
-            )
 
-        self.log("batch_loss", loss, prog_bar=True, logger=False)
+        # Reading a value would wait for the GPU. `MetricsLogger` reads and checks them later.
+        self.log("batch_loss", loss, logger=False)
         metrics = {}
         if labels.dim() == 1:
             metrics["train_clip_top1"] = 100 * (logits.argmax(1) == labels).float().mean()
@@ -134,17 +141,23 @@ class VideoClassifier(LightningModule):
     def steps(self) -> int:
         return max(int(self.trainer.estimated_stepping_batches), 1)
 
+    def scoring(self) -> AbstractContextManager[object]:
+        """A run scores in float32 whatever it trains in, as `nlnet evaluate` and `predict` do."""
+        return torch.autocast(self.device.type, enabled=False) if self.trains else nullcontext()
+
     def on_validation_epoch_start(self) -> None:
         self.val = Predictions()
 
     def validation_step(self, item: EvaluationItem) -> None:
-        self.val.add(self.model, item)
+        with self.scoring():
+            self.val.add(self.model, item)
 
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
     def test_step(self, item: EvaluationItem) -> None:
-        self.test.add(self.model, item)
+        with self.scoring():
+            self.test.add(self.model, item)
 
     def on_test_epoch_end(self) -> None:
         self.test.gather()
@@ -152,6 +165,8 @@ class VideoClassifier(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add our format to Lightning's training state, with the network's own keys."""
         model, state = self.model, checkpoint["state_dict"]
+        if not all(p.isfinite().all() for p in model.parameters() if p.requires_grad):
+            raise diverged(f"The weights are not finite after step {self.global_step}")
         checkpoint["loss_state"] = {k: v for k, v in state.items() if not k.startswith("model.")}
         ours = Checkpoint(
             spec=model.spec,

@@ -15,6 +15,7 @@ from nlnet.models.build import build
 from nlnet.options.objects import code_digests
 from nlnet.options.resolve import RunPlan, measure
 from nlnet.options.schema import EvaluationOptions
+from nlnet.options.settle import jobs_of, settle
 from nlnet.plugins import commits, load_plugins
 from nlnet.runs.folder import check_same_experiment, check_unused, claim, finished_result
 from nlnet.runs.records import Plan, Result, Training
@@ -23,6 +24,7 @@ from nlnet.training.callbacks.failures import WatchFailures, open_a_few
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.callbacks.precise_bn import precise_batch_norm
 from nlnet.training.datamodule import VideoData
+from nlnet.training.gpu import fast_kernels
 from nlnet.training.loggers import Loggers
 from nlnet.training.module import VideoClassifier
 from nlnet.training.processes.launch import check_shared_folder, launch
@@ -37,8 +39,8 @@ log = logging.getLogger(__name__)
 
 def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
     """Start the run, or go on with the one in `run_dir`. `sweep` is the folder of a job's sweep."""
-    plan = replace(plan, commits=commits(plan.plugins))
-    options = plan.options
+    options = settle(plan.options, jobs_of(sweep))
+    plan = replace(plan, options=options, commits=commits(plan.plugins))
     trainer = build_trainer(options.trainer)
     check_shared_folder(options.run_dir)
     if options.run_dir:
@@ -97,7 +99,8 @@ def _fit_and_test(
             logger=loggers.all,
             default_root_dir=folder,
         )
-        trainer.fit(module, datamodule=data, ckpt_path=save.path if progress.steps else None)
+        with fast_kernels(options.trainer):
+            trainer.fit(module, datamodule=data, ckpt_path=save.path if progress.steps else None)
         if trainer.global_step == 0:
             raise InputError("No training step ran. Raise trainer.limit_train_batches.")
         trainer.test(module, datamodule=data, verbose=False)

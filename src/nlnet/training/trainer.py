@@ -1,6 +1,5 @@
 """Lightning's Trainer from the `trainer.*` options, and the user's callbacks."""
 
-import inspect
 import logging
 import sys
 from pathlib import Path
@@ -19,7 +18,6 @@ from pytorch_lightning.callbacks import (
 from nlnet.errors import InputError
 from nlnet.options.objects import make
 from nlnet.options.resolve import accelerator
-from nlnet.options.schema import unknown_option
 from nlnet.training.callbacks.checkpoint import AtomicCheckpointIO
 from nlnet.training.callbacks.progress import ProgressLines
 from nlnet.training.processes.launch import cluster_environment, launcher
@@ -27,39 +25,11 @@ from nlnet.training.processes.sync_bn import SyncBatchNormAnywhere
 
 log = logging.getLogger(__name__)
 
-# Lightning's arguments that would undo a guarantee, and what to use in their place.
-_RESERVED = {
-    "accumulate_grad_batches": "Set recipe.batch_size and recipe.clips_per_device.",
-    "barebones": "Set trainer.enable_progress_bar=false.",
-    "callbacks": "Set callbacks.NAME._target_: see docs/extending.md.",
-    "default_root_dir": "Set run_dir.",
-    "enable_checkpointing": "Every run keeps checkpoints/last.ckpt.",
-    "fast_dev_run": "Set trainer.max_steps=1 trainer.limit_test_batches=1.",
-    "logger": "Set logger.",
-    "overfit_batches": "Give a short list of videos with data=list.",
-    "plugins": "nlnet sets Lightning's plugins. For modules of your own, set plugins.",
-    "reload_dataloaders_every_n_epochs": "Each epoch has its own order and clips already.",
-    "use_distributed_sampler": "nlnet shares out the videos so that each counts once.",
-}
-_CHOICES = {
-    "strategy": ("auto", "ddp", "ddp_find_unused_parameters_true"),
-    "precision": ("32-true", 32, "32", "bf16-mixed", "16-mixed"),
-}
 _REFUSALS = (MisconfigurationException, AttributeError, RuntimeError, TypeError, ValueError)
 
 
 def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     """`ours` are the arguments that a run sets itself."""
-    valid = [key for key in inspect.signature(Trainer).parameters if key not in _RESERVED]
-    for key, value in options.items():
-        if key in _RESERVED:
-            raise InputError(f"trainer.{key} cannot be set. {_RESERVED[key]}")
-        if key not in valid:
-            raise InputError(unknown_option("trainer.", key, valid))
-        if key in _CHOICES and value not in _CHOICES[key]:
-            names = ", ".join(dict.fromkeys(map(str, _CHOICES[key])))
-            raise InputError(f"trainer.{key}={value} is not valid. Choose from: {names}.")
-
     callbacks = ours.pop("callbacks", [])
     bars = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if not bars:
@@ -75,6 +45,8 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
         "enable_progress_bar": bars,
         "plugins": [AtomicCheckpointIO(), cluster_environment()],
     }
+    if options.get("precision") == "auto":  # of options that are only being checked
+        settled["precision"] = "32-true"
     if options.get("sync_batchnorm"):
         settled["plugins"].append(SyncBatchNormAnywhere(on_gpu=settled["accelerator"] != "cpu"))
     try:

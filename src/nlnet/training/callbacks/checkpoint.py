@@ -51,6 +51,8 @@ class Progress(Callback):
         log.info("Resuming after step %d.", self.steps)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        if len({*merge_processes({trainer.global_rank: trainer.precision}).values()}) > 1:
+            raise InputError("Only some of the nodes have bfloat16. Set trainer.precision.")
         ours = self.steps, self.digests
         if any(seen != ours for seen in merge_processes({trainer.global_rank: ours}).values()):
             raise InputError(
@@ -176,9 +178,10 @@ class SaveLast(Callback):
         self._seen_step = trainer.global_step
         # Processes differ in their clocks and signals, and must all save at the same step.
         overdue = time.monotonic() - self._saved_time >= self.seconds
-        votes = torch.tensor([bool(stop_request.received), overdue], dtype=torch.int)
-        votes = trainer.strategy.reduce(votes.to(trainer.strategy.root_device), reduce_op="sum")
-        stop, overdue = votes.tolist()
+        stop = bool(stop_request.received)
+        if trainer.world_size > 1:
+            votes = torch.tensor([stop, overdue], dtype=torch.int).to(trainer.strategy.root_device)
+            stop, overdue = trainer.strategy.reduce(votes, reduce_op="sum").tolist()
         if stop or overdue or self._due:
             self._save(trainer)
         if stop:

@@ -1,6 +1,7 @@
 """What a run records as it goes: losses, accuracy, speed, and how much each block contributes."""
 
 import logging
+import math
 from collections import Counter
 from functools import partial
 from time import perf_counter
@@ -10,6 +11,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
+from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.runs.metrics import Row
 from nlnet.training.callbacks.checkpoint import between_steps
@@ -17,14 +19,25 @@ from nlnet.training.callbacks.checkpoint import between_steps
 log = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 30  # before the wait for data says more than that the workers had to start
+MOST_UNREAD = 200  # passes, where rows are rare or turned off
+
+
+def diverged(sign: str) -> InputError:
+    return InputError(
+        f"{sign}. Lower recipe.lr, or use trainer.precision=32-true, and start again in a new "
+        "run_dir."
+    )
 
 
 class MetricsLogger(Callback):
     """Hands rows to the loggers. It must come before the checkpoint callback, which saves its sums.
 
+    Reading a value waits for the GPU, so there it reads only for a row, a validation or a
+    checkpoint. A loss that is not finite stops the run then, before anything is saved.
+
     Attributes:
         seconds: of the training steps with their loading, but without validation and checkpoints.
-        waited: the part of those spent waiting for a batch.
+        waited: the part of those spent waiting for a batch. A GPU may still be at work meanwhile.
     """
 
     state_key = "Journal"  # as checkpoints have always named it
@@ -41,6 +54,8 @@ class MetricsLogger(Callback):
         self._at_last_row = (0.0, 0.0)
         self._since = self._lr = 0.0
         self._sums: Counter[str] = Counter()  # over this epoch's passes
+        self._unread: list[tuple[int, dict[str, Tensor]]] = []  # each pass's step and metrics
+        self._model, self._step, self._loss = model, 0, 0.0
         self._contributions: dict[str, Tensor] = {}
         for place, block in model.non_local.items():
             block.register_forward_hook(partial(self._measure, f"contribution_{place}"))
@@ -56,37 +71,39 @@ class MetricsLogger(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         self.waited += self._lap()
-        self._lr = trainer.optimizers[0].param_groups[0]["lr"]
+        self._step, self._lr = trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"]
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
     ) -> None:
-        # Reading a value waits for the GPU, so the clock is read after it.
-        values = {name: value.item() for name, value in outputs["metrics"].items()}
-        self._sums.update(values | {"passes": 1})
+        self._unread.append((self._step, outputs["metrics"]))
+        if module.device.type == "cpu" or len(self._unread) >= MOST_UNREAD:
+            self._read()
         self._lap()
         if self.seconds > SETTLING_SECONDS and self.waited > self.seconds / 2 and not self._warned:
             self._warned = True
             log.log(
                 logging.WARNING if trainer.is_global_zero else logging.DEBUG,
-                "Training waits for data %.0f%% of the time. Give it more cores and data.workers, "
-                "or smaller videos.",
+                "Training waits for data %.0f%% of the time. `nlnet prepare VIDEOS OUT` writes a "
+                "copy that is quicker to read. More cores and data.workers help too.",
                 100 * self.waited / self.seconds,
             )
         if not between_steps(trainer):
             return
         interval = trainer.log_every_n_steps  # type: ignore[attr-defined]
         if interval and trainer.global_step % interval == 0:
-            self._write_step(trainer, values["train_loss"])
+            self._write_step(trainer)
         if trainer.is_last_batch or trainer.global_step == trainer.estimated_stepping_batches:
             self.on_train_epoch_end(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self._sums:
-            sums = self._shared_sums(trainer)
+        if sums := self._shared_sums(trainer):
             passes = sums.pop("passes")
             self._write(trainer, {name: total / passes for name, total in sums.items()})
             self._sums.clear()
+
+    def on_validation_start(self, *_: Any) -> None:
+        self._read()
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if not trainer.sanity_checking:
@@ -106,10 +123,23 @@ class MetricsLogger(Callback):
 
     def _measure(self, name: str, block: nn.Module, inputs: tuple[Tensor], z: Tensor) -> None:
         """‖z − x‖ / ‖z‖: 0 while a block is the identity. One clip keeps it cheap."""
-        if block.training:
+        if self._model.training:
             x, z = inputs[0][0].detach(), z[0].detach()
             norm = partial(torch.linalg.vector_norm, dtype=torch.float32)
             self._contributions[name] = norm(z - x) / norm(z)
+
+    def _read(self) -> None:
+        if not self._unread:
+            return
+        unread, self._unread = self._unread, []
+        rows = torch.stack([torch.stack(list(metrics.values())) for _, metrics in unread]).tolist()
+        self._lap()  # the GPU has caught up only now
+        for (step, metrics), row in zip(unread, rows, strict=True):
+            values = dict(zip(metrics, row, strict=True))
+            self._loss = self._trainer.progress_bar_metrics["batch_loss"] = values["train_loss"]
+            if not math.isfinite(self._loss):
+                raise diverged(f"The loss is {self._loss} at step {step}")
+            self._sums.update(values | {"passes": 1})
 
     def _lap(self) -> float:
         lap = perf_counter() - self._since if self._since else 0.0
@@ -119,16 +149,18 @@ class MetricsLogger(Callback):
 
     def _shared_sums(self, trainer: Trainer) -> Row:
         """The mean over processes of each sum."""
+        self._read()
         if not self._sums:
             return {}
         sums = torch.tensor(list(self._sums.values()), device=trainer.strategy.root_device)
         return dict(zip(self._sums, trainer.strategy.reduce(sums).tolist(), strict=True))
 
-    def _write_step(self, trainer: Trainer, loss: float) -> None:
+    def _write_step(self, trainer: Trainer) -> None:
+        self._read()
         seconds, waited = self._at_last_row
         self._at_last_row = self.seconds, self.waited
         share = (self.waited - waited) / (self.seconds - seconds)
-        row = {"batch_loss": loss, "lr": self._lr, "data_wait_share": share}
+        row = {"batch_loss": self._loss, "lr": self._lr, "data_wait_share": share}
         self._write(trainer, row | {name: c.item() for name, c in self._contributions.items()})
 
     def _write(self, trainer: Trainer, values: Row) -> None:

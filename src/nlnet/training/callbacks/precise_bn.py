@@ -18,7 +18,8 @@ from nlnet.training.datamodule import VideoData
 @torch.no_grad()
 def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
     """Set each batch norm's mean and variance to those of its input over all processes' batches."""
-    layers = [m for m in model.modules() if isinstance(m, BATCH_NORMS) and m.track_running_stats]
+    norms = [m for m in model.train().modules() if isinstance(m, BATCH_NORMS)]
+    layers = [norm for norm in norms if norm.training and norm.track_running_stats]  # not frozen
     sums: dict[Any, Tensor] = {}  # of 1, x and x² over equal batches: [3, channels]
 
     def accumulate(layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -29,7 +30,6 @@ def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
         sums[layer] = sums.get(layer, 0) + moments
 
     hooks = [layer.register_forward_pre_hook(accumulate) for layer in layers]
-    model.train()
     for batch in batches:
         model(batch)
     for hook in hooks:

@@ -115,8 +115,8 @@ def _run(work: Work, rank: int) -> None:
         ) from None
     except torch.OutOfMemoryError:
         raise InputError(
-            "The GPU is out of memory. Set model.checkpoint_activations=true or "
-            "trainer.precision=bf16-mixed, or lower recipe.clips_per_device."
+            "The GPU is out of memory. Set model.checkpoint_activations=true, or lower "
+            "recipe.clips_per_device."
         ) from None
     except MisconfigurationException as error:  # some show only once the videos are counted
         raise InputError(f"Lightning refuses a trainer.* option or a callback: {error}") from None

@@ -17,7 +17,7 @@ class SyncBatchNormAnywhere(TorchSyncBatchNorm):
         if self.on_gpu:
             return super().apply(model)
         for module in model.modules():
-            if isinstance(module, BATCH_NORMS):
+            if isinstance(module, BATCH_NORMS) and module.training:  # a frozen one can be folded
                 module.__class__ = _CpuSyncBatchNorm
         return model
 

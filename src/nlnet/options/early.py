@@ -1,0 +1,32 @@
+"""Refusing a wrong block before torch has loaded, which takes seconds. `resolve` checks in full."""
+
+import sys
+
+from nlnet.errors import InputError
+from nlnet.nn.options import check_choice
+from nlnet.options.schema import Options
+
+# A test holds these to the lists in nlnet.nn, which need torch.
+KINDS = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
+RELATIVES = ("squeeze_excite", "global_context", "disentangled", "double_attention")
+CHOICES = {
+    "nl_extent": ("spacetime", "space", "time"),
+    "nl_subsample": ("none", "before", "after"),
+    "nl_norm": ("batch", "frozen", "none"),
+    "nl_position": ("none", "time"),
+}
+
+
+def check_block(options: Options) -> Options:
+    if options.plugins or "nlnet.nn.registry" in sys.modules:  # there may be blocks of the user's
+        return options
+    model, remedy = options.model, " One of your own needs plugins=[its_module]."
+    try:
+        check_choice("nl", model.nl or "none", ("none", *KINDS, *RELATIVES))
+        remedy = ""
+        for key, choices in CHOICES.items():
+            if model.nl not in RELATIVES and getattr(model, key) is not None:
+                check_choice(key, getattr(model, key), choices)
+    except ValueError as error:
+        raise InputError(f"model.{error}{remedy}") from None
+    return options

@@ -1,0 +1,47 @@
+"""What keeps a GPU busy in training. None of it does anything on a CPU."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from pytorch_lightning.utilities import move_data_to_device
+from torch.backends import cuda, cudnn
+
+
+def upload(batch: tuple[Any, ...], device: torch.device) -> Any:
+    """Copy a pinned batch on a stream of its own, while the GPU still computes the step before."""
+    copying, computing = _copying_stream(device), torch.cuda.current_stream(device)
+    with torch.cuda.stream(copying):
+        batch = move_data_to_device(batch, device)
+    computing.wait_stream(copying)
+    for part in batch:
+        if isinstance(part, torch.Tensor):
+            part.record_stream(computing)  # or the next copy could reuse its memory too soon
+    return batch
+
+
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def fast_kernels(trainer: dict[str, Any]) -> Iterator[None]:
+    """Torch's switches are global, so a run leaves them as it found them."""
+    with ExitStack() as undo:
+        # cuDNN times its kernels once for each shape, and a training step's shapes never change.
+        wants_the_same = (
+            trainer.get("deterministic") or torch.are_deterministic_algorithms_enabled()
+        )
+        if trainer.get("benchmark") is None and not (wants_the_same or cudnn.deterministic):
+            undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = True
+        # A block's matrix products are what 1×1 convolutions are to other codebases, so they get
+        # TF32 whenever convolutions do. Lightning reads the older of torch's two switches.
+        if (cudnn.conv.fp32_precision, cuda.matmul.fp32_precision) == ("tf32", "none"):  # type: ignore[attr-defined]
+            undo.callback(setattr, cuda.matmul, "fp32_precision", "none")
+            undo.callback(setattr, cuda.matmul, "allow_tf32", False)
+            cuda.matmul.allow_tf32 = True
+        yield
