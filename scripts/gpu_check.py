@@ -17,11 +17,13 @@ import platform
 import re
 import shutil
 import signal
+import statistics
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
 from csv import DictReader
 from dataclasses import dataclass
@@ -33,7 +35,7 @@ from unittest import mock
 # Only the steps import torch and nlnet, so that the report outlives whatever those do.
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 460  # for all steps together
+SECONDS = 560  # for all steps together
 RESERVE = 15  # seconds that each later step is sure to get
 TOLERANCE = 0.02  # of a probability: by default, cuDNN's float32 convolutions round to TF32
 TAIL = 12  # lines of a failed step's output in the report
@@ -73,7 +75,8 @@ class Check:
         nlnet("train", *self._options(), "model.nl=embedded_gaussian", "run_dir=whole")
         result = result_of("whole")
         speed = result["training"]["clips_per_second"]
-        return f"top-1 {result['video_top1']:.1f}% on {result['device']}, {speed:.0f} clips/s"
+        where = f"{result['device']} in {result['options']['trainer']['precision']}"
+        return f"top-1 {result['video_top1']:.1f}% on {where}, {speed:.0f} clips/s"
 
     def stop(self) -> str:
         """The same run, with SIGTERM after its first epoch."""
@@ -100,7 +103,7 @@ class Check:
         return f"top-1 {resumed['video_top1']:.1f}%, and {whole['video_top1']:.1f}% unbroken"
 
     def evaluate(self) -> str:
-        nlnet("evaluate", "whole", "run_dir=evaluation", "trainer.precision=32-true", workers())
+        nlnet("evaluate", "whole", "run_dir=evaluation", workers())
         result = result_of("evaluation")
         return f"top-1 {result['video_top1']:.1f}% in float32 on {result['device']}"
 
@@ -149,7 +152,53 @@ class Check:
         return benchmark("block", ["plain"], STAGES=tiny, FRAMES=(1, 4))
 
     def network(self) -> str:
+        """Its first table has the speed beside plain blocks, and what five blocks add."""
         return benchmark("network", ["blocks", "long"], WIDTH=2, SIZE=32)
+
+    def prepare(self) -> str:
+        originals = self.videos or Path("originals")
+        if not self.videos:
+            count, shape = (32, (300, 256, 340)) if has_gpu() else (6, (12, 32, 44))
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda n: write_pan(originals / f"{n}.mp4", n, *shape), range(count)))
+        nlnet("prepare", str(originals), "prepared")
+        return (
+            "your videos" if self.videos else "generated videos: {} frames of {}×{}".format(*shape)
+        )
+
+    def waiting(self) -> str:
+        """NL I3D R50 on the prepared files. Links make one long epoch of them, as on Kinetics."""
+        from nlnet.training.processes.children import usable_cores
+
+        files = [path for path in sorted(Path("prepared").rglob("[!.]*")) if is_video(path)]
+        require(bool(files), "There are no prepared videos.")
+        for number in range(4096 if has_gpu() else 24):
+            source = number % len(files)
+            link = Path("many", f"class{source % 2}", f"{number}{files[source].suffix}")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.hardlink_to(files[source])
+        options = ["data=folder", "data.root=many", "data.group=none", "model.nl=embedded_gaussian"]
+        options += [
+            "trainer.limit_val_batches=0",
+            "trainer.limit_test_batches=1",
+            "run_dir=waiting",
+        ]
+        if has_gpu():
+            options += ["model=i3d_r50", "model.pretrained=null", "model.nl_at=5"]
+            options += ["recipe=kinetics_32x2", "recipe.batch_size=8", "recipe.lr=0.0001"]
+            options += ["recipe.precise_bn_batches=0", "trainer.max_steps=200"]
+        else:
+            options += ["model=tiny", "model.width=4", "recipe=builtin", "recipe.batch_size=2"]
+            options += ["trainer.max_steps=4", "trainer.log_every_n_steps=1", workers()]
+        nlnet("train", *options)
+        with open("waiting/metrics.csv", encoding="utf-8", newline="") as file:
+            shares = [float(row["data_wait_share"]) for row in DictReader(file) if row["lr"]]
+        # Early on, the workers start and fill their queues while cuDNN times its kernels.
+        share, result = statistics.mean(shares[len(shares) // 2 :]), result_of("waiting")
+        return (
+            f"{share:.0%} of a step waits for data (target: under 10% with 16 cores), with "
+            f"{usable_cores()} cores in {result['options']['trainer']['precision']}"
+        )
 
     def _files(self) -> list[str]:
         """The videos that the run scored."""
@@ -160,7 +209,7 @@ class Check:
         options = ["data=folder", f"data.root={self.videos or 'videos'}", workers()]
         options += ["model=tiny", "recipe=builtin"]  # which need no download
         if has_gpu():
-            return [*options, "trainer.precision=bf16-mixed", "recipe.epochs=6"]
+            return [*options, "recipe.epochs=6"]
         return [*options, "model.width=4", "recipe.batch_size=4"]
 
 
@@ -178,6 +227,8 @@ STEPS = {
     Check.tests: 200,
     Check.block: 60,
     Check.network: 90,
+    Check.prepare: 60,
+    Check.waiting: 120,
 }
 
 
@@ -208,8 +259,34 @@ def require(condition: bool, complaint: str) -> None:
         sys.exit(complaint)
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in (".mp4", ".avi", ".mkv", ".mov", ".webm")
+
+
+def write_pan(path: Path, seed: int, frames: int, height: int, width: int) -> None:
+    """A grainy pan over a random texture, at 1 Mbit/s as a scaled copy of Kinetics might be."""
+    import av
+    import numpy as np
+
+    rng = np.random.default_rng(seed)
+    scene = rng.integers(240, size=(height // 4, (width + frames) // 4 + 1, 3), dtype=np.uint8)
+    scene = scene.repeat(4, 0).repeat(4, 1)
+    path.parent.mkdir(exist_ok=True)
+    with av.open(path, "w") as file:
+        stream = file.add_stream("libx264", 30, {"preset": "veryfast"})
+        stream.height, stream.width, stream.bit_rate = height, width, 1_000_000
+        for left in range(frames):
+            grain = rng.integers(16, size=(height, width, 1), dtype=np.uint8)
+            file.mux(
+                stream.encode(av.VideoFrame.from_ndarray(scene[:, left : left + width] + grain))
+            )
+        file.mux(stream.encode())
+
+
 def benchmark(name: str, parts: list[str], **tiny: object) -> str:
     """Run benchmarks/`name`.py. Without a GPU, `tiny` replaces its sizes."""
+    from nlnet.training.gpu import fast_kernels
+
     sys.path.insert(0, str(ROOT / "benchmarks"))
     sys.argv = [name, "--rounds=2" if has_gpu() else "--rounds=0", "--parts", *parts]
     script = importlib.import_module(name)
@@ -217,7 +294,8 @@ def benchmark(name: str, parts: list[str], **tiny: object) -> str:
         mock.patch.multiple(script, **tiny).start()
         mock.patch("measuring.MATRIX_SIDE", 64).start()
     gc.freeze()  # or each measurement would first search all of torch for garbage
-    script.main()
+    with fast_kernels({}):  # as in training, and for all contenders
+        script.main()
     return "see below" if has_gpu() else "at toy sizes, whose times mean nothing"
 
 

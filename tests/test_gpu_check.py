@@ -50,6 +50,7 @@ def test_every_step_passes_on_a_cpu(tmp_path):
     assert ended.returncode == 0, ended.stdout + ended.stderr
 
     steps = "machine data train stop resume evaluate predict attention sweep tests block network"
+    steps += " prepare waiting"
     assert outcomes(tmp_path / "runs/gpu-check") == dict.fromkeys(steps.split(), "ok")
     report = (tmp_path / "copy/report.md").read_text("utf-8")
     assert report == (tmp_path / "runs/gpu-check/report.md").read_text("utf-8")
