@@ -19,13 +19,14 @@ from runs import (
 )
 
 SGD = ("recipe.optimiser=sgd", "recipe.lr=0.1")
+EXACT = "trainer.precision=32-true"  # bfloat16 rounds by how a batch is split
 
 
 def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tmp_path):
     # Frozen batch norm, so that the split of a batch does not enter the result.
     splits = {"one": "seed=0", "passes": "recipe.clips_per_device=1", "two": "trainer.devices=2"}
     for name, split in splits.items():
-        options = (f"model.pretrained={run}", *SGD, "recipe.frozen_bn=true", split)
+        options = (f"model.pretrained={run}", *SGD, EXACT, "recipe.frozen_bn=true", split)
         train(videos, tmp_path / name, *options)
     for name in ("passes", "two"):
         torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "one"))
@@ -37,7 +38,7 @@ def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tm
 
 
 def test_synchronised_batch_norm_gives_one_devices_weights(videos, tmp_path):
-    options = ("recipe.optimiser=sgd", "model.nl=dot_product", "trainer.max_steps=2")
+    options = ("recipe.optimiser=sgd", "model.nl=dot_product", "trainer.max_steps=2", EXACT)
     train(videos, tmp_path / "one", *options)
     train(videos, tmp_path / "apart", *options, "trainer.devices=2")
     train(videos, tmp_path / "synced", *options, "trainer.devices=2", "trainer.sync_batchnorm=true")
@@ -51,7 +52,7 @@ def test_synchronised_batch_norm_gives_one_devices_weights(videos, tmp_path):
 
 def test_two_nodes_under_torchrun_train_one_model(videos, tmp_path):
     # With fixed weights, the first layer's precise statistics depend on the clips alone.
-    options = ("recipe.lr=1e-30", "recipe.precise_bn_batches=2")
+    options = ("recipe.lr=1e-30", "recipe.precise_bn_batches=2", EXACT)
     train(videos, tmp_path / "running", options[0])
     train(videos, tmp_path / "one", *options)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]

@@ -7,6 +7,7 @@ import pytest
 
 from nlnet import console
 from nlnet.data.datasets import TrainingClips
+from nlnet.options.settle import has_bfloat16
 from nlnet.training.callbacks import metrics_logger
 from runs import QUICK, error_of, nlnet, rows_of, train
 
@@ -17,6 +18,7 @@ def test_a_log_has_the_settings_and_a_line_an_epoch(videos, tmp_path, capsys):
     nlnet("train", "data=folder", f"data.root={videos}", "run_dir=a", *DEFAULTS, "recipe.flip=true")
     printed = "".join(capsys.readouterr())
     assert "\r" not in printed
+    precision = "bf16-mixed" if has_bfloat16({"accelerator": "cpu"}) else "32-true"
     for words in (
         "3 classes (ant, bee, cow)",
         ", mirroring, no colour",
