@@ -23,6 +23,7 @@ from nlnet.weights.sharing import write_shared
 FORMAT_VERSION = 1
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")  # in a run's folder
 FOLDER_FPS = 30.0  # the default of data.folder_fps, for an imported checkpoint
+_DRAWS = ("normal_", "uniform_", "kaiming_uniform_")  # by which layers initialise their weights
 # All that is read. The rest of a run's file, such as the optimiser's state, is for resuming.
 _KEYS = "format_version model preprocessing class_names state_dict origin global_step".split()  # noqa: SIM905
 
@@ -99,12 +100,12 @@ class _AboutToLoad(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_") and not self.draws:
+        if not self.draws and getattr(func, "__name__", "") in _DRAWS:
             target = args[0] if args else kwargs["tensor"]
             if isinstance(target, nn.Parameter):
                 return target
         made = func(*args, **kwargs)
-        if func is torch.empty:  # as each of torch's layers begins; it takes no memory yet
+        if func is torch.empty and not made.is_meta:  # a layer begins so, and takes no memory yet
             self.room -= made.numel()
             if self.room < 0:
                 raise ValueError("It is far larger than the weights in the file.")
