@@ -1,6 +1,6 @@
 """Seconds and peak memory of every command and Python entry point, each in a process of its own.
 
-    python benchmarks/commands.py                    # about 3 minutes on 2 cores
+    python benchmarks/commands.py                    # 2 to 3 minutes on 2 cores
     python benchmarks/commands.py predict export     # only the rows that start so
 
 Memory is that of a command's largest process. The networks' weights are random.
@@ -31,7 +31,7 @@ ROWS = [
     ("evaluate", "R18, 3 at 720p", f"nlnet evaluate r18.ckpt {FOLDER}720p {QUIET} run_dir=b"),
     ("prepare", "3 at 720p", "nlnet prepare 720p prepared"),
     ("check-data", "800 tiny clips, 400 classes", f"nlnet check-data {FOLDER}classes"),
-    ("check-data", "3 at 720p", f"nlnet check-data {FOLDER}720p"),
+    ("check-data", "3 at 720p", f"nlnet check-data {FOLDER}720p data.score_on=train"),
     ("predict", "tiny, 1 tiny clip", "nlnet predict run tiny/0/0.mp4"),
     ("predict", "tiny, 800 tiny clips", "nlnet predict run classes --csv"),
     ("predict", "R50, 1 at 720p", "nlnet predict r50.ckpt 720p/0/0.mp4"),
@@ -63,7 +63,6 @@ ROWS = [
 LEGEND = """tiny is a narrow ResNet-10 on 8×32×32. R18 is a C2D with one block, on 8×112×112.
 R50 is an I3D with five blocks, 400 classes, three views of 8×224×224 and its optimiser's state.
 A tiny clip is 8 frames of 32×32, a 720p video lasts 10 s, and the others are 340×256."""
-NEEDS = {"table": "sweep"}  # and any row may need `train`
 
 
 def make_videos() -> None:
@@ -145,7 +144,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", help="default: all")
     names = parser.parse_args().names
-    names += ["train", *(NEEDS[name] for name in names if name in NEEDS)] if names else [""]
+    names += ["train", *["sweep"] * ("table" in names)] if names else [""]  # which make inputs
 
     failures = []
     with tempfile.TemporaryDirectory() as folder:

@@ -83,7 +83,7 @@ def test_only_listed_entries_are_written_or_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "table", ["/home/ann/t.npy", "~/ann/t.npy", r"C:\ann\t.npy", "../ann/t.npy"]
+    "table", ["/home/ann/t.npy", "~/ann/t.npy", r"C:\ann\t.npy", "a/ann/t.npy"]
 )
 def test_a_plugin_keeps_its_random_buffers_and_loses_its_paths(tmp_path, monkeypatch, table):
     class Block(nn.Module):

@@ -146,8 +146,9 @@ def _without_paths(value: Any) -> Any:
         return [_without_paths(each) for each in value]
     if isinstance(value, str):
         path = PureWindowsPath(value)  # which takes either kind of slash
-        is_path = path.anchor or value.startswith(("~", ".")) or os.path.exists(value)
-        if is_path and len(path.parts) > 1:
+        # Two parts may also be a name, such as timm/resnet50.
+        is_local = path.anchor or value.startswith(("~", ".")) or os.path.exists(value)
+        if len(path.parts) > (1 if is_local else 2) and "://" not in value:
             log.warning("The network's option %s is stored as %s.", value, path.name)
             return path.name
     return value
