@@ -18,8 +18,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nlnet
-from nlnet.data.prepare.encode import X264
+from nlnet.data.prepare.encode import x264_options
 from nlnet.data.sources.disk import has_video_suffix, walk_videos
+from nlnet.data.video import open_video
 from nlnet.training.processes.children import usable_cores
 
 SIZE = 256
@@ -29,8 +30,11 @@ def print_speed(videos: Path, ffmpeg: str, rounds: int) -> None:
     names = [name for name, _ in walk_videos(videos) if has_video_suffix(name)]
     scale = f"scale='if(gt(iw,ih),-2,min(iw,{SIZE}))':'if(gt(iw,ih),min(ih,{SIZE}),-2)'"
     options = ["-an", "-vf", f"{scale}:flags=bilinear", "-pix_fmt", "yuv420p", "-c:v", "libx264"]
-    options += [part for key, value in X264.items() for part in (f"-{key}", value)]
     options += ["-fps_mode", "passthrough", "-threads", "1", "-f", "mp4"]
+    x264 = {}
+    for name in names:
+        with open_video(videos / name) as video:
+            x264[name] = [p for k, v in x264_options(video, SIZE).items() for p in (f"-{k}", v)]
 
     def with_nlnet(out: Path) -> None:
         command = [sys.executable, "-c", "from nlnet.cli.main import main; main()", "prepare"]
@@ -40,7 +44,7 @@ def print_speed(videos: Path, ffmpeg: str, rounds: int) -> None:
         def convert(name: str) -> None:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             start = [ffmpeg, "-nostdin", "-v", "error", "-threads", "1", "-i", videos / name]
-            subprocess.run([*start, *options, out / name], check=True)
+            subprocess.run([*start, *options, *x264[name], out / name], check=True)
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(convert, names))

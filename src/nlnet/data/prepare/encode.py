@@ -1,5 +1,6 @@
 """The prepared copy of one video or frame folder: what the reader shows of it, but smaller."""
 
+import math
 import os
 import shutil
 from collections.abc import Generator, Iterator
@@ -25,9 +26,9 @@ from nlnet.errors import VideoError
 X264 = {
     "preset": "veryfast",
     "tune": "fastdecode",
-    "crf": "20",
     "x264-params": "keyint=25:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none",
 }
+BITS_A_PIXEL, CRFS = (0.04, 0.4, 0.8), (26, 21, 20)
 X264_THREADS = 4  # on any machine, since the bytes depend on it
 IMAGE_QUALITY = 90
 # By FFmpeg's number for a colour matrix. The reader takes an unnamed one for BT.601.
@@ -45,6 +46,13 @@ def smaller(height: int, width: int, size: int) -> tuple[int, int]:
     return (short, long) if height < width else (long, short)
 
 
+def x264_options(video: VideoFile, size: int) -> dict[str, str]:
+    """An original with few bits to a pixel gets a higher CRF, or its copy would be far larger."""
+    pixels = video.frames * math.prod(smaller(video.height, video.width, size))
+    bits = 8 * os.path.getsize(video.path) / pixels
+    return X264 | {"crf": f"{np.interp(math.log(bits), np.log(BITS_A_PIXEL), CRFS):.0f}"}
+
+
 def encode_video(source: str, target: Path, size: int) -> None:
     """Write H.264 in MP4, with the same frames at the same times."""
     with closing(VideoFile(source)) as video:
@@ -55,7 +63,8 @@ def encode_video(source: str, target: Path, size: int) -> None:
         decoded = np.minimum.accumulate(early[::-1])[::-1] + places
 
         with suppress(av.ArgumentError), av.open(f"file:{target}", "w", format="mp4") as container:
-            stream = container.add_stream("libx264", max(round(video.index.fps), 1), X264)
+            options = x264_options(video, size)
+            stream = container.add_stream("libx264", max(round(video.index.fps), 1), options)
             stream.time_base = tick
             with closing(_encode(video, size, stream)) as packets:
                 for packet, time in zip(packets, map(int, decoded), strict=True):
