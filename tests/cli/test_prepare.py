@@ -154,7 +154,8 @@ def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys
     (source / "a/a1.avi").rename(source / "b/a1.avi")
     shutil.rmtree(source / "a/frames.1")
     (out / "list.csv").write_text("edited")
-    (out / "a/notes.txt").write_text("mine")
+    (source.parent / "notes.txt").write_text("mine")
+    (out / "notes.txt").symlink_to(source.parent / "notes.txt")
     after = state(prepare(source, out))
     assert "Prepared 3 videos, and 6 were up to date." in capsys.readouterr().out
     assert [first_number(out / n) for n in ("a/a0.mp4", "b/frames.2", "b/a1.avi")] == [
@@ -163,7 +164,7 @@ def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys
         100,
     ]
     assert after["b/b0.mp4"] == before["b/b0.mp4"]
-    assert after["a/notes.txt"][1] == b"mine"
+    assert after["notes.txt"][1] == b"mine"
     assert (
         load_catalog("folder", out, holdout=0.4).splits
         == load_catalog("folder", source, holdout=0.4).splits

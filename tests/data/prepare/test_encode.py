@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from nlnet.data.prepare.encode import encode_video, scale_frames
-from nlnet.data.video import open_video, read_frames
+from nlnet.data.video import VIDEO_SUFFIXES, open_video, read_frames
 from nlnet.errors import VideoError
 from videos import decode_straight, draw_number, read_numbers, remux, write_video
 
@@ -95,11 +95,35 @@ def test_the_picture_is_settled(tmp_path, stored, pixel_aspect, degrees, mirror,
     assert read_numbers([np.rot90(upright, -degrees // 90)]) == [0x1237]
 
 
+def test_hdr_is_turned_once(tmp_path):
+    def turn(_, stream):
+        stream.set_display_rotation(90)
+
+    hdr = {"colorspace": "bt2020nc", "color_trc": "arib-std-b67"}
+    original = write_video(tmp_path / "a.mov", 1, first=0x1237, options=hdr, configure=turn)
+    (frame,) = decode_straight(prepared(original))
+    assert (frame.shape, read_numbers([np.rot90(frame, -1)])) == ((42, 32, 3), [0x1237])
+
+
+def test_a_change_of_size_is_settled(tmp_path):
+    parts = [write_video(tmp_path / f"{h}.h264", 3, first=h, height=h) for h in (48, 96)]
+    (joined := tmp_path / "a.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert read_numbers(decode_straight(prepared(joined))) == [48, 49, 50, 96, 97, 98]
+
+
+def test_a_copy_is_read_under_any_suffix(tmp_path):
+    copy = prepared(write_video(tmp_path / "a.mp4", 3))
+    for suffix in VIDEO_SUFFIXES:
+        copy = copy.rename(copy.with_suffix(suffix))
+        assert read_numbers(read_frames(copy, [2])) == [2], suffix
+
+
 def write_colour(path, pix_fmt, codec="libx264", **tags):
     pixels = np.full((64, 64, 3), (200, 50, 90), np.uint8)
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, options=tags)
-        stream.height, stream.width, stream.pix_fmt = 64, 64, pix_fmt
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = 64, 64, pix_fmt
         container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)) + stream.encode())
     return path
 

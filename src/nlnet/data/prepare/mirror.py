@@ -169,7 +169,7 @@ class Mirror:
             leads_to_copy = first.is_relative_to(self.out) and (
                 not first.exists() or bool(Fingerprints(self.out).origins([name]))
             )
-            return leads_to_copy or str(first).endswith(f"/{name}")
+            return leads_to_copy or first == self.source / name
         with suppress(OSError), os.scandir(path) as entries:
             if not all(suffix_of(e.name) in IMAGE_SUFFIXES or is_hidden(e.name) for e in entries):
                 return False  # a folder, but not of frames
