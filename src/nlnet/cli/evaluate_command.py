@@ -17,8 +17,12 @@ def main(arguments: list[str]) -> None:
     given = parser.parse_intermixed_args(arguments)
 
     with importing():
-        import nlnet.training.train  # noqa: F401
         from nlnet.api import evaluate
+        from nlnet.options.compose import check_evaluation
+
+        if given.overrides:  # so that a misspelt option does not wait for torch
+            check_evaluation(given.overrides, given.config_dir)
+        import nlnet.training.train  # noqa: F401
 
     plugins = [f"plugins={given.plugins}"] if given.plugins else []
     evaluate(given.checkpoint, *given.overrides, *plugins, config_dir=given.config_dir)
