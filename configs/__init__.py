@@ -1,6 +1,10 @@
 """The Hydra config tree, installed as `nlnet.configs`."""
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, Node, OmegaConf
+
+# torchvision's weights learnt from 16 frames at 15 fps, cut to 112 pixels from a short side of 128.
+_CLIP = {"frames": 16, "stride": 2, "crop": 112, "short_side": [128, 160], "test_size": 128}
+_CLIPS = dict.fromkeys(["r3d_18", "mc3_18", "r2plus1d_18"], _CLIP)
 
 
 def _unless_own_data(usual: object, safe: object, *, _root_: DictConfig) -> object:
@@ -8,4 +12,12 @@ def _unless_own_data(usual: object, safe: object, *, _root_: DictConfig) -> obje
     return safe if OmegaConf.select(_root_, "data.name") in ("folder", "list") else usual
 
 
+def _backbones_or(usual: object, *, _node_: Node, _root_: DictConfig) -> object:
+    """What this option must be for the backbone's weights, if they have a clip of their own."""
+    return _CLIPS.get(str(OmegaConf.select(_root_, "model.arch")), {}).get(
+        str(_node_._key()), usual
+    )
+
+
+OmegaConf.register_new_resolver("backbones_or", _backbones_or, replace=True)
 OmegaConf.register_new_resolver("unless_own_data", _unless_own_data, replace=True)

@@ -18,10 +18,10 @@ callbacks: {} # Lightning callbacks by name, each with a _target_
 model:
   name: ??? # each config of this group sets it
   arch: null # c2d, i3d (3×1×1), i3d_3x3x3, tsm, slow, another of docs/backbones.md, or your own
-  arch_options: {} # the arguments of your backbone
+  arch_options: {} # the arguments of your backbone; for timm, `network` and `shift`
   depth: null # 10, 18, 34, 50 or 101
   width: null # conv1's channels: 64
-  pretrained: null # a Hugging Face name, a file of ImageNet weights, an nlnet checkpoint, or null
+  pretrained: null # timm/NAME, torchvision/NAME, a file of weights, an nlnet checkpoint, or null
   default_nl_at: res4 # the stage for a single block
   # Below, null takes the value of the checkpoint in `pretrained`, or else the first one named.
   nl: null # none, gaussian, embedded_gaussian, dot_product, concatenation, or your own
@@ -42,15 +42,15 @@ model:
 
 recipe:
   name: ??? # each config of this group sets it
-  # The clip.
-  frames: 8 # null: that of the checkpoint in model.pretrained, or else 8
-  stride: 8 # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
+  # The clip. backbones_or: the one that torchvision's video weights need, or else the value given.
+  frames: ${backbones_or:8} # null: that of the checkpoint in model.pretrained, or else 8
+  stride: ${backbones_or:8} # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
   fps: 30 # null counts the stride in each video's own frames
   sampling: dense # frames a stride apart; or uniform: one from each equal part of the video
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
-  crop: 224
-  short_side: [256, 320] # scaled to a random length in this range before cropping
+  crop: ${backbones_or:224}
+  short_side: ${backbones_or:[256,320]} # scaled to a random length in this range before cropping
   flip: ${unless_own_data:true,false} # off for data=folder and data=list, where left may matter
   colour_jitter: 0 # the most that saturation, brightness and contrast change, as a share below 1
   transforms: null # more transforms of each clip, each with a _target_
@@ -78,7 +78,7 @@ recipe:
   frozen_bn: false # if true, batch norm keeps its pretrained statistics in every layer
   precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training
   # Testing.
-  test_size: 256 # the short side, and the side of each square crop
+  test_size: ${backbones_or:256} # the short side, and the side of each square crop
   test_clips: 10
   test_crops: 3 # or 1
 

@@ -1,7 +1,7 @@
 # For your own videos on a GPU, from ImageNet weights or from a video checkpoint.
 name: finetune
-frames: null # the checkpoint's clip, or else 8 frames, every 8th
-stride: null
+frames: ${backbones_or:null} # the checkpoint's clip, or else 8 frames, every 8th
+stride: ${backbones_or:null}
 batch_size: 16
 clips_per_device: 8
 epochs: 20

@@ -12,6 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from nlnet.models.base import BLOCK_OPTIONS, VideoModel, block_after, block_key
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
+from nlnet.models.timm_nets import TimmConvNet
+from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.nn.block import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, use_plain_form
 from nlnet.nn.equations import KINDS
 from nlnet.nn.options import check_choice
@@ -30,6 +32,13 @@ def register_backbone(name: str) -> Callable[[Factory], Factory]:
 
 for _arch in RESNETS:
     register_backbone(_arch)(VideoResNet)
+for _arch in TORCHVISION_NETS:
+    register_backbone(_arch)(TorchvisionNet)
+register_backbone("timm")(TimmConvNet)
+
+
+def is_ours(arch: str) -> bool:
+    return BACKBONES.module_of(arch).startswith("nlnet.")
 
 
 def build_model(arch: str = "c2d", depth: int | None = 50, **options: Any) -> VideoModel:
@@ -103,8 +112,14 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
 
 def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
     with torch.random.fork_rng(devices=[]):
-        layers = list(_backbone(spec).eval().layers())
-        rows = _trace(layers, (3, frames, *[spec.train_crop or 224] * 2), on_cpu=True)
+        with torch.device("meta" if is_ours(spec.arch) else "cpu"):
+            layers = list(_backbone(spec).eval().layers())
+        shape = 3, frames, *[spec.train_crop or 224] * 2
+        try:
+            rows = _trace(layers, shape, on_cpu=not is_ours(spec.arch))
+        except ValueError as error:
+            clip = "×".join(map(str, shape[1:]))
+            raise ValueError(f"arch={spec.arch} cannot take a clip of {clip}: {error}.") from error
     if not rows or len({block_key(row.name) for row in rows}) < len(rows):
         raise ValueError(f"arch={spec.arch} must give one or more `layers`, each of its own name.")
     if flat := [row.name for row in rows if len(row.shape) != 4]:
@@ -152,7 +167,7 @@ def _trace(
         try:
             with FlopCounterMode(display=False) as counter:
                 y = layer.to(device)(torch.randn(1, *shape, device=device))
-        except (RuntimeError, ValueError) as error:
+        except (AssertionError, RuntimeError, ValueError) as error:
             raise ValueError(f"{name} fails on {list(shape)}: {str(error).strip('. ')}") from error
         if not isinstance(y, Tensor) or (name.startswith("non_local.") and y.shape[1:] != shape):
             raise ValueError(f"{name} must return one tensor, and a block one of its input's shape")

@@ -9,6 +9,8 @@ from nlnet.nn.options import check_choice
 RESNETS = ("c2d", "i3d", "i3d_3x3x3", "tsm", "slow")
 # These two keep every frame to the end, whatever geometry a recipe has.
 UNPOOLED, UNPOOLED_GEOMETRY = ("tsm", "slow"), "slowfast_nopool"
+FRAME_POOL = "frame_pool"  # a last layer that leaves one vector a frame, and is in no stage
+WITH_SHIFT = " with shift"
 STAGES = ("res2", "res3", "res4", "res5")
 # The residual blocks in each stage, by depth.
 DEPTHS = {
@@ -75,7 +77,15 @@ class ModelSpec:
         extent += " with positions in time" if self.nl_position == "time" else ""
         blocks = f"{self.nl}{extent}, after {', '.join(self.places)}" if self.places else "none"
         frozen = ", frozen batch norm" if self.frozen_bn else ""
-        return f"{self.arch}{backbone}{frozen}. Non-local blocks: {blocks}."
+        return f"{self.name}{backbone}{frozen}. Non-local blocks: {blocks}."
+
+    @property
+    def name(self) -> str:
+        """The backbone, for people. One of timm's goes by its own name."""
+        if self.arch != "timm":
+            return self.arch
+        shift = WITH_SHIFT if self.arch_options.get("shift") else ""
+        return f"{self.arch_options.get('network')}{shift}"
 
     @property
     def bottleneck(self) -> bool:
@@ -108,7 +118,8 @@ class ModelSpec:
         """The layers of each stage, which is the part of their names before a dot."""
         stages: dict[str, list[str]] = {}
         for name in self.layers:
-            stages.setdefault(name.partition(".")[0], []).append(name)
+            if name != FRAME_POOL:
+                stages.setdefault(name.partition(".")[0], []).append(name)
         return stages
 
     @property
@@ -128,6 +139,7 @@ class ModelSpec:
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
         values: dict[str, Any] = asdict(self) | {"nl_at": self.places}
+        values |= {"arch": self.name, "arch_options": {}} if self.arch == "timm" else {}
         for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins"):
             del values[key]
         for key in ("arch_options", "nl_options"):

@@ -18,8 +18,8 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from nlnet.data.transforms import Augmentation, own_streams, transform_batch
 from nlnet.errors import InputError
-from nlnet.models.build import BACKBONES, build
-from nlnet.models.spec import RESNETS, ModelSpec
+from nlnet.models.build import BACKBONES, build, is_ours
+from nlnet.models.spec import ModelSpec
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS, Registry, build_block
 from nlnet.options.schema import Options, Recipe
@@ -97,7 +97,7 @@ def _try(key: str, function: Callable[..., object], *example: object) -> None:
 @torch.no_grad()
 def check_backbone(spec: ModelSpec, frames: int, size: int) -> None:
     """Run a user's backbone whole, since its own `forward` or `head` may undo what we add."""
-    if spec.arch in RESNETS:
+    if is_ours(spec.arch):
         return
     ran = set()
     with own_streams(0):

@@ -13,6 +13,7 @@ from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summar
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS
+from nlnet.options.backbones import normalised_for, timm_options, with_fitting_weights
 from nlnet.options.objects import (
     check_backbone,
     check_objects,
@@ -82,10 +83,9 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     preprocessing = _preprocessing(options.recipe, start)
     model = _model(options, start, preprocessing.frames)
 
+    preprocessing = preprocessing if start else normalised_for(model, preprocessing)
+    options = with_fitting_weights(options)
     pretrained = options.model.pretrained
-    if model.arch not in RESNETS and pretrained == f"timm/resnet{options.model.depth}.tv_in1k":
-        pretrained = None  # those weights came with the config of the ResNet that it replaces
-        options = options.changed(model={"pretrained": None})
     if model.frozen_bn and pretrained is None:
         raise InputError(
             "Frozen batch norm needs the statistics of a trained network. "
@@ -151,6 +151,7 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
     try:
         if start:
             check_plugins(start.spec, "pretrained")
+        values["arch_options"] = timm_options(model, values["arch"], values["arch_options"])
         check_types("nl_options", BLOCKS, values["nl"], values["nl_options"])
         check_types("arch_options", BACKBONES, values["arch"], values["arch_options"])
         spec = complete(ModelSpec(**values), frames)
@@ -177,7 +178,9 @@ def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
     try:
         return summarise(spec, frames, size)
     except ValueError as error:
-        remedy = "set model.geometry=paper, which takes any clip"
+        remedy = (
+            "set model.geometry=paper" if spec.geometry else "use the size that it was made for"
+        )
         raise InputError(
             f"The network cannot take a clip of {frames}×{size}×{size}, since {error}. Raise "
             "recipe.frames, recipe.crop or recipe.test_size, or "

@@ -100,6 +100,10 @@ def training(trained: Trained) -> dict[str, Any]:
     choices, depth = trained.choices(), trained.model.depth
     if choices.get("model.pretrained") == f"timm/resnet{depth}.tv_in1k":
         choices["model.pretrained"] = "ImageNet"  # the same choice at every depth
+    if choices.get("model.pretrained") == f"timm/{trained.model.arch_options.get('network')}":
+        choices["model.pretrained"] = "timm"  # the network's name says which
+    if choices.get("model.pretrained") == f"torchvision/{trained.model.arch}":
+        choices["model.pretrained"] = "Kinetics-400"
     return choices
 
 

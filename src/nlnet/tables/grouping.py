@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from nlnet.errors import InputError
-from nlnet.models.spec import RESNETS
+from nlnet.models.spec import RESNETS, WITH_SHIFT
 from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
 from nlnet.tables.row_names import is_optional, name_rows, varies
 from nlnet.tables.rows import Row
@@ -140,7 +140,10 @@ def _cluster(
 
 
 def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
-    """The same without blocks. For another ResNet that has none, the same as a C2D."""
+    """The same without blocks. For another ResNet that has none, the same as a C2D.
+
+    For a network of timm with a shift, it is the one without.
+    """
 
     def backbone(other: Row) -> Conditions:
         asked = {k: v for k, v in other.variant.asked.items() if not is_about_blocks(k)}
@@ -151,6 +154,8 @@ def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
     wanted = backbone(row)
     if not row.has_blocks and wanted.asked["model.arch"] in RESNETS:
         wanted.asked["model.arch"] = "c2d"
+    elif not row.has_blocks:
+        wanted.asked["model.arch"] = wanted.asked["model.arch"].removesuffix(WITH_SHIFT)
     fitting = [one for one in rows if not one.has_blocks and backbone(one).agrees_with(wanted)]
     return fitting[0] if len(fitting) == 1 and fitting[0] is not row else None
 

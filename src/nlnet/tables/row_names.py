@@ -9,6 +9,7 @@ from nlnet.tables.conditions import Conditions, is_about_blocks
 Values = dict[str, Any]
 
 _ARCHS = {"c2d": "C2D", "i3d": "I3D", "i3d_3x3x3": "I3D 3×3×3", "tsm": "TSM", "slow": "Slow-only"}
+_ARCHS |= {"r3d_18": "R3D-18", "mc3_18": "MC3-18", "r2plus1d_18": "R(2+1)D-18"}
 _KINDS = {
     "gaussian": "Gaussian",
     "embedded_gaussian": "embedded Gaussian",

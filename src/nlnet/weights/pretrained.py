@@ -1,4 +1,4 @@
-"""What `model.pretrained` names: ImageNet weights inflated to video, or a checkpoint of ours."""
+"""What `model.pretrained` names: a backbone's published weights, or a checkpoint of ours."""
 
 import logging
 import os
@@ -10,8 +10,11 @@ from torch import Tensor
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel, block_key
 from nlnet.models.spec import ModelSpec
+from nlnet.models.timm_nets import TimmBackbone
+from nlnet.models.torchvision_nets import TorchvisionNet
 from nlnet.weights.checkpoint import Checkpoint, is_checkpoint, parse_checkpoint, read_checkpoint
 from nlnet.weights.files import load_exactly, read_weights
+from nlnet.weights.libraries import fetch_torchvision, load_timm, load_torchvision
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +23,14 @@ FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pyth"
 
 def load_pretrained(model: VideoModel, source: str) -> frozenset[str]:
     """Returns the names of the parameters that were loaded."""
-    start = starting_checkpoint(source)
-    new = transfer(start, model, model.class_names) if start else load_imagenet(model, source)
+    if start := starting_checkpoint(source):
+        new = transfer(start, model, model.class_names)
+    elif isinstance(model, TimmBackbone):
+        new = load_timm(model, fetch(source), source)
+    elif isinstance(model, TorchvisionNet):
+        new = load_torchvision(model, fetch(source), source)
+    else:
+        new = load_imagenet(model, source)
     loaded = frozenset(name for name, _ in model.named_parameters() if not name.startswith(new))
     layers = ", ".join(prefix.rstrip(".") for prefix in new) or "nothing"
     log.info("Loaded %d parameter tensors from %s. New: %s.", len(loaded), source, layers)
@@ -29,8 +38,8 @@ def load_pretrained(model: VideoModel, source: str) -> frozenset[str]:
 
 
 def starting_checkpoint(source: str | None) -> Checkpoint | None:
-    """None if `source` is null or holds ImageNet weights."""
-    if source is None or (path := _local_file(source)) is None:
+    """None if `source` is null or holds only a backbone's weights."""
+    if source is None or (path := local_file(source)) is None:
         return None
     if path.is_dir():
         return read_checkpoint(path)
@@ -39,9 +48,11 @@ def starting_checkpoint(source: str | None) -> Checkpoint | None:
 
 
 def fetch(source: str | Path) -> Path:
-    """A file, or the weights under a Hugging Face name. Once in the cache, they need no network."""
-    if path := _local_file(source):
+    """A file, or weights by name, from torchvision or Hugging Face. Each is downloaded once."""
+    if path := local_file(source):
         return path
+    if str(source).startswith("torchvision/"):
+        return fetch_torchvision(str(source).removeprefix("torchvision/"))
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
@@ -53,12 +64,12 @@ def fetch(source: str | Path) -> Path:
         raise InputError(
             f"{source} is not a file, and could not be fetched from Hugging Face "
             f"({type(error).__name__}). Check the name and the connection, or set model.pretrained "
-            "to a file of ResNet weights, or to null."
+            "to a file of weights, or to null."
         ) from error
 
 
-def _local_file(source: str | Path) -> Path | None:
-    """`source` as a path, or None if it is a Hugging Face name."""
+def local_file(source: str | Path) -> Path | None:
+    """`source` as a path, or None if it is a name such as "timm/resnet50.tv_in1k"."""
     path = Path(os.path.expanduser(source))
     is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) and path.suffix not in FILE_SUFFIXES
     return None if is_name and not path.exists() else path
@@ -116,6 +127,10 @@ def check_transfer(checkpoint: Checkpoint, new: ModelSpec) -> None:
         for key in ("arch", "depth", "width")
         if getattr(old, key) not in (None, getattr(new, key))
     }
+    if (network := old.arch_options.get("network")) and old.arch == "timm":
+        wanted |= (
+            {} if network == new.arch_options.get("network") else {"arch_options.network": network}
+        )
     if old.places and old.nl != new.nl:
         wanted["nl"] = old.nl
     if old.places and old.nl == new.nl and (old.nl_norm == "none") != (new.nl_norm == "none"):

@@ -1,0 +1,3 @@
+name: mc3_18
+arch: mc3_18
+pretrained: torchvision/mc3_18 # trained on Kinetics-400

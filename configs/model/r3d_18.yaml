@@ -1,0 +1,3 @@
+name: r3d_18
+arch: r3d_18
+pretrained: torchvision/r3d_18 # trained on Kinetics-400

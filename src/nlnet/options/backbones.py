@@ -1,0 +1,75 @@
+"""What follows from a backbone and its pretrained weights: each may name the other."""
+
+from dataclasses import replace
+from typing import Any
+
+from nlnet.errors import InputError
+from nlnet.models.build import BACKBONES
+from nlnet.models.spec import RESNETS, UNPOOLED, UNPOOLED_GEOMETRY, ModelSpec
+from nlnet.models.timm_nets import TimmBackbone, timm_config
+from nlnet.models.torchvision_nets import KINETICS_MEAN, KINETICS_STD, TORCHVISION_NETS
+from nlnet.options.schema import ModelOptions, Options
+from nlnet.preprocessing import Preprocessing
+from nlnet.weights.pretrained import local_file
+
+
+def wraps_timm(arch: str | None) -> bool:
+    backbone = BACKBONES.get(str(arch))
+    return isinstance(backbone, type) and issubclass(backbone, TimmBackbone)
+
+
+def with_fitting_weights(options: Options) -> Options:
+    """A `model.arch` of another family drops the weights that came with a model's config."""
+    arch, pretrained = options.model.arch, options.model.pretrained
+    if arch in UNPOOLED and options.model.geometry not in (None, UNPOOLED_GEOMETRY):
+        raise InputError(f"model.arch={arch} never pools in time. Leave model.geometry as null.")
+    if arch in (None, *RESNETS) or wraps_timm(arch):
+        if pretrained in [f"torchvision/{name}" for name in TORCHVISION_NETS]:
+            raise InputError(
+                f"model.pretrained={pretrained} does not fit model.arch={arch}. "
+                "Choose a whole model, such as model=r3d_18 or model=i3d_r18."
+            )
+    elif pretrained in (
+        f"timm/resnet{options.model.depth}.tv_in1k",
+        f"torchvision/{options.model.name}",
+    ):
+        own = f"torchvision/{arch}" if arch in TORCHVISION_NETS else None
+        return options.changed(model={"pretrained": own})
+    return options
+
+
+def timm_options(model: ModelOptions, arch: str, given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, with the network that `model.pretrained=timm/NAME` names."""
+    if not wraps_timm(arch):
+        return given
+    source, network = model.pretrained or "", given.get("network")
+    if source.startswith("timm/") and not local_file(source):
+        named = source.removeprefix("timm/")
+        tag = timm_config(named).tag
+        if "." not in named:
+            example = f", such as {source}.{tag}" if tag else ", but timm has none"
+            raise ValueError(f"pretrained={source} must name the weights too{example}.")
+        if network not in (None, named, named.partition(".")[0]):
+            raise ValueError(
+                f"pretrained={source} does not fit model.arch_options.network={network}. "
+                "Leave the network unset, or set model.pretrained to a file or to null."
+            )
+        return given | {"network": named}
+    if network is None:
+        raise ValueError(
+            f"arch={arch} needs a network. Set model.pretrained=timm/NAME, such as "
+            "timm/convnext_tiny.fb_in22k. With a file of weights or with none, set "
+            "model.arch_options.network=NAME."
+        )
+    return given
+
+
+def normalised_for(spec: ModelSpec, preprocessing: Preprocessing) -> Preprocessing:
+    """With the mean and std that this backbone's weights expect."""
+    if wraps_timm(spec.arch):
+        config = timm_config(spec.arch_options["network"])
+        mean, std = tuple(map(float, config.mean)), tuple(map(float, config.std))
+        return replace(preprocessing, mean=mean, std=std)
+    if spec.arch in TORCHVISION_NETS:
+        return replace(preprocessing, mean=KINETICS_MEAN, std=KINETICS_STD)
+    return preprocessing

@@ -1,0 +1,86 @@
+import hashlib
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torchvision
+
+from nlnet import build_model
+from nlnet.errors import InputError
+from nlnet.models.torchvision_nets import TORCHVISION_NETS
+from nlnet.options.compose import compose_options
+from nlnet.options.resolve import resolve
+from nlnet.weights.pretrained import fetch, load_pretrained
+
+
+@pytest.mark.parametrize("name", TORCHVISION_NETS)
+def test_outputs_and_gradients_are_torchvisions(name, tmp_path):
+    torch.manual_seed(0)
+    theirs = torchvision.models.get_model(name)
+    for key, tensor in theirs.state_dict().items():
+        if tensor.dim() == 1:
+            tensor.uniform_(*((-0.2, 0.2) if key.endswith(("bias", "mean")) else (0.7, 1.1)))
+    torch.save(theirs.state_dict(), path := tmp_path / "kinetics.pth")
+    ours = build_model(name, nl="dot_product", dropout=0).use_fastest_layout()
+    load_pretrained(ours, str(path))
+    path.unlink()
+    ours.head.fc = theirs.fc
+
+    clips = torch.randn(2, 3, 9, 24, 32, requires_grad=True)
+    for training in (False, True):
+        found, expected = (model.train(training)(clips) for model in (ours, theirs))
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+    found, expected = (torch.autograd.grad(y.square().sum(), clips)[0] for y in (found, expected))
+    assert (found - expected).norm() < 0.02 * expected.norm()  # rounding switches a few ReLUs
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["data=folder", "model=r3d_18"],
+        ["data=folder", "model=c2d_r18", "model.arch=r3d_18", "recipe=small"],
+        ["data=ssv2", "model=mc3_18", "model.arch=r3d_18"],
+    ],
+)
+def test_the_weights_come_with_their_clip_and_colours(overrides):
+    plan = resolve(compose_options(overrides))
+    theirs = torchvision.models.video.R3D_18_Weights.KINETICS400_V1.transforms()
+    clip = plan.preprocessing
+    assert plan.pretrained == "torchvision/r3d_18"
+    assert (list(clip.mean), list(clip.std)) == (theirs.mean, theirs.std)
+    assert (plan.options.recipe.crop, clip.test_size) == (
+        theirs.crop_size[0],
+        theirs.resize_size[0],
+    )
+    assert (clip.frames, clip.fps / clip.stride, clip.sampling) == (16, 15, "dense")
+
+
+def test_the_user_may_choose_another_clip(tmp_path):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe/mine.yaml").write_text("defaults: [finetune, _self_]\ncrop: 96\n")
+    overrides = ["model=r3d_18", "recipe=mine", "recipe.frames=8"]
+    recipe = compose_options(overrides, tmp_path).recipe
+    assert (recipe.frames, recipe.stride, recipe.crop) == (8, 2, 96)
+
+
+def test_weights_by_name_are_fetched_once_and_checked(tmp_path, monkeypatch):
+    contents = b"weights"
+    served = tmp_path / f"r3d_18-{hashlib.sha256(contents).hexdigest()[:8]}.pth"
+    weights = SimpleNamespace(KINETICS400_V1=SimpleNamespace(url=served.as_uri()))
+    assert torchvision.models.get_model_weights("r3d_18").KINETICS400_V1.url.endswith(
+        "b3b3357e.pth"
+    )
+    monkeypatch.setattr(torchvision.models, "get_model_weights", lambda name: weights)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+
+    with pytest.raises(InputError, match="could not be fetched"):
+        fetch("torchvision/r3d_18")
+    served.write_bytes(contents[:3])
+    with pytest.raises(InputError, match="invalid hash"):
+        fetch("torchvision/r3d_18")
+    served.write_bytes(contents)
+    assert fetch("torchvision/r3d_18") == tmp_path / "torch/hub/checkpoints" / served.name
+    served.unlink()
+    assert fetch("torchvision/r3d_18").read_bytes() == contents
+    with pytest.raises(InputError, match="Choose from: torchvision/r3d_18"):
+        fetch("torchvision/s3d")
