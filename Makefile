@@ -77,5 +77,6 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/block.py
 	.venv-bench/bin/python benchmarks/memory.py
 	.venv-bench/bin/python benchmarks/network.py
+	.venv-bench/bin/python benchmarks/backbones.py
 	.venv-bench/bin/python benchmarks/loader.py
 	.venv-bench/bin/python benchmarks/files_to_score.py $(if $(VIDEOS),--videos "$(VIDEOS)")

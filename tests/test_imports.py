@@ -21,7 +21,12 @@ def test_the_networks_import_only_torch(package):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names == {"nlnet", "torch"}
+    assert imported - sys.stdlib_module_names - {"timm"} == {"nlnet", "torch"}
+
+
+def test_timm_loads_only_when_it_is_used():
+    script = "import sys, nlnet.options.resolve; sys.exit('timm' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

@@ -1,1 +1,1 @@
-"""Video networks with non-local blocks. Imports only torch, and `spec` not even that."""
+"""Video networks with non-local blocks. They need only torch, except for those of timm."""

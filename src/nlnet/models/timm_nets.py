@@ -129,11 +129,12 @@ def plan_layers(network: str) -> Plan:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             net = create_network(network).eval()
             body = watch(net, net.forward_features, torch.empty(1, 3, side, side))
-            if not (body.is_chain and body.returned):
+            if not (body.is_chain and body.calls and body.returned):
                 raise refusal
             head = watch(net, net.forward_head, last := body.returned.tensor)
     except RuntimeError as error:  # it reads its tensors' values, or takes other input
-        raise refusal from error
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"arch=timm cannot trace {network}: {reason}") from error
     layers = cut(body)
     if len(layers) < 3 or last.dim() != 4 or last.shape[1] != net.num_features:
         raise refusal

@@ -1,0 +1,95 @@
+"""Each backbone beside the library that it comes from: a training step with SGD, and inference.
+
+    python benchmarks/backbones.py [--device cuda] [--parts tsm slow timm torchvision]
+
+A peer is timed as its library builds it, and again with channels last in memory, as ours run.
+"""
+
+import copy
+from collections.abc import Iterator
+
+import measuring  # first: it sets the environment that torch reads
+import timm
+import torch
+import torchvision
+from measuring import Machine, print_table, times
+from network import inference_step, training_step
+from torch import Tensor, nn
+
+from nlnet import build_model
+from nlnet.models.torchvision_nets import TORCHVISION_NETS
+
+PARTS = ("tsm", "slow", "timm", "torchvision")
+TIMM = ("resnet18", "resnet50_clip", "convnext_tiny", "mobilenetv3_large_100")
+CLASSES, FRAMES, GPU_CLIPS = 400, 8, 8
+
+
+class OnFrames(nn.Module):
+    """An image classifier on each frame, with its logits averaged."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.net(clips.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(clips), -1)).mean(1)
+
+
+def shift(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """The usual way: copy three slices into zeros."""
+    x = inputs[0].unflatten(0, (-1, FRAMES))
+    y, part = torch.zeros_like(x), x.shape[2] // 8
+    y[:, :-1, :part] = x[:, 1:, :part]
+    y[:, 1:, part : 2 * part] = x[:, :-1, part : 2 * part]
+    y[:, :, 2 * part :] = x[:, :, 2 * part :]
+    return y.flatten(0, 1)
+
+
+def pairs(part: str) -> Iterator[tuple[str, nn.Module, nn.Module]]:
+    """A name, the peer's network and ours."""
+    if part == "tsm":
+        for depth in (18, 34, 50):
+            net = torchvision.models.get_model(f"resnet{depth}", num_classes=CLASSES)
+            for block in (*net.layer1, *net.layer2, *net.layer3, *net.layer4):
+                block.conv1.register_forward_pre_hook(shift)
+            yield f"TSM R{depth} (torchvision's ResNet)", OnFrames(net), build_model("tsm", depth)
+    if part == "slow" and (hub := measuring.import_peer("pytorchvideo.models.hub.resnet")):
+        yield "slow-only R50 (pytorchvideo)", hub.slow_r50(), build_model("slow", 50)
+    for name in TIMM if part == "timm" else ():
+        peer = OnFrames(timm.create_model(name, num_classes=CLASSES))
+        yield f"{name} (timm)", peer, build_model("timm", arch_options={"network": name})
+    for name in TORCHVISION_NETS if part == "torchvision" else ():
+        yield f"{name} (torchvision)", torchvision.models.get_model(name), build_model(name)
+
+
+def with_channels_last(model: nn.Module) -> nn.Module:
+    model = copy.deepcopy(model)
+    layout = torch.channels_last if isinstance(model, OnFrames) else torch.channels_last_3d
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d | nn.Conv3d):
+            layer.to(memory_format=layout)
+    return model
+
+
+def main() -> None:
+    arguments = measuring.argument_parser(__doc__, PARTS, PARTS).parse_args()
+    machine = Machine(arguments.device, arguments.rounds)
+    for part in arguments.parts:
+        frames, size = (16, 112) if part == "torchvision" else (FRAMES, 224)
+        count, rows = GPU_CLIPS if machine.is_gpu else 1, []
+        clips = torch.randn(count, 3, frames, size, size, device=machine.device)
+        for name, peer, ours in pairs(part):
+            models = peer, with_channels_last(peer), ours.use_fastest_layout()
+            for work, make in {"training": training_step, "inference": inference_step}.items():
+                steps = [make(machine, model.to(machine.device), clips) for model in models]
+                old, tuned, new = machine.race(dict(zip("abc", steps, strict=True))).values()
+                speeds = [times(each.seconds, new.seconds) for each in (old, tuned)]
+                rows.append([name, work, old.ms, tuned.ms, new.ms, *speeds, old.mb, new.mb])
+        header = ["network (peer)", "work", "peer ms", "channels last ms", "nlnet ms", "speed"]
+        header += ["against channels last", "peer MB", "nlnet MB"]
+        if rows:
+            print_table(f"On clips of {count}×{frames}×{size}×{size}.", header, rows)
+
+
+if __name__ == "__main__":
+    main()
