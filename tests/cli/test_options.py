@@ -90,9 +90,10 @@ def test_an_error_has_no_traceback():
 def test_every_config_is_valid(group, name, run):
     needs = {
         "recipe": ["model=c2d_r18"],
-        "model": [f"model.pretrained={run}"] * (name == "checkpoint"),
+        "checkpoint": [f"model.pretrained={run}"],
+        "timm": ["model.pretrained=timm/resnet18.tv_in1k"],
     }
-    options = compose_options([f"{group}={name}", *needs.get(group, [])])
+    options = compose_options([f"{group}={name}", *needs.get(group, needs.get(name, []))])
     assert getattr(options, group).name == name
     plan = resolve(options).batch
     assert plan.clips_per_pass * plan.passes == options.recipe.batch_size
