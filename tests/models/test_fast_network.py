@@ -55,7 +55,7 @@ def test_bfloat16_gradients_are_right_where_a_kernel_is_larger_than_its_input(
     assert all(error(actual[name], expected[name]) < 0.4 for name in expected)
 
 
-def test_that_float32_convolution_keeps_a_layers_own_padding_and_compiles_whole():
+def test_a_layers_own_padding_is_kept_in_bfloat16_and_compiles_whole():
     torch.compiler.reset()
     torch.manual_seed(0)
     layer = nn.Conv3d(4, 4, 3, padding=2, padding_mode="replicate")
@@ -64,7 +64,8 @@ def test_that_float32_convolution_keeps_a_layers_own_padding_and_compiles_whole(
     for run in (speedups.conv_norm, compiled):
         with torch.autocast("cpu", torch.bfloat16):
             actual = run(layer, nn.Identity(), x)
-        torch.testing.assert_close(actual, layer(x).bfloat16())
+        assert actual.dtype == torch.bfloat16
+        assert error(actual, layer(x)) < 0.01
 
 
 def without_folding(monkeypatch):

@@ -9,25 +9,24 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from nlnet.nn.fast.convolution import Sizes, convolve, guarded_convolutions
 from nlnet.nn.fast.folding import is_unaltered
-from nlnet.nn.fast.precision import without_autocast
 from nlnet.nn.norm import FrozenBatchNorm, SpareBuffers, is_fixed, scale_and_shift
 
 
 def conv_norm(layer: nn.Conv3d, norm: nn.Module, x: Tensor) -> Tensor:
     """norm(layer(x)), as one convolution where the norm's statistics are fixed."""
-    if needs_float32(layer, x):
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-        weights = {name: weight.float() for name, weight in layer.named_parameters()}
-        with without_autocast(x):
-            y = torch.func.functional_call(layer, weights, x.float())
-        return norm(y.to(dtype))
-    return folded(layer, norm, x, layer.stride) if can_fold(layer, norm) else norm(layer(x))
+    if can_fold(layer, norm):
+        return folded(layer, norm, x, layer.stride)
+    if is_plain(layer):
+        return norm(convolve(x, layer.weight, None, layer.stride, *_other_settings(layer)))
+    with guarded_convolutions(x):
+        return norm(layer(x))
 
 
 def conv_norm_pool(layer: nn.Conv3d, norm: nn.Module, pool: Any, x: Tensor) -> Tensor:
     """pool(ReLU(norm(layer(x))))."""
-    if is_unaltered(pool, nn.MaxPool3d) and can_fold(layer, norm) and not needs_float32(layer, x):
+    if is_unaltered(pool, nn.MaxPool3d) and can_fold(layer, norm):
         kernel, stride = pool.kernel_size, pool.stride
         if kernel[0] == 1 and stride[0] > 1:
             # The pool drops whole frames, and no statistics read them, so step over them.
@@ -36,14 +35,13 @@ def conv_norm_pool(layer: nn.Conv3d, norm: nn.Module, pool: Any, x: Tensor) -> T
     return pool(conv_norm(layer, norm, x).relu_())
 
 
-def needs_float32(layer: nn.Module, x: Tensor) -> bool:
-    """On a CPU in bfloat16, oneDNN can give a wrong gradient to a kernel larger than its input."""
+def is_plain(layer: nn.Conv3d) -> bool:
+    """Whether `convolve` can stand in for it."""
     return (
-        x.is_cpu
-        and (x.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"))
-        and torch.is_grad_enabled()
-        and isinstance(layer, nn.Conv3d)
-        and any(size < span for size, span in zip(x.shape[2:], layer.kernel_size, strict=True))
+        is_unaltered(layer, nn.Conv3d)
+        and layer.bias is None
+        and layer.padding_mode == "zeros"
+        and not isinstance(layer.padding, str)
     )
 
 
@@ -51,9 +49,7 @@ def can_fold(layer: nn.Conv3d, norm: nn.Module) -> bool:
     return (
         is_fixed(norm)
         and is_unaltered(norm, nn.BatchNorm3d, nn.SyncBatchNorm, FrozenBatchNorm)
-        and is_unaltered(layer, nn.Conv3d)
-        and layer.bias is None
-        and layer.padding_mode == "zeros"
+        and is_plain(layer)
     )
 
 
@@ -61,13 +57,22 @@ def folded(layer: nn.Conv3d, norm: nn.Module, x: Tensor, stride: tuple[int, ...]
     """That one convolution. Nothing keeps its weights, so they cannot go stale."""
     scale, shift = scale_and_shift(norm)
     weight = layer.weight * scale.view(-1, 1, 1, 1, 1)
-    return F.conv3d(x, weight, shift, stride, layer.padding, layer.dilation, layer.groups)
+    return convolve(x, weight, shift, stride, *_other_settings(layer))
+
+
+def _other_settings(layer: Any) -> tuple[Sizes, Sizes, int]:
+    return layer.padding, layer.dilation, layer.groups
 
 
 def recomputed(function: Callable[[Tensor], Tensor], module: nn.Module, x: Tensor) -> Tensor:
     """function(x), which keeps only x for the backward pass. `module` holds its batch norms."""
+
+    def guarded(x: Tensor) -> Tensor:  # the second pass is outside any guard of the caller's
+        with guarded_convolutions(x):
+            return function(x)
+
     if torch.compiler.is_compiling():  # the compiler moves updates out of what it computes again
-        return checkpoint(function, x, use_reentrant=False)
+        return checkpoint(guarded, x, use_reentrant=False)
     # Torch keeps the random state, so dropout draws the same mask both times.
     contexts = nullcontext(), SpareBuffers(module)  # of the first pass, and of the second
-    return checkpoint(function, x, use_reentrant=False, context_fn=lambda: contexts)
+    return checkpoint(guarded, x, use_reentrant=False, context_fn=lambda: contexts)

@@ -69,10 +69,12 @@ def test_large_logits_stay_finite_under_autocast(kind, dtype, device):
     assert block.g.weight.grad.any()
 
 
+@pytest.mark.parametrize("rows", [0, 1000])
 @pytest.mark.parametrize("shape", [(1, 32, 1, 4, 4), (2, 8, 4, 6, 6)])
 @each_kind
-def test_products_as_convolutions_change_nothing(kind, shape, monkeypatch):
+def test_products_as_convolutions_change_nothing(kind, shape, rows, monkeypatch):
     monkeypatch.setattr(precision, "LARGE", 0)
+    monkeypatch.setattr(precision, "MANY_ROWS", rows)
     monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)
     block = awake_block(kind, shape[1], std=0.2, subsample="before", norm="none")
     assert errors(block, torch.randn(shape)).max() < 1e-4

@@ -3,6 +3,7 @@
 They take autocast's type once, and then choose for themselves where to keep float32.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.nn.grad import conv2d_weight
 from nlnet.nn.equations import GAUSSIANS
 
 LARGE = 2**26  # multiply-adds; under this, setting up a convolution costs more than it saves
+MANY_ROWS = 128  # and so does its copy of the weights, for fewer rows than this
 
 
 def working_dtype(x: Tensor, kind: str) -> torch.dtype:
@@ -59,38 +61,66 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             return F.linear(x, weight, bias)
         y = _Float32Dots.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
         return y if bias is None else y + bias
-    y = F.conv2d(_as_image(x), weight[:, :, None, None], bias)
+    kernel = weight[:, :, None, None]
+    y = F.conv2d(_as_image(x), kernel, bias, dilation=onednn_dilation(x, kernel.shape))
     return y.movedim(1, -1).reshape(*x.shape[:-1], len(weight))
 
 
 def dots(a: Tensor, b: Tensor) -> Tensor:
     """a bᵀ: [B, N, K], [B, M, K] -> [B, N, M]."""
-    if not _suits_convolution(a, a.shape[1] * a.shape[2] * b.shape[1]):
+    if not _is_large(a, a.shape[1] * a.shape[2] * b.shape[1]):
         return _Float32Dots.apply(a, b) if _compiling_in_float32(a) else a @ b.mT
-    if len(a) == 1:  # spares the copy that stacking makes
-        return linear(a, b.squeeze(0))
-    return torch.stack([linear(one, other) for one, other in zip(a, b, strict=True)])
+    return _for_each_group(linear, a, b)
 
 
 def summed_products(a: Tensor, b: Tensor) -> Tensor:
-    """aᵀ b: [B, N, M], [B, N, K] -> [B, M, K]. This is the gradient of a convolution's weights."""
-    if not _suits_convolution(a, a.shape[1] * a.shape[2] * b.shape[2]):
+    """aᵀ b: [B, N, M], [B, N, K] -> [B, M, K]."""
+    multiply_adds = a.shape[1] * a.shape[2] * b.shape[2]
+    if not _is_large(a, multiply_adds):
         return a.mT @ b
-    size = (a.shape[2], b.shape[2], 1, 1)
-    pairs = zip(map(_as_image, a), map(_as_image, b), strict=True)
-    return torch.stack([conv2d_weight(x, size, d_y).flatten(1) for d_y, x in pairs])
+
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        if not _suits_convolution(a, multiply_adds):
+            return a.T @ b
+        size = (a.shape[1], b.shape[1], 1, 1)  # it is the gradient of a convolution's weights
+        dilation = onednn_dilation(a, size)
+        return conv2d_weight(_as_image(b), size, _as_image(a), dilation=dilation).flatten(1)
+
+    return _for_each_group(product, a, b)
+
+
+def _for_each_group(product: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """On a CPU this beats a batched product, which copies a transposed matrix of bfloat16."""
+    if len(a) == 1:  # spares the copy that stacking makes
+        return product(a.squeeze(0), b.squeeze(0))[None]
+    return torch.stack([product(one, other) for one, other in zip(a, b, strict=True)])
+
+
+def onednn_dilation(x: Tensor, kernel: Sequence[int]) -> list[int]:
+    """A dilation that changes nothing, for an unstrided convolution with weights of this shape.
+
+    On a CPU with one thread, torch keeps a float32 1×1 convolution from oneDNN unless it is
+    dilated, and takes up to five times as long. An axis with a single tap can have any dilation.
+    """
+    alone = not is_traced() and torch.get_num_threads() == 1
+    slow = alone and x.dtype == torch.float32 and not under_autocast(x) and max(kernel[-2:]) == 1
+    return [1] * len(kernel[3:]) + [2 if slow else 1]
 
 
 def _as_image(x: Tensor) -> Tensor:
     return x.reshape(1, -1, 1, x.shape[-1]).movedim(-1, 1)  # channels-last, without a copy
 
 
+def _is_large(x: Tensor, multiply_adds: int) -> bool:
+    return x.is_cpu and not has_free_sizes(x) and multiply_adds >= LARGE and x.numel() > 0
+
+
 def _suits_convolution(x: Tensor, multiply_adds: int) -> bool:
     # Torch sends float32 products to MKL and convolutions to oneDNN, which is much the faster on
     # AMD processors. So a large product is written as the 1×1 convolution that it equals.
-    if not x.is_cpu or x.dtype != torch.float32 or has_free_sizes(x):
+    if x.dtype != torch.float32 or not _is_large(x, multiply_adds):
         return False
-    return multiply_adds >= LARGE and x.numel() > 0
+    return x.numel() >= MANY_ROWS * x.shape[-1]
 
 
 def _compiling_in_float32(x: Tensor) -> bool:

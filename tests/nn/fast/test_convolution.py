@@ -1,0 +1,77 @@
+"""Each rewrite of a convolution, against torch's own in float64."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from blocks import error
+from nlnet.nn.fast.convolution import convolve, guarded_convolutions
+
+
+def worst_error(actual, expected, x, weight):
+    """Of the output, and of the gradients of x and the weights."""
+    direction = torch.randn_like(expected)
+    results = [
+        (y, *torch.autograd.grad(y, [x, weight], direction.to(y.dtype))) for y in (actual, expected)
+    ]
+    assert actual.shape == expected.shape
+    return max(map(error, *results))
+
+
+@pytest.fixture
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize(("autocast", "limit"), [(False, 1e-5), (True, 0.02)])
+@pytest.mark.parametrize("kernel", [(1, 1, 1), (3, 1, 1), (1, 3, 3), (3, 3, 3), (5, 7, 7)])
+def test_small_maps_get_the_same_values_and_gradients(kernel, autocast, limit):
+    torch.manual_seed(0)
+    weight = torch.randn(32, 32, *kernel, requires_grad=True)
+    for sizes, stride in itertools.product([(1, 1, 1), (2, 1, 2), (2, 8, 8), (4, 2, 3)], [1, 2]):
+        x = torch.randn(2, *sizes, 32).movedim(-1, 1).requires_grad_()
+        settings = [stride] * 3, [span // 2 for span in kernel], [1] * 3, 1
+        with torch.autocast("cpu", enabled=autocast):
+            actual = convolve(x, weight, None, *settings)
+        expected = F.conv3d(x.double(), weight.double(), None, *settings)
+        assert worst_error(actual, expected, x, weight) < limit
+
+
+def test_taps_that_meet_only_padding_cost_nothing():
+    x, weight = torch.randn(1, 4, 1, 2, 1), torch.randn(6, 4, 3, 3, 3)
+    with FlopCounterMode(display=False) as counter:
+        convolve(x, weight, None, (1, 2, 1), (1, 1, 1), (1, 1, 1), 1)
+    assert counter.get_total_flops() == 2 * 6 * x.numel()
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("kind", "kernel", "options", "sizes"),
+    [
+        (nn.Conv3d, 3, {"padding": 1}, (2, 8, 8)),
+        (nn.Conv3d, (3, 1, 1), {"padding": "same"}, (2, 8, 8)),
+        (nn.Conv3d, (4, 3, 2), {"padding": "same"}, (2, 8, 8)),
+        (nn.Conv3d, 3, {"padding": 2, "dilation": 2}, (4, 8, 8)),
+        (nn.Conv3d, 3, {"padding": 1, "groups": 32}, (2, 8, 8)),
+        (nn.Conv3d, 3, {"padding": "valid"}, (3, 8, 8)),
+        (nn.Conv2d, 3, {"padding": 1, "stride": 2}, (1, 1)),
+        (nn.Conv2d, 7, {"padding": (3, 2)}, (2, 4)),
+        (nn.Conv1d, 5, {"padding": 2}, (2,)),
+    ],
+)
+def test_anybodys_layer_gets_the_right_gradients_in_bfloat16(kind, kernel, options, sizes):
+    torch.manual_seed(0)
+    layer, x = kind(32, 32, kernel, **options), torch.randn(2, 32, *sizes, requires_grad=True)
+    with torch.autocast("cpu"), guarded_convolutions(x):
+        actual = layer(x)
+    exact = {name: weight.double() for name, weight in layer.named_parameters()}
+    expected = torch.func.functional_call(layer, exact, x.double())
+    assert worst_error(actual, expected, x, layer.weight) < 0.02
