@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from nlnet.nn import positions
 from nlnet.nn.equations import KINDS, pair_weights, w_f_size
 from nlnet.nn.fast.folding import fast_branch
+from nlnet.nn.fast.layout import channels_last, laid_out_as
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.nn.options import check_choice
@@ -112,7 +113,7 @@ class NonLocalBlock(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Where `mask` [B, *positions] is False, x is padding: it is ignored, and left as it is."""
-        x_i = self.as_video(x).contiguous()  # [B, T, H, W, C]
+        x_i = self.as_video(channels_last(x)).contiguous()  # [B, T, H, W, C]
         if self.plain and mask is None:
             embed_i, *embed_j = positions.placed(self.position, self.theta, self.phi, self.g)
             theta = self.group(embed_i(x_i))  # [groups, N, D]
@@ -121,7 +122,7 @@ class NonLocalBlock(nn.Module):
             w_z_y = self.norm(self.w_z(y).flatten(0, 1))
         else:  # the default: the same result, without storing every pair
             w_z_y = fast_branch(self, x_i, None if mask is None else valid_positions(x, mask))
-        return x + positions.like_input(w_z_y, x, self.extent)  # Eq. (6)
+        return x + laid_out_as(x, positions.like_input(w_z_y, x, self.extent))  # Eq. (6)
 
     def as_video(self, x: Tensor) -> Tensor:
         return positions.as_video(x, self.channels, self.extent, self.position)

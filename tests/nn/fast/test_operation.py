@@ -7,6 +7,7 @@ import reference
 from blocks import awake_block, devices, each_kind, errors, needs_gpu
 from nlnet import non_local
 from nlnet.nn.equations import KINDS, plain_non_local
+from nlnet.nn.fast import operation
 
 
 def arguments(kind, n, m, d, d_value, dtype=torch.float64):
@@ -95,3 +96,17 @@ def test_sorting_does_not_hide_broken_weights(layer, device):
 def test_more_groups_than_one_cuda_call_takes(kind, autocast):
     block = awake_block(kind, 16, std=0.2, extent="time", norm="none")
     assert errors(block, torch.randn(2, 16, 3, 190, 190), "cuda", autocast).max() < 0.1
+
+
+@pytest.mark.parametrize("keys", [16, 17])  # 4 chunks, whose weights are kept, and 5
+def test_chunks_give_the_same_gradients_twice_whether_or_not_they_keep_weights(keys, monkeypatch):
+    monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)
+    torch.manual_seed(0)
+    tensors = [torch.randn(2, n, 4, dtype=torch.float64).requires_grad_() for n in (20, keys, keys)]
+    y = non_local(*tensors, "gaussian")
+    assert len(y.grad_fn.saved_tensors) == (7 if keys == 16 else 3)
+    direction = torch.randn_like(y)
+    expected = torch.autograd.grad(plain_non_local(*tensors, "gaussian"), tensors, direction)
+    for _ in range(2):
+        actual = torch.autograd.grad(y, tensors, direction, retain_graph=True)
+        torch.testing.assert_close(actual, expected)

@@ -146,5 +146,5 @@ def move_theta_to_keys(theta: Affine, x: Tensor, key: Tensor) -> tuple[Tensor, T
     assert theta.weight is not None
     assert theta.bias is not None
     # Eight more channels, of which one is used, keep rows aligned for tensor cores.
-    matrix = F.pad(torch.cat([theta.weight.T, theta.bias[None]]), (0, 0, 0, 7))
-    return F.pad(x, (0, 8), value=1.0), linear(key, matrix)
+    rows = theta.weight.T, F.pad(theta.bias[None], (0, 0, 0, 7))
+    return F.pad(x, (0, 8), value=1.0), torch.cat([linear(key, part) for part in rows], -1)

@@ -23,6 +23,7 @@ from nlnet.nn.options import check_choice
 # Up to these widths torch's fused attention beats separate matrix products.
 FUSED_WIDTH = {"cpu": 64, "cuda": 256}
 LONG = 4096  # keys; from here a chunk outgrows a CPU's caches, and fusing wins at twice the width
+FEW_CHUNKS = 4  # whose weights are kept for the backward pass; more are computed again
 MOST_GROUPS = 65_535  # that one call of a CUDA kernel takes
 
 
@@ -170,20 +171,25 @@ class _InChunks(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        ctx.save_for_backward(query, key, value)
+        kept = []
         y, value_t = value.new_empty(*query.shape[:2], value.shape[2]), value.mT.contiguous()
-        for i in _chunks(query, value):
-            y[:, i] = dots(_weights(query[:, i], key).to(value.dtype), value_t)
+        for i in (chunks := _chunks(query, value)):
+            weights = _weights(query[:, i], key)
+            y[:, i] = dots(weights.to(value.dtype), value_t)
+            if len(chunks) <= FEW_CHUNKS:
+                kept.append(weights)
+            del weights
+        ctx.save_for_backward(query, key, value, *kept)
         return y
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        query, key, value = ctx.saved_tensors
+        query, key, value, *kept = ctx.saved_tensors
         d_query, key_t = torch.empty_like(query), key.mT.contiguous()
         d_key, d_value = (at_least_float32(t.new_zeros(t.shape)) for t in (key, value))
         with without_autocast(query):
             for i in _chunks(query, value):
-                weights = _weights(query[:, i], key)  # computed again, and not stored
+                weights = kept.pop(0) if kept else _weights(query[:, i], key)
                 d_value += summed_products(weights.to(value.dtype), d_y[:, i])
                 d_scores = at_least_float32(dots(d_y[:, i], value)).mul_(weights)
                 d_scores = d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
