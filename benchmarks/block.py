@@ -1,6 +1,6 @@
 """One non-local block, forward and backward, beside the plain equations and the peers.
 
-    python benchmarks/block.py [--device cuda] [--parts plain peers] [--plot growth.png]
+    python benchmarks/block.py [--device cuda] [--parts plain peers] [--precisions bfloat16]
 
 plain      at res4, and at res3 as the clip grows, beside the equations with every pair stored
 peers      at each stage, beside mmcv and pytorchvideo, where they are installed
@@ -247,17 +247,17 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.plot and "plain" not in arguments.parts:
         parser.error("--plot needs the part 'plain'.")
-    machine = Machine(arguments.device, arguments.rounds)
-    if "plain" in arguments.parts:
-        growth = beside_plain(machine)
-        if arguments.plot:
-            plot(growth, arguments.plot)
-    if "peers" in arguments.parts:
-        beside_peers(machine)
-    if "pairs" in arguments.parts:
-        beside_pairs(machine)
-    if "relatives" in arguments.parts:
-        relatives(machine)
+    for number, machine in enumerate(measuring.machines(arguments)):
+        if "plain" in arguments.parts:
+            growth = beside_plain(machine)
+            if arguments.plot and number == 0:
+                plot(growth, arguments.plot)
+        if "peers" in arguments.parts:
+            beside_peers(machine)
+        if "pairs" in arguments.parts and number == 0:  # it is too slow to repeat
+            beside_pairs(machine)
+        if "relatives" in arguments.parts:
+            relatives(machine)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import os
 import platform
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -25,7 +25,10 @@ import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
+from nlnet.options.settle import has_bfloat16
+
 Step = Callable[[], object]
+PRECISIONS = ("float32", "bfloat16")
 MATRIX_SIDE = 2048  # of the product that gives a CPU's rate
 GPU_REPEATS = 5  # steps between two readings of the clock, so that launches overlap as in training
 
@@ -47,12 +50,12 @@ class Result:
 
 
 class Machine:
-    """A CPU in float32, or a GPU under bfloat16 autocast."""
+    """A device, in float32 or under bfloat16 autocast. Every contender gets the same."""
 
-    def __init__(self, device: str, rounds: int) -> None:
+    def __init__(self, device: str, precision: str, rounds: int) -> None:
         self.device = torch.device(device)
         self.is_gpu = self.device.type == "cuda"
-        self.dtype = torch.bfloat16 if self.is_gpu else torch.float32
+        self.precision, self.dtype = precision, getattr(torch, precision)
         self.rounds = rounds
         if self.is_gpu:
             torch.cuda.set_device(self.device.index or 0)
@@ -60,7 +63,7 @@ class Machine:
         by_product, by_convolution = self._matrix_rates()
         self.rate = max(by_product, by_convolution)
         name = torch.cuda.get_device_name() if self.is_gpu else _processor()
-        print(f"{name}, torch {torch.__version__}, {self.dtype}, best of {rounds} rounds.")
+        print(f"\n{name}, torch {torch.__version__}, {precision}, best of {rounds} rounds.")
         if not self.is_gpu:
             pages = os.environ["THP_MEM_ALLOC_ENABLE"]
             print(f"{torch.get_num_threads()} threads, THP_MEM_ALLOC_ENABLE={pages} for all.")
@@ -70,7 +73,7 @@ class Machine:
         )
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return torch.autocast("cuda", self.dtype) if self.is_gpu else contextlib.nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     def race(self, steps: Mapping[str, Step], *, slow: bool = False) -> dict[str, Result]:
         """Each step's best time and peak memory. They take turns, so that noise falls on all.
@@ -133,7 +136,22 @@ def argument_parser(about: str, parts: Sequence[str], default: Sequence[str]) ->
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--parts", nargs="+", choices=parts, default=default)
     parser.add_argument("--rounds", type=int, default=3, help="timed runs of each contender")
+    parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        help="by default bfloat16 on a GPU, and on a CPU float32 and any native bfloat16",
+    )
     return parser
+
+
+def machines(arguments: argparse.Namespace) -> Iterator[Machine]:
+    """One for each precision."""
+    usual = ["bfloat16"]
+    if torch.device(arguments.device).type == "cpu":
+        usual = ["float32"] + usual * has_bfloat16({"accelerator": "cpu"})
+    for precision in arguments.precisions or usual:
+        yield Machine(arguments.device, precision, arguments.rounds)
 
 
 def import_peer(name: str) -> ModuleType | None:

@@ -1,6 +1,6 @@
 """Whole networks: a training step with SGD, and inference.
 
-    python benchmarks/network.py [--device cuda] [--parts peers blocks]
+    python benchmarks/network.py [--device cuda] [--parts peers blocks] [--precisions bfloat16]
 
 peers     C2D and I3D ResNet-50 beside pytorchvideo's, where it is installed
 blocks    I3D ResNet-50 with five blocks, beside none and beside plain blocks in the default layout
@@ -101,7 +101,7 @@ def beside_peers(machine: Machine) -> None:
             speed, share = times(old.seconds, new.seconds), machine.share(steps["nlnet"], new)
             rows.append([f"{arch.upper()} R50", work, old.ms, new.ms, speed, old.mb, new.mb, share])
     print_table(
-        f"Beside pytorchvideo, on clips of {named(clips)}.",
+        f"Beside pytorchvideo, both in {machine.precision}, on clips of {named(clips)}.",
         ["network", "work", "peer ms", "nlnet ms", "speed", "peer MB", "nlnet MB", "share of rate"],
         rows,
     )
@@ -161,11 +161,11 @@ def compiled(machine: Machine) -> None:
 
 def main() -> None:
     arguments = measuring.argument_parser(__doc__, PARTS, PARTS[:-1]).parse_args()
-    machine = Machine(arguments.device, arguments.rounds)
     parts = (beside_peers, cost_of_blocks, long_clips, compiled)
-    for name, part in zip(PARTS, parts, strict=True):
-        if name in arguments.parts:
-            part(machine)
+    for machine in measuring.machines(arguments):
+        for name, part in zip(PARTS, parts, strict=True):
+            if name in arguments.parts:
+                part(machine)
 
 
 if __name__ == "__main__":
