@@ -72,7 +72,8 @@ def recomputed(function: Callable[[Tensor], Tensor], module: nn.Module, x: Tenso
             return function(x)
 
     if torch.compiler.is_compiling():  # the compiler moves updates out of what it computes again
-        return checkpoint(guarded, x, use_reentrant=False)
+        with guarded_convolutions(x):  # it takes a guard inside a checkpoint only under another
+            return checkpoint(guarded, x, use_reentrant=False)
     # Torch keeps the random state, so dropout draws the same mask both times.
     contexts = nullcontext(), SpareBuffers(module)  # of the first pass, and of the second
     return checkpoint(guarded, x, use_reentrant=False, context_fn=lambda: contexts)
