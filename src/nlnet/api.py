@@ -43,8 +43,9 @@ def evaluate(
         check_evaluation(overrides, config_dir)
 
     from nlnet.weights.checkpoint import read_checkpoint
+    from nlnet.weights.files import pinned
 
-    stored = read_checkpoint(checkpoint)
+    stored = read_checkpoint(checkpoint := pinned(str(checkpoint)))
     options = compose_evaluation(str(checkpoint), stored.to_dict(), overrides, config_dir)
 
     from nlnet.training.train import evaluate

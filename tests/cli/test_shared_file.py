@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load
 
-from hub import local_hub
+from hub import commit_of, local_hub
 from runs import error_of, nlnet, result_of, rows_of, train, weights_of, write_classes
 
 
@@ -63,22 +63,33 @@ def test_the_commands_that_use_a_network(shared_file, run, videos, capsys):
     assert Path("again.safetensors").read_bytes() == Path("model.safetensors").read_bytes()
 
 
-def test_the_commands_that_score(shared_file, run, tmp_path):
+def recorded(shared_file):
+    commit = commit_of(Path("model.safetensors").read_bytes())
+    return f"hf:lab/insects@{commit}" if "hf:" in shared_file else str(Path(shared_file).absolute())
+
+
+def test_the_commands_that_score(shared_file, run, tmp_path, capsys):
     new = write_classes(tmp_path / "new", videos=1, first=20)
     data = ["data=folder", f"data.root={new}", "data.workers=0"]
     assert "names no data" in error_of("evaluate", shared_file)
     nlnet("evaluate", run, *data, "run_dir=own")
+    assert "no leak check" not in capsys.readouterr().out
     nlnet("evaluate", shared_file, *data, "run_dir=shared")
+    assert "no leak check" in capsys.readouterr().out
+    assert result_of(Path("shared"))["options"]["checkpoint"] == recorded(shared_file)
     assert rows_of(Path("shared/predictions.csv")) == rows_of(Path("own/predictions.csv"))
     nlnet("explain", shared_file, *data)
+    assert "no leak check" in "".join(capsys.readouterr())
     (table,) = tmp_path.glob("*explain.csv")
     top1 = float(rows_of(table)[0]["top1"])
     assert top1 == pytest.approx(result_of(Path("own"))["video_top1"], abs=0.1)
 
 
-def test_a_run_starts_from_it(shared_file, run, tmp_path):
+def test_a_run_starts_from_it(shared_file, run, tmp_path, capsys):
     new = write_classes(tmp_path / "new", videos=3, first=20)
     for name, source in (("own", run), ("shared", shared_file)):
         start = ("model=checkpoint", f"model.pretrained={source}", "recipe.epochs=1")
-        train(new, tmp_path / name, *start)
+        result = train(new, tmp_path / name, *start)
+        assert ("no leak check" in capsys.readouterr().out) == (name == "shared")
+    assert result["options"]["model"]["pretrained"] == recorded(shared_file)
     torch.testing.assert_close(weights_of(tmp_path / "shared"), weights_of(tmp_path / "own"))

@@ -26,6 +26,7 @@ from nlnet.plugins import load_plugins, look_in, warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
+from nlnet.weights.files import pinned
 from nlnet.weights.pretrained import check_transfer, starting_checkpoint
 
 
@@ -79,6 +80,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     if targets_in(options.model_dump()):
         look_in(plugin_folders)
     plugins = load_plugins(options.plugins, plugin_folders)
+    options = options.changed(model={"pretrained": pinned(options.model.pretrained or "") or None})
     start = starting_checkpoint(options.model.pretrained)
     preprocessing = _preprocessing(options.recipe, start)
     model = _model(options, start, preprocessing.frames)

@@ -291,7 +291,7 @@ class Protocol(Section):
 
 
 class EvaluationOptions(Section):
-    checkpoint: LocalPath
+    checkpoint: PathOrName
     run_dir: LocalPath | None
     data: DataOptions
     recipe: Protocol

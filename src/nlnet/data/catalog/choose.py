@@ -33,6 +33,11 @@ def list_videos(
     _check_fold(data, purpose)
     catalog = load.read_source(data, purpose)
     catalog.trained_before = records_in(origin or {})
+    if origin and origin.get("shared"):
+        log.warning(
+            "A shared file does not say which videos it was trained on, so there is no leak check. "
+            "If any of them are scored here, the score is too high. Its run's folder has the check."
+        )
     then = (origin or {}).get("options", {}).get("data", {})
     # The checkpoint's own fold is what is left without its training videos, in any folder.
     new_fold = data.folds and (data.folds, data.fold) != (then.get("folds"), then.get("fold"))
