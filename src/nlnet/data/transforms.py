@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torchvision import tv_tensors
-from torchvision.transforms.v2.functional import resize
 
 FrameTransform = Callable[[Tensor], Tensor]
 LUMA = (0.299, 0.587, 0.114)  # the grey of a colour, by ITU-R BT.601
@@ -54,7 +53,7 @@ class Augmentation:
         shape = video.shape
         with own_streams(int(rng.integers(2**32))):
             for transform in self.transforms:
-                video = transform(tv_tensors.Video(video))
+                video = transform(_as_video(video))
         if video.shape != shape or video.dtype != torch.uint8:
             raise ValueError(
                 f"recipe.transforms must return uint8 {list(shape)} as given, not {video.dtype} "
@@ -69,7 +68,7 @@ def transform_batch(
     """Normalised clips [B, 3, T, H, W], seen as [B, T, 3, H, W], and targets [B, classes]."""
     clips = clips.transpose(1, 2)
     for transform in transforms:
-        clips, targets = transform(tv_tensors.Video(clips), targets)
+        clips, targets = transform(_as_video(clips), targets)
     return clips.as_subclass(Tensor).transpose(1, 2), targets
 
 
@@ -131,6 +130,15 @@ def square_crops(frames: Tensor, crops: int) -> list[Tensor]:
 
 
 def _resize(frame: Tensor, height: int, width: int) -> Tensor:
+    if frame.shape[-3:-1] == (height, width):
+        return frame.contiguous()
     # Given a crop's strides, torch would split the channels into planes and join them again.
-    channels_last = frame.contiguous().movedim(-1, -3)
-    return resize(channels_last, [height, width], antialias=True).movedim(-3, -1)
+    channels_last = frame.flatten().view(-1, *frame.shape[-3:]).movedim(-1, 1)
+    resized = F.interpolate(channels_last, (height, width), mode="bilinear", antialias=True)
+    return resized.movedim(1, -1).view(*frame.shape[:-3], height, width, 3)
+
+
+def _as_video(frames: Tensor) -> Tensor:
+    from torchvision import tv_tensors  # which takes a second to load, and predicting needs none
+
+    return tv_tensors.Video(frames)
