@@ -45,6 +45,12 @@ def test_scores_are_those_of_each_video_alone_on_any_number_of_processes(
     np.testing.assert_equal(two, one)
 
 
+def test_progress_counts_videos(run, many, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("nlnet.console.LINE_SECONDS", 0)
+    evaluate(run, many, tmp_path / "a", "data.workers=0")
+    assert "Scoring: 24 of 26 videos" in capsys.readouterr().out
+
+
 def test_a_limit_on_batches_counts_videos(run, many, tmp_path):
     evaluate(run, many, tmp_path / "a", "trainer.limit_test_batches=2", "data.workers=0")
     assert result_of(tmp_path / "a")["videos_scored"] == 2

@@ -15,7 +15,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from nlnet.data.datasets import Batch, EvaluationItem
+from nlnet.data.datasets import Batch, EvaluationBatch
 from nlnet.data.transforms import own_streams, seed_streams, transform_batch
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
@@ -148,16 +148,16 @@ class VideoClassifier(LightningModule):
     def on_validation_epoch_start(self) -> None:
         self.val = Predictions()
 
-    def validation_step(self, item: EvaluationItem) -> None:
+    def validation_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.val.add(self.model, item)
+            self.val.add(self.model, batch)
 
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
-    def test_step(self, item: EvaluationItem) -> None:
+    def test_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.test.add(self.model, item)
+            self.test.add(self.model, batch)
 
     def on_test_epoch_end(self) -> None:
         self.test.gather()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from pytorch_lightning import Trainer
 
-from nlnet.data.datasets import Split
+from nlnet.data.datasets import EvaluationBatch, Split
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.files import as_csv, write_whole
@@ -62,8 +62,7 @@ class Predictions:
     probabilities: dict[int, np.ndarray] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 
-    def add(self, model: VideoModel, batch: Any) -> None:
-        """Score an `EvaluationBatch`."""
+    def add(self, model: VideoModel, batch: EvaluationBatch) -> None:
         self.failures |= batch.failures
         if batch.views is not None:
             probabilities = score_videos(model, batch.views, len(batch.positions)).cpu().numpy()

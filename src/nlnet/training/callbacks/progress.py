@@ -37,11 +37,14 @@ class ProgressLines(Callback):
         progress = self.training.describe(trainer.global_step, "steps")
         log.info("Epoch %d: %s; %s", trainer.current_epoch + 1, ", ".join(figures), progress)
 
-    def on_test_batch_start(self, trainer: Trainer, _: Any, v: Any, index: int, *__: Any) -> None:
+    def on_test_batch_start(self, trainer: Any, _: Any, batch: Any, index: int, *__: Any) -> None:
         if index == 0:
+            data = trainer.datamodule
+            videos = len(data.splits[data.scored if trainer.testing else "val"].videos)
             batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
-            self.scoring = Pace(int(batches[0]) * trainer.world_size)
+            self.together = (len(batch.positions) + len(batch.failures)) * trainer.world_size
+            self.scoring = Pace(min(int(batches[0]) * self.together, videos))
         elif self.scoring.is_due():
-            log.info("Scoring: %s", self.scoring.describe(index * trainer.world_size, "videos"))
+            log.info("Scoring: %s", self.scoring.describe(index * self.together, "videos"))
 
     on_validation_batch_start = on_test_batch_start  # type: ignore[assignment]
