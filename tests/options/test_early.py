@@ -27,6 +27,7 @@ def test_the_lists_are_those_of_the_blocks_and_of_lightning():
         ("train model.nl=gausian", "Choose from: none, gaussian"),
         ("train trainer.precision=bf16", "bf16-mixed"),
         ("train -m model.nl_extent=space,temporal", "nl_extent=temporal is not valid"),
+        ("sweep variants trainer.max_epoch=2", "Did you mean trainer.max_epochs?"),
         ("evaluate run data.rot=videos", "Did you mean data.root?"),
     ],
 )

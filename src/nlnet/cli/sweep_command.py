@@ -35,11 +35,7 @@ def main(arguments: list[str]) -> None:
     if given.jobs is not None and given.jobs < 1:
         parser.error("--jobs must be at least 1")
 
-    from nlnet.sweep.local import LocalPool
     from nlnet.sweep.plan import plan_sweep
-    from nlnet.sweep.run import run_sweep
-    from nlnet.sweep.slurm import Slurm
-    from nlnet.tables.files import write_tables
 
     plan = plan_sweep(given.name, given.overrides, given.config_dir, slurm=given.slurm)
     folder: Path = plan.folder
@@ -48,6 +44,12 @@ def main(arguments: list[str]) -> None:
         for job in plan.jobs:
             print(f"{job.name}{' (finished)' * job.is_finished}: {job.plan.model}")
         return
+
+    # Imported late, so that a misspelt option does not wait for torch and Lightning.
+    from nlnet.sweep.local import LocalPool
+    from nlnet.sweep.run import run_sweep
+    from nlnet.sweep.slurm import Slurm
+    from nlnet.tables.files import write_tables
 
     engine = Slurm(folder, plan.slurm) if given.slurm else LocalPool(given.jobs)
     run_sweep(folder, given.name, plan.title, plan.jobs, engine)
