@@ -71,24 +71,28 @@ def with_channels_last(model: nn.Module) -> nn.Module:
     return model
 
 
+def compare(machine: Machine, part: str) -> None:
+    frames, size = (16, 112) if part == "torchvision" else (FRAMES, 224)
+    count, rows = GPU_CLIPS if machine.is_gpu else 2, []
+    clips = torch.randn(count, 3, frames, size, size, device=machine.device)
+    for name, peer, ours in pairs(part):
+        models = peer, with_channels_last(peer), ours.use_fastest_layout()
+        for work, make in {"training": training_step, "inference": inference_step}.items():
+            steps = [make(machine, model.to(machine.device), clips) for model in models]
+            old, tuned, new = machine.race(dict(zip("abc", steps, strict=True))).values()
+            speeds = [times(each.seconds, new.seconds) for each in (old, tuned)]
+            rows.append([name, work, old.ms, tuned.ms, new.ms, *speeds, old.mb, new.mb])
+    header = ["network (peer)", "work", "peer ms", "channels last ms", "nlnet ms", "speed"]
+    header += ["against channels last", "peer MB", "nlnet MB"]
+    if rows:
+        print_table(f"On clips of {count}×{frames}×{size}×{size}.", header, rows)
+
+
 def main() -> None:
     arguments = measuring.argument_parser(__doc__, PARTS, PARTS).parse_args()
-    machine = Machine(arguments.device, arguments.rounds)
-    for part in arguments.parts:
-        frames, size = (16, 112) if part == "torchvision" else (FRAMES, 224)
-        count, rows = GPU_CLIPS if machine.is_gpu else 1, []
-        clips = torch.randn(count, 3, frames, size, size, device=machine.device)
-        for name, peer, ours in pairs(part):
-            models = peer, with_channels_last(peer), ours.use_fastest_layout()
-            for work, make in {"training": training_step, "inference": inference_step}.items():
-                steps = [make(machine, model.to(machine.device), clips) for model in models]
-                old, tuned, new = machine.race(dict(zip("abc", steps, strict=True))).values()
-                speeds = [times(each.seconds, new.seconds) for each in (old, tuned)]
-                rows.append([name, work, old.ms, tuned.ms, new.ms, *speeds, old.mb, new.mb])
-        header = ["network (peer)", "work", "peer ms", "channels last ms", "nlnet ms", "speed"]
-        header += ["against channels last", "peer MB", "nlnet MB"]
-        if rows:
-            print_table(f"On clips of {count}×{frames}×{size}×{size}.", header, rows)
+    for machine in measuring.machines(arguments):
+        for part in arguments.parts:
+            compare(machine, part)
 
 
 if __name__ == "__main__":

@@ -150,6 +150,7 @@ def test_a_checkpoint_can_name_only_a_network_in_timms_registry(network, tmp_pat
         (f"{' '.join(TIMM)} model.arch_options.network=resnet18", "Leave the network unset"),
         ("model=timm model.arch_options={network:vgg11,shift:true}", "needs residual blocks"),
         ("model=timm model.arch_options.network=botnet26t_256", "cannot take a clip of 8×32×32"),
+        (f"{' '.join(TIMM)} model.arch=tsm", "set model.arch_options.shift=true"),
         ("model=tsm_r18 model.geometry=paper", "never pools in time"),
         ("model=r3d_18 model.arch=c2d", "does not fit model.arch=c2d"),
     ],

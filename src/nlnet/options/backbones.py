@@ -23,6 +23,11 @@ def with_fitting_weights(options: Options) -> Options:
     arch, pretrained = options.model.arch, options.model.pretrained
     if arch in UNPOOLED and options.model.geometry not in (None, UNPOOLED_GEOMETRY):
         raise InputError(f"model.arch={arch} never pools in time. Leave model.geometry as null.")
+    if arch in RESNETS and options.model.name == "timm":
+        raise InputError(
+            f"model.arch={arch} is for our ResNets, such as model=c2d_r18. "
+            "For a temporal shift in model=timm, set model.arch_options.shift=true."
+        )
     if arch in (None, *RESNETS) or wraps_timm(arch):
         if pretrained in [f"torchvision/{name}" for name in TORCHVISION_NETS]:
             raise InputError(
