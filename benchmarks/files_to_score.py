@@ -4,7 +4,8 @@
 
 defaults   each side as it comes
 bf16       both train in bfloat16, and the peer is tuned and scores in nlnet's precision
-float32    both in float32, and the peer is tuned
+float32    both in float32, and the peer as it comes
+tuned      both in float32, and the peer is tuned
 prepared   each side as it comes, but nlnet reads the copy that `nlnet prepare` wrote
 
 Both train a ResNet-50 from random weights, save a checkpoint and score the same videos. A tuned
@@ -35,13 +36,13 @@ from measuring import _processor, import_peer, print_table, times
 from torch.utils.flop_counter import FlopCounterMode
 
 HERE = Path(__file__).resolve().parent
-PARTS = ("defaults", "bf16", "float32", "prepared")
+PARTS = ("defaults", "bf16", "float32", "tuned", "prepared")
 NLNET = [sys.executable, "-c", "from nlnet.cli.main import main; main()"]
 TUNING = {"THP_MEM_ALLOC_ENABLE": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 RECIPE = {"frames": 8, "stride": 8, "fps": 30, "crop": 224, "short_side": [256, 320]}
 RECIPE |= {"test_size": 256, "test_crops": 3}
-# Training and test videos, 12 to 1 as in Kinetics-400.
-SIZES = {"cpu": (48, 4), "cuda": (384, 32)}
+# Training and test videos, about 12 to 1 as in Kinetics-400.
+SIZES = {"cpu": (32, 3), "cuda": (384, 32)}
 CLASSES = 10
 PHASES = ("start-up", "training", "test", "exit")
 PRECISIONS = {"float32": "32-true", "bfloat16": "bf16-mixed"}
@@ -179,16 +180,19 @@ def prepare(root: Path) -> Path:
 def compare(given: Any, root: Path) -> dict[str, tuple[Run, Run]]:
     peer, ours = cache(partial(run_peer, given, root)), cache(partial(run_nlnet, given))
 
-    def both_in(dtype: str) -> tuple[Run, Run]:
+    def ours_in(dtype: str) -> Run:
         """nlnet's default run serves again where it has this precision."""
         is_default = "defaults" in given.parts and ours(root).precision["training"] == dtype
-        new = ours(root) if is_default else ours(root, PRECISIONS[dtype])
-        return run_peer(given, root, like=new), new
+        return ours(root) if is_default else ours(root, PRECISIONS[dtype])
+
+    def both_in(dtype: str) -> tuple[Run, Run]:
+        return run_peer(given, root, like=ours_in(dtype)), ours_in(dtype)
 
     parts = {
         "defaults": lambda: (peer(), ours(root)),
         "bf16": lambda: both_in("bfloat16"),
-        "float32": lambda: both_in("float32"),
+        "float32": lambda: (peer(), ours_in("float32")),
+        "tuned": lambda: both_in("float32"),
         "prepared": lambda: (peer(), ours(prepare(root))),
     }
     pairs = {}
@@ -214,13 +218,21 @@ def report(pairs: dict[str, tuple[Run, Run]]) -> None:
     )
     rows = []
     for part, (old, new) in pairs.items():
-        same = [old.precision == new.precision, old.root == new.root]
+        same = [old.precision == new.precision, old.root == new.root, "tuned" in old.name]
         speeds = [times(old.seconds[phase], new.seconds[phase]) for phase in (1, 2)]
         speeds += [times(sum(old.seconds), sum(new.seconds)), times(old.bytes, new.bytes)]
         rows.append([part, *("yes" if each else "no" for each in same), *speeds])
     print_table(
         "nlnet's speed beside pytorchvideo.",
-        ["part", "same precision", "same files", "training", "test", "whole", "less memory"],
+        [
+            "part",
+            "same precision",
+            "same files",
+            "peer tuned",
+            *PHASES[1:3],
+            "whole",
+            "less memory",
+        ],
         rows,
     )
 
