@@ -33,6 +33,7 @@ model:
   nl_norm: null # batch, frozen or none
   nl_position: null # none, or time: the block knows the order of frames
   nl_options: {} # other arguments of the block
+  head: null # mean, the paper's; or motion, which attends to what moves and sees order
   dropout: null # 0.5
   geometry: null # recipe.geometry
   frozen_bn: null # recipe.frozen_bn
@@ -46,7 +47,7 @@ recipe:
   frames: ${backbones_or:8} # null: that of the checkpoint in model.pretrained, or else 8
   stride: ${backbones_or:8} # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
   fps: 30 # null counts the stride in each video's own frames
-  sampling: dense # frames a stride apart; or uniform: one from each equal part of the video
+  sampling: dense # a stride apart; uniform: one from each equal part; null: the checkpoint's, or dense
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
   crop: ${backbones_or:224}
@@ -55,6 +56,7 @@ recipe:
   colour_jitter: 0 # the most that saturation, brightness and contrast change, as a share below 1
   transforms: null # more transforms of each clip, each with a _target_
   batch_transforms: null # of each micro-batch with its labels, such as MixUp
+  clips_per_video: null # so many fixed clips of each, whose frozen features are kept; null: all new
   # Optimisation.
   balance_classes: false # draw each class equally often
   loss: null # a _target_; null: cross-entropy, which is binary for several labels a video

@@ -1,7 +1,7 @@
 # A list of path,label in data.list, or one for each split in data.train, data.val and data.test.
 defaults:
-  - override /model@_global_.model: c2d_r18
-  - override /recipe@_global_.recipe: small
+  - override /model@_global_.model: auto
+  - override /recipe@_global_.recipe: auto
 
 name: list
 holdout: 0.2

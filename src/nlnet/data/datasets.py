@@ -1,6 +1,8 @@
 """Torch data sets of training clips and of test views. A bad video is reported, never raised."""
 
+import zlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
@@ -12,7 +14,8 @@ from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
 from nlnet.data.clips import Clip, Views, join_views, read_clip, read_views
-from nlnet.data.decoded import DecodedVideos
+from nlnet.data.decoded import DecodedVideos, stamp_of
+from nlnet.data.feature_cache import FeatureCache
 from nlnet.data.order import PADDING, Draw
 from nlnet.data.samples import Catalog, Sample, labels_of
 from nlnet.data.transforms import Augmentation
@@ -23,17 +26,26 @@ ATTEMPTS = 50  # videos tried for one slot of a training batch
 
 
 class Batch(NamedTuple):
-    clips: Tensor | None  # uint8 [B, T, H, W, 3]; None if a slot found no readable video
-    targets: Tensor | None  # class numbers [B], or 0 and 1 [B, classes]
-    failures: dict[str, str]  # the reason for each video that was left out
+    """With a cache of features, each slot has either a clip or its features, in order."""
 
-    def require_clips(self) -> Tensor:
-        if self.clips is None:
+    clips: Tensor | None  # uint8 [B, T, H, W, 3]
+    targets: Tensor | None  # class numbers [B], or 0 and 1 [B, classes]; None if a slot is empty
+    failures: dict[str, str]  # the reason for each video that was left out
+    features: Tensor | None = None  # [B, T', H', W', C]
+    missing: tuple[str | None, ...] = ()  # for each slot, the key of features that the cache lacks
+
+    def require_targets(self) -> Tensor:
+        if self.targets is None:
             name, reason = next(iter(self.failures.items()))
             raise InputError(
                 f"{ATTEMPTS} training videos in a row could not be read. The first is {name}: "
                 f"{reason}\nCheck that the disk is there; `nlnet check-data` lists bad files."
             )
+        return self.targets
+
+    def require_clips(self) -> Tensor:
+        self.require_targets()
+        assert self.clips is not None
         return self.clips
 
 
@@ -41,12 +53,17 @@ class EvaluationItem(NamedTuple):
     position: int  # in the split, or PADDING
     views: Views | None
     failure: str | None
+    features: Tensor | None = None  # of its views, in their place: [views, T', H', W', C]
+    missing: str | None = None  # or the key of those features, which the cache lacks
 
 
 class EvaluationBatch(NamedTuple):
     positions: list[int]  # in the split, of the videos that could be read
     views: Views | None  # equally many of each of those in turn
     failures: dict[int, str]
+    # With a cache of features, a batch is one video.
+    features: Tensor | None = None
+    missing: str | None = None
 
 
 @dataclass
@@ -70,6 +87,10 @@ class Split:
             )
         return cls(catalog.root, catalog.splits[name], numbers, folder_fps)
 
+    def source(self, video: Sample) -> tuple[object, ...]:
+        """What a video's frames depend on. It changes whenever they may have."""
+        return video.id, stamp_of(str(self.root / video.name)), self.folder_fps
+
     def balanced_chances(self) -> np.ndarray:
         """For each video, the chance of a draw that makes all classes equally likely."""
         labels = [video.labels or ("",) for video in self.videos]
@@ -89,51 +110,80 @@ class Split:
 
 @dataclass
 class TrainingClips(Dataset[Batch]):
-    """A clip depends on (seed, epoch, place in the epoch) alone, not on workers or devices."""
+    """A clip depends on (seed, epoch, place in the epoch) alone, not on workers or devices.
+
+    With `clips_per_video`, the epochs take turns with so many, which are the same for every seed.
+    """
 
     split: Split
     preprocessing: Preprocessing
     augmentation: Augmentation
     seed: int
     frame_step: int = 1  # the network's: frames that it never reads are not loaded
+    clips_per_video: int | None = None
+    cache: FeatureCache | None = None
 
     def __getitem__(self, draw: Draw) -> Batch:
         rng = np.random.default_rng([self.seed, draw.epoch, 1 + draw.place])
         video, failures = self.split.videos[draw.video], {}
-        # A user's transform may move any frame of a dense clip to where the network reads.
-        reads_all = self.augmentation.transforms and self.preprocessing.sampling == "dense"
-        step, fps = 1 if reads_all else self.frame_step, self.split.folder_fps
         for _ in range(ATTEMPTS):
-            path = self.split.root / video.name
             try:
-                clip = read_clip(
-                    path,
-                    self.preprocessing,
-                    self.augmentation,
-                    rng,
-                    fps,
-                    step,
-                    segment=video.segment,
-                    decoded=self.split.decoded,
+                slot = (
+                    self._fixed(video, draw.epoch)
+                    if self.clips_per_video
+                    else self._read(video, rng)
                 )
+                return slot._replace(failures=failures)
             except VideoError as error:
                 # Another video takes the slot, so that every step has the recipe's batch.
                 failures[video.id] = error.reason
                 video = self.split.videos[rng.integers(len(self.split.videos))]
-            else:
-                pixels = self.augmentation.finish(clip.pixels, rng)
-                return Batch(pixels[None], self.split.target(video, clip)[None], failures)
         return Batch(None, None, failures)
+
+    def _read(self, video: Sample, rng: np.random.Generator) -> Batch:
+        # A user's transform may move any frame of a dense clip to where the network reads.
+        reads_all = self.augmentation.transforms and self.preprocessing.sampling == "dense"
+        clip = read_clip(
+            self.split.root / video.name,
+            self.preprocessing,
+            self.augmentation,
+            rng,
+            self.split.folder_fps,
+            1 if reads_all else self.frame_step,
+            segment=video.segment,
+            decoded=self.split.decoded,
+        )
+        pixels = self.augmentation.finish(clip.pixels, rng)
+        return Batch(pixels[None], self.split.target(video, clip)[None], {})
+
+    def _fixed(self, video: Sample, epoch: int) -> Batch:
+        turn = epoch % (self.clips_per_video or 1)
+        rng = np.random.default_rng([zlib.crc32(ascii(video.id).encode()), turn])
+        if self.cache is None:
+            return self._read(video, rng)
+        # Of several labels, a clip has those that it shows, so the cache keeps them too.
+        labels = (video.intervals, self.split.class_numbers) if video.label is None else None
+        key = self.cache.key(self.split.source(video), turn, labels)
+        if (entry := self.cache.get(key)) is None:
+            return self._read(video, rng)._replace(missing=(key,))
+        target = entry["target"] if labels else self.split.target(video)
+        return Batch(None, target[None], {}, entry["features"][None], (None,))
 
 
 def join_batches(batches: list[Batch]) -> Batch:
     failures = {name: reason for batch in batches for name, reason in batch.failures.items()}
-    clips = [clip for batch in batches if batch.clips is not None for clip in batch.clips]
     targets = [batch.targets for batch in batches if batch.targets is not None]
     if len(targets) < len(batches):
         return Batch(None, None, failures)
+    clips, features = _stack(b.clips for b in batches), _stack(b.features for b in batches)
+    missing = tuple(key for batch in batches for key in batch.missing)
+    return Batch(clips, torch.cat(targets), failures, features, missing)
+
+
+def _stack(batches: Iterable[Tensor | None]) -> Tensor | None:
+    slots = [slot for batch in batches if batch is not None for slot in batch]
     # In a worker this stacks straight into shared memory, which saves a copy of the batch.
-    return Batch(default_collate(clips), torch.cat(targets), failures)
+    return default_collate(slots) if slots else None
 
 
 @dataclass
@@ -143,12 +193,16 @@ class EvaluationViews(Dataset[EvaluationItem]):
     split: Split
     preprocessing: Preprocessing
     frame_step: int = 1
+    cache: FeatureCache | None = None
 
     def __getitem__(self, position: int) -> EvaluationItem:
         if position == PADDING:
             return EvaluationItem(position, None, None)
         video, fps = self.split.videos[position], self.split.folder_fps
         path, decoded = self.split.root / video.name, self.split.decoded
+        key = self.cache and self.cache.key(self.split.source(video), self.preprocessing)
+        if self.cache and key and (entry := self.cache.get(key)):
+            return EvaluationItem(position, None, None, entry["features"])
         try:
             views = read_views(
                 path,
@@ -160,10 +214,12 @@ class EvaluationViews(Dataset[EvaluationItem]):
             )
         except VideoError as error:
             return EvaluationItem(position, None, error.reason)
-        return EvaluationItem(position, views, None)
+        return EvaluationItem(position, views, None, missing=key)
 
 
 def join_items(items: list[EvaluationItem]) -> EvaluationBatch:
-    read = {position: views for position, views, _ in items if views is not None}
-    failures = {position: why for position, _, why in items if why is not None}
-    return EvaluationBatch(list(read), join_views(list(read.values())) if read else None, failures)
+    read = [item for item in items if item.views is not None or item.features is not None]
+    views = [item.views for item in read if item.views is not None]
+    failures = {item.position: item.failure for item in items if item.failure is not None}
+    positions, joined = [item.position for item in read], join_views(views) if views else None
+    return EvaluationBatch(positions, joined, failures, items[0].features, items[0].missing)

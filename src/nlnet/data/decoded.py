@@ -64,7 +64,7 @@ class DecodedVideos:
     @classmethod
     def current(cls) -> "DecodedVideos":
         """This process's own, or the one that it was given."""
-        cls._current = cls._current or cls(_limit())
+        cls._current = cls._current or cls(byte_limit(LIMIT_VARIABLE, DEFAULT_GB))
         return cls._current
 
     def make_current(self) -> None:
@@ -94,7 +94,7 @@ class DecodedVideos:
                     self._catch_up()
             if path in self._index:
                 entry, start = self._index[path]
-                if entry.stamp == _stamp(path):
+                if entry.stamp == stamp_of(path):
                     return _Kept(entry, self._file, start)
                 del self._index[path]
         return None
@@ -103,7 +103,7 @@ class DecodedVideos:
         path, size = video.path, video.frames * video.height * video.width * 3
         if size > MAX_VIDEO_BYTES or path in self._unreadable or not self._has_room(size):
             return
-        stamp = _stamp(path)
+        stamp = stamp_of(path)
         if stamp[:-1] != before:  # It was replaced as we opened it.
             return
         try:
@@ -173,12 +173,12 @@ def _inherit(limit: int, descriptor: Any) -> DecodedVideos:
     return DecodedVideos(limit, descriptor.detach())
 
 
-def _limit() -> int:
-    given = os.environ.get(LIMIT_VARIABLE) or DEFAULT_GB
+def byte_limit(variable: str, default_gb: float) -> int:
+    given = os.environ.get(variable) or default_gb
     try:
         return int(float(given) * 2**30)
     except (OverflowError, ValueError):
-        raise InputError(f"{LIMIT_VARIABLE}={given} is not valid. Give a number, or 0.") from None
+        raise InputError(f"{variable}={given} is not valid. Give a number, or 0.") from None
 
 
 def _status(path: str) -> tuple[int, ...]:
@@ -189,7 +189,7 @@ def _status(path: str) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _stamp(path: str) -> tuple[int, ...]:
+def stamp_of(path: str) -> tuple[int, ...]:
     """A folder's own times stay as they are when one of its images is written again."""
     images = sorted(os.listdir(path)) if os.path.isdir(path) else ()
     return *_status(path), hash(tuple(_status(f"{path}/{name}") for name in images))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nlnet.models.geometry import GEOMETRIES
-from nlnet.models.head import Head
+from nlnet.models.head import Head, MotionHead
 from nlnet.models.spec import ModelSpec
 from nlnet.models.speedups import recomputed
 from nlnet.nn.equations import KINDS
@@ -65,9 +65,22 @@ class VideoModel(nn.Module):
             self.freeze(self.frozen)
         return self
 
+    def through_frozen(self, clips: Tensor) -> Tensor:
+        """The output of the layers in `frozen_prefix`."""
+        return self._run([*self.with_blocks(self.layers())][: len(self.frozen_prefix)], clips)
+
+    def from_frozen(self, x: Tensor) -> Tensor:
+        """The logits, from the output of those layers."""
+        return self.head(
+            self._run([*self.with_blocks(self.layers())][len(self.frozen_prefix) :], x)
+        )
+
     def run(self, layers: Layers, x: Tensor) -> Tensor:
+        return self._run(self.with_blocks(layers), x)
+
+    def _run(self, layers: Layers, x: Tensor) -> Tensor:
         recompute = self.checkpoint_activations and torch.is_grad_enabled()
-        for name, layer in self.with_blocks(layers):
+        for name, layer in layers:
             if name in self.frozen_prefix:
                 with torch.no_grad():
                     x = layer(x)
@@ -85,7 +98,9 @@ class VideoModel(nn.Module):
     def add_blocks_and_head(self, spec: ModelSpec) -> None:
         self.spec, self.class_names = spec, []
         head = self._modules.pop("head", None)
-        if head is None:
+        if spec.head == "motion":
+            head = MotionHead(spec)
+        elif head is None:
             head = Head(spec)
         if spec.frozen_bn:
             _freeze_batch_norms(self, learn_affine=False)

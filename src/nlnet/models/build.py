@@ -14,6 +14,7 @@ from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.models.timm_nets import TimmConvNet
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
+from nlnet.models.vit import VisionTransformer
 from nlnet.nn.block import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, use_plain_form
 from nlnet.nn.equations import KINDS
 from nlnet.nn.options import check_choice
@@ -35,6 +36,7 @@ for _arch in RESNETS:
 for _arch in TORCHVISION_NETS:
     register_backbone(_arch)(TorchvisionNet)
 register_backbone("timm")(TimmConvNet)
+register_backbone("vit")(VisionTransformer)
 
 
 def is_ours(arch: str) -> bool:

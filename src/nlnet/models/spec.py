@@ -9,6 +9,7 @@ from nlnet.nn.options import check_choice
 RESNETS = ("c2d", "i3d", "i3d_3x3x3", "tsm", "slow")
 # These two keep every frame to the end, whatever geometry a recipe has.
 UNPOOLED, UNPOOLED_GEOMETRY = ("tsm", "slow"), "slowfast_nopool"
+FROM_TIMM = ("timm", "vit")
 FRAME_POOL = "frame_pool"  # a last layer that leaves one vector a frame, and is in no stage
 WITH_SHIFT = " with shift"
 STAGES = ("res2", "res3", "res4", "res5")
@@ -36,6 +37,7 @@ class ModelSpec:
     geometry: str | None = "paper"
     num_classes: int = 400
     multi_label: bool = False
+    head: str = "mean"  # the paper's, or "motion"
     dropout: float = 0.5
     frozen_bn: bool = False
     train_crop: int | None = None  # larger inputs are tested fully convolutionally
@@ -54,6 +56,7 @@ class ModelSpec:
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {}
+        check_choice("head", self.head, ("mean", "motion"))
         if self.arch in RESNETS:
             check_choice("depth", self.depth, DEPTHS)
             if self.arch in UNPOOLED:
@@ -77,12 +80,13 @@ class ModelSpec:
         extent += " with positions in time" if self.nl_position == "time" else ""
         blocks = f"{self.nl}{extent}, after {', '.join(self.places)}" if self.places else "none"
         frozen = ", frozen batch norm" if self.frozen_bn else ""
-        return f"{self.name}{backbone}{frozen}. Non-local blocks: {blocks}."
+        head = ", motion head" if self.head == "motion" else ""
+        return f"{self.name}{backbone}{frozen}{head}. Non-local blocks: {blocks}."
 
     @property
     def name(self) -> str:
         """The backbone, for people. One of timm's goes by its own name."""
-        if self.arch != "timm":
+        if self.arch not in FROM_TIMM:
             return self.arch
         shift = WITH_SHIFT if self.arch_options.get("shift") else ""
         return f"{self.arch_options.get('network')}{shift}"
@@ -139,11 +143,13 @@ class ModelSpec:
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
         values: dict[str, Any] = asdict(self) | {"nl_at": self.places}
-        values |= {"arch": self.name, "arch_options": {}} if self.arch == "timm" else {}
+        values |= {"arch": self.name, "arch_options": {}} if self.arch in FROM_TIMM else {}
         for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins"):
             del values[key]
         for key in ("arch_options", "nl_options"):
             values |= {f"{key}.{name}": value for name, value in values.pop(key).items()}
+        if self.head == "mean":
+            del values["head"]
         if self.nl != "embedded_gaussian":
             del values["nl_scale"]
         return {

@@ -35,12 +35,12 @@ def timm_config(network: str) -> Any:
     raise ValueError(f"arch=timm finds no network {network} in timm {timm.__version__}. {guess}")
 
 
-def create_network(network: str, classes: int = 0) -> Any:
+def create_network(network: str, classes: int = 0, **options: Any) -> Any:
     """With random weights. Without classes, it returns its features."""
     import timm
 
     timm_config(network)
-    return timm.create_model(network, pretrained=False, num_classes=classes)
+    return timm.create_model(network, pretrained=False, num_classes=classes, **options)
 
 
 class TimmBackbone(VideoModel):
@@ -50,10 +50,14 @@ class TimmBackbone(VideoModel):
     chooses the normalisation. Its other modules are new.
     """
 
-    def __init__(self, network: str) -> None:
+    def __init__(self, network: str, **options: Any) -> None:
         super().__init__()
-        self.network, self.net = network, create_network(network)
+        self.network, self.net = network, create_network(network, **options)
         _split_batch_norms(self.net)
+
+    def fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """timm's published weights, in the shapes that `net` has."""
+        return state
 
     def features(self, clips: Tensor) -> Tensor:
         return self.run(self.layers(), clips.contiguous(memory_format=torch.channels_last_3d))
@@ -123,7 +127,8 @@ def plan_layers(network: str) -> Plan:
     side = timm_config(network).input_size[-1]
     refusal = ValueError(
         f"arch=timm cannot cut {network} into stages that each pass on one map [N, C, H, W]. "
-        "Choose a convolutional network, such as a ResNet, RegNet, ConvNeXt or EfficientNet."
+        "Choose a convolutional network, such as a ResNet, RegNet, ConvNeXt or EfficientNet. "
+        "For a plain vision transformer, set model.arch=vit."
     )
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):

@@ -18,6 +18,7 @@ from yaml import YAMLError
 
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS
+from nlnet.options.auto import choose_model, choose_recipe
 from nlnet.options.schema import EvaluationOptions, Options, Protocol, parse, unknown_option
 from nlnet.runs.identity import DATA_PATHS
 
@@ -97,8 +98,10 @@ def combinations(overrides: list[str]) -> list[list[str]]:
     return [list(combination) for combination in product(*choices)]
 
 
-def compose_options(overrides: Sequence[str], config_dir: str | Path | None = None) -> Options:
-    options = parse(Options, compose_values(overrides, config_dir))
+def compose_options(
+    overrides: Sequence[str], config_dir: str | Path | None = None, *, in_sweep: bool = False
+) -> Options:
+    options = parse(Options, settle_auto(overrides, config_dir, in_sweep=in_sweep)[1])
     # A ResNet's config may have set these too, but those that were typed were meant.
     sizes = {
         f"model.{key}" for key in ("depth", "width", "geometry") if getattr(options.model, key)
@@ -109,9 +112,24 @@ def compose_options(overrides: Sequence[str], config_dir: str | Path | None = No
     return options
 
 
+def settle_auto(
+    overrides: Sequence[str], config_dir: str | Path | None, *, in_sweep: bool = False
+) -> tuple[list[str], dict[str, Any]]:
+    """The overrides that replace `model=auto` and `recipe=auto`, and the values with those."""
+    chosen: list[str] = []
+    values = compose_values(overrides, config_dir)
+    if values["model"].get("name") == "auto":
+        chosen.append(f"model={choose_model(values, in_sweep=in_sweep)}")
+        values = compose_values([*overrides, *chosen], config_dir)
+    if values["recipe"].get("name") == "auto":
+        chosen.append(f"recipe={choose_recipe(values['model'])}")
+        values = compose_values([*overrides, *chosen], config_dir)
+    return chosen, values
+
+
 def check_evaluation(overrides: Sequence[str], config_dir: str | Path | None) -> dict[str, Any]:
     """The composed values. Their faults show without the checkpoint, which needs torch."""
-    composed = compose_values(overrides, config_dir)
+    _, composed = settle_auto(overrides, config_dir)
     valid = ["data", "run_dir", "plugins", *(f"recipe.{key}" for key in Protocol.model_fields)]
     for key in map(key_of, overrides):
         if key not in valid and not key.startswith(("data.", "trainer.")):

@@ -100,6 +100,11 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     measure(model, preprocessing.frames, preprocessing.test_size)
     check_backbone(model, preprocessing.frames, options.recipe.crop)
     last_map = measure(model, preprocessing.frames, options.recipe.crop)[-2].shape[1:]
+    if batch.clips_per_pass == 1 and model.head == "motion":
+        raise InputError(
+            "The batch norm of model.head=motion needs two clips at a time, on each device. "
+            "Raise recipe.batch_size or recipe.clips_per_device."
+        )
     if batch.clips_per_pass == 1 and last_map == (1, 1, 1) and not model.frozen_bn:
         raise InputError(
             "Batch norm would see one value a channel. Raise recipe.batch_size, "

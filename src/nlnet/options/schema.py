@@ -73,6 +73,7 @@ class ModelOptions(Section):
     width: Count | None
     pretrained: PathOrName | None
     geometry: str | None
+    head: Literal["mean", "motion"] | None
     dropout: Share | None
     default_nl_at: str
     frozen_bn: bool | None
@@ -119,7 +120,7 @@ class Recipe(Section):
     frames: Count | None
     stride: Count | None
     fps: Positive | None
-    sampling: Literal["dense", "uniform"]
+    sampling: Literal["dense", "uniform"] | None
     geometry: str
     crop: Count
     short_side: Annotated[list[Count], Field(min_length=2, max_length=2)]
@@ -127,6 +128,7 @@ class Recipe(Section):
     colour_jitter: Share
     transforms: Targets
     batch_transforms: Targets
+    clips_per_video: Count | None
     balance_classes: bool
     loss: Target | None
     label_smoothing: Share

@@ -36,10 +36,12 @@ LATER_OPTIONS: dict[str, Any] = {
     "data.list": None,
     "data.path_column": None,
     "model.arch_options": {},
+    "model.head": None,
     "model.nl_options": {},
     "model.nl_position": None,
     "recipe.balance_classes": False,
     "recipe.batch_transforms": [],
+    "recipe.clips_per_video": None,
     "recipe.frozen_eval": False,
     "recipe.label_smoothing": 0,
     "recipe.loss": None,
@@ -63,6 +65,8 @@ def experiment(options: dict[str, Any]) -> dict[str, Any]:
         flat["trainer.devices"] = len(flat["trainer.devices"])
     if flat.get("trainer.precision") in (32, "32"):
         flat["trainer.precision"] = "32-true"
+    if flat.get("recipe.sampling", "") is None:  # the checkpoint's, which in 0.2.0 was always dense
+        del flat["recipe.sampling"]
     if "recipe.flip" in flat:  # an evaluation's recipe has only the views
         flat.setdefault("recipe.colour_jitter", 0)  # the files of 0.1.0 lack this option
     return {

@@ -39,12 +39,21 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
     if config_dir is not None:
         compose.check_config_dir(config_dir)
         flags = [*flags, f"--config-dir={config_dir}"]
-    if {"-m", "--multirun"} & set(flags):
-        ours = [item for item in overrides if not compose.key_of(item).startswith("hydra")]
-        for first in compose.combinations(ours)[:1]:
-            data = compose.compose_options(first, config_dir).data
-            if data.folds and data.fold is None:
-                overrides = [*overrides, f"data.fold=range({data.folds})"]
+    ours = [item for item in overrides if not compose.key_of(item).startswith("hydra")]
+    is_sweep = bool({"-m", "--multirun"} & set(flags))
+    jobs = compose.combinations(ours) if is_sweep else [ours]
+    if jobs:
+        chosen = {tuple(compose.settle_auto(job, config_dir)[0]) for job in jobs}
+        if len(chosen) > 1:
+            raise InputError(
+                "These jobs would get different defaults: "
+                f"{' or '.join(sorted(map(' '.join, chosen)))}. Set model and recipe."
+            )
+        overrides = [*overrides, *chosen.pop()]
+    if jobs and is_sweep:
+        data = compose.compose_options(jobs[0], config_dir).data
+        if data.folds and data.fold is None:
+            overrides = [*overrides, f"data.fold=range({data.folds})"]
     if "job" in flags or "--cfg=job" in flags:
         flags = [*flags, "--resolve"]  # to print values, and not the rules that give them
     sys.argv[1:] = [*flags, *map(compose.prepare_override, overrides)]  # where Hydra reads them

@@ -62,7 +62,9 @@ def plan_sweep(
         varied = [item for item in setting if not all(item in other for other in settings)]
         for row, overrides in sweep.rows.items():
             name_in_sweep = "/".join(_folder_name(part) for part in [*varied, row])
-            options = compose.compose_options(_last_wins([*setting, *overrides]), config_dir)
+            options = compose.compose_options(
+                _last_wins([*setting, *overrides]), config_dir, in_sweep=True
+            )
             composed.append((name_in_sweep, row, check_block(options)))
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.

@@ -1,7 +1,7 @@
 """Loaders for training clips and evaluation views."""
 
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
@@ -9,8 +9,10 @@ from torch.utils.data import DataLoader
 
 from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches, join_items
 from nlnet.data.decoded import DecodedVideos
+from nlnet.data.feature_cache import FeatureCache
 from nlnet.data.order import Position, TrainingOrder, evaluation_order
 from nlnet.data.samples import Catalog
+from nlnet.data.transforms import Augmentation
 from nlnet.models.base import VideoModel
 from nlnet.options.objects import make_augmentation
 from nlnet.options.resolve import RunPlan
@@ -45,6 +47,7 @@ class VideoData(LightningDataModule):
         options: DataOptions,
         plan: RunPlan | None = None,
         start: Position | None = None,
+        cache: FeatureCache | None = None,
     ) -> None:
         super().__init__()
         self.splits = {
@@ -55,9 +58,12 @@ class VideoData(LightningDataModule):
             split.decoded = DecodedVideos.current() if plan else None
         self.scored, self.options, self.plan, self.start = catalog.scored, options, plan, start
         self.preprocessing, self.frame_step = model.preprocessing, model.spec.frame_step
+        self.cache = cache
 
     def train_dataloader(self, start: Position | None = None) -> DataLoader:
+        """With a `start` of its own, it is for measuring, and gives every clip's pixels."""
         assert self.plan is not None
+        cache = None if start else self.cache
         start = start or self.start or Position()
         split, options = self.splits["train"], self.plan.options
         clips = self.plan.batch.clips_per_pass
@@ -72,9 +78,15 @@ class VideoData(LightningDataModule):
             start.passes * clips,
             split.balanced_chances() if options.recipe.balance_classes else None,
         )
-        augmentation = make_augmentation(options.recipe)
+        recipe = options.recipe
+        if cache:
+            changes = recipe.model_dump(include={field.name for field in fields(Augmentation)})
+            code = self.plan.code if recipe.transforms else {}
+            clip = replace(self.preprocessing, test_size=0, test_clips=0, test_crops=0)
+            cache = cache.within(clip, changes, code, options.trainer.get("precision"))
+        reading = self.preprocessing, make_augmentation(recipe), options.seed, self.frame_step
         return DataLoader(
-            TrainingClips(split, self.preprocessing, augmentation, options.seed, self.frame_step),
+            TrainingClips(split, *reading, recipe.clips_per_video, cache),
             batch_size=clips,
             sampler=order,
             collate_fn=join_batches,
@@ -97,10 +109,10 @@ class VideoData(LightningDataModule):
         rank, processes = self.trainer.global_rank, self.trainer.world_size
         pixels = views.test_clips * views.test_crops * views.frames * views.test_size**2
         together = max(min(PIXELS_PER_BATCH // pixels, len(split.videos) // FEWEST_BATCHES), 1)
-        if isinstance(limit, int) or limit < 1:  # The user's limit counts videos.
+        if isinstance(limit, int) or limit < 1 or self.cache:  # Both of these count videos.
             together = 1
         return DataLoader(
-            EvaluationViews(split, views, self.frame_step),
+            EvaluationViews(split, views, self.frame_step, self.cache),
             batch_sampler=evaluation_order(len(split.videos), together, rank, processes),
             collate_fn=join_items,
             **self._shared_settings(prefetch=1),  # a video's views can be 80 MB

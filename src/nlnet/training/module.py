@@ -25,6 +25,7 @@ from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Recipe
 from nlnet.runs.records import PAPER_DROPS
 from nlnet.training.callbacks.metrics_logger import diverged
+from nlnet.training.frozen import cache_for, training_features
 from nlnet.training.gpu import upload
 from nlnet.training.report import Predictions
 from nlnet.weights.checkpoint import Checkpoint
@@ -43,7 +44,7 @@ class VideoClassifier(LightningModule):
         super().__init__()
         self.model = model.use_fastest_layout()
         self.val, self.test = Predictions(), Predictions()
-        self.trains = plan is not None
+        self.trains, self.cache = plan is not None, None
         if plan is None:
             return
         self.recipe, self.seed = plan.options.recipe, plan.options.seed
@@ -62,9 +63,10 @@ class VideoClassifier(LightningModule):
             frozen += [name] if self.loaded.issuperset(layer.parameters()) else []
         model.freeze(() if self.recipe.frozen_eval is False else frozen)
         model.checkpoint_activations = plan.options.model.checkpoint_activations
+        self.cache = cache_for(model, plan)
+        logits = model.from_frozen if self.cache else model.forward
         # Only training is compiled, since its shapes never change.
-        compiled = plan.options.model.compile
-        self.logits = torch.compile(model.forward, dynamic=False) if compiled else model.forward
+        self.logits = torch.compile(logits, dynamic=False) if plan.options.model.compile else logits
 
     def on_fit_start(self) -> None:
         for transform in self.batch_transforms or ():
@@ -83,8 +85,11 @@ class VideoClassifier(LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
         for_head, for_mixing, for_layers, _ = self.seeds(index)
-        clips, labels = self.model.preprocessing.normalise(batch.require_clips()), batch.targets
-        assert labels is not None
+        labels = batch.require_targets()
+        if self.cache:
+            clips = training_features(self.model, batch, self.cache)
+        else:
+            clips = self.model.preprocessing.normalise(batch.require_clips())
         targets, classes = labels, self.model.spec.num_classes
         if self.batch_transforms:
             targets = labels if labels.dim() == 2 else F.one_hot(labels, classes).float()
@@ -150,14 +155,14 @@ class VideoClassifier(LightningModule):
 
     def validation_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.val.add(self.model, batch)
+            self.val.add(self.model, batch, self.cache)
 
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
     def test_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.test.add(self.model, batch)
+            self.test.add(self.model, batch, self.cache)
 
     def on_test_epoch_end(self) -> None:
         self.test.gather()

@@ -12,6 +12,7 @@ import torch
 from pytorch_lightning import Trainer
 
 from nlnet.data.datasets import EvaluationBatch, Split
+from nlnet.data.feature_cache import FeatureCache
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.files import as_csv, write_whole
@@ -25,10 +26,17 @@ from nlnet.runs.records import Result
 from nlnet.runs.scores import Scores
 from nlnet.training.callbacks.failures import check_failures
 from nlnet.training.datamodule import count_workers
+from nlnet.training.frozen import score_video
 from nlnet.training.processes.launch import merge_processes
 
 log = logging.getLogger(__name__)
 
+ABOUT_THE_DEFAULT = (
+    "This is the default for your own videos: DINOv2 stays frozen, and only the blocks and the "
+    "head learn. Its features are kept, so the first epochs are the slow ones.\n"
+    "With a GPU or thousands of videos, try recipe=finetune. For the paper's networks, set "
+    "model=c2d_r18 or model=i3d_r50. See docs/training.md."
+)
 _PACKAGES = ("nlnet", "torch", "torchvision", "pytorch-lightning", "av")
 
 
@@ -38,6 +46,8 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
     log.info("Data: %s, %d classes (%s); %s videos.", options.data.name, len(names), classes, sizes)
     log.info("Model: %s", plan.model)
+    if (options.model.name, recipe.name) == ("dinov2", "frozen"):
+        log.info(ABOUT_THE_DEFAULT)
     clip = plan.preprocessing
     spacing = f"at stride {clip.stride}" if clip.sampling == "dense" else "spread over each video"
     log.info("Clips: %d frames %s (recipe.sampling=%s).", clip.frames, spacing, clip.sampling)
@@ -46,6 +56,7 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     jitter, own = recipe.colour_jitter, targets_in([recipe.transforms, recipe.batch_transforms])
     changes.append(f"colour jitter {jitter:g}" if jitter else "no colour jitter")
     changes += [target.rpartition(".")[2] for target in own]
+    changes += [f"{recipe.clips_per_video} fixed clips a video"] if recipe.clips_per_video else []
     log.info("Augmentation: %s.", ", ".join(changes))
     log.info(
         "Recipe: %s. Batch of %d = %d %s device(s) × %d clip(s) × %d pass(es). "
@@ -62,10 +73,17 @@ class Predictions:
     probabilities: dict[int, np.ndarray] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 
-    def add(self, model: VideoModel, batch: EvaluationBatch) -> None:
+    def add(
+        self, model: VideoModel, batch: EvaluationBatch, cache: FeatureCache | None = None
+    ) -> None:
         self.failures |= batch.failures
-        if batch.views is not None:
-            probabilities = score_videos(model, batch.views, len(batch.positions)).cpu().numpy()
+        if batch.positions:
+            if cache:
+                scores = score_video(model, batch, cache)
+            else:
+                assert batch.views is not None
+                scores = score_videos(model, batch.views, len(batch.positions))
+            probabilities = scores.cpu().numpy()
             if not np.isfinite(probabilities).all():
                 raise InputError(
                     "The network's scores are not finite. Use trainer.precision=32-true, "

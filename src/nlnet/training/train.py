@@ -75,7 +75,6 @@ def _fit_and_test(
         model = build(plan.model)
     model.class_names, model.preprocessing = catalog.class_names, plan.preprocessing
     pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
-    data = VideoData(catalog, model, options.data, plan, progress.position)
 
     # A checkpoint tells how it came about, wherever it is taken.
     origin = plan.record().model_dump(exclude={"model", "protocol"})
@@ -83,6 +82,7 @@ def _fit_and_test(
     origin |= plan.batch._asdict()
     record = start_training_record(catalog) if rank == 0 else dict
     module = VideoClassifier(model, plan, pretrained, lambda: origin | record())
+    data = VideoData(catalog, model, options.data, plan, progress.position, module.cache)
 
     theirs = user_callbacks(options.callbacks, folder, catalog.scored)
     precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)

@@ -31,7 +31,7 @@ def load_timm(model: TimmBackbone, path: Path, source: str) -> tuple[str, ...]:
             raise InputError(f"{source} does not hold the weights of {model.network}.") from error
     classifier = whole.state_dict().keys() - own.keys()
     kept = {own.get(key, key): tensor for key, tensor in state.items() if key not in classifier}
-    load_exactly(model.net, kept, source)
+    load_exactly(model.net, model.fitted(kept), source)
     others = [name for name, part in model.named_children() if part.state_dict()]
     new = [f"non_local.{key}" for key in model.non_local] + others
     return tuple(f"{name}." for name in new if name not in ("net", "non_local"))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel, block_key
-from nlnet.models.spec import ModelSpec
+from nlnet.models.spec import FROM_TIMM, ModelSpec
 from nlnet.models.timm_nets import TimmBackbone
 from nlnet.models.torchvision_nets import TorchvisionNet
 from nlnet.weights.checkpoint import Checkpoint, is_checkpoint, parse_checkpoint, read_checkpoint
@@ -127,7 +127,7 @@ def check_transfer(checkpoint: Checkpoint, new: ModelSpec) -> None:
         for key in ("arch", "depth", "width")
         if getattr(old, key) not in (None, getattr(new, key))
     }
-    if (network := old.arch_options.get("network")) and old.arch == "timm":
+    if (network := old.arch_options.get("network")) and old.arch in FROM_TIMM:
         wanted |= (
             {} if network == new.arch_options.get("network") else {"arch_options.network": network}
         )
@@ -162,12 +162,17 @@ def transfer(checkpoint: Checkpoint, model: VideoModel, class_names: list[str]) 
 
     state = dict(checkpoint.state_dict)
     head = {key: state.pop(key) for key in checkpoint.state_dict if key.startswith("head.")}
-    same_task = checkpoint.spec.multi_label == model.spec.multi_label
+    old, spec = checkpoint.spec, model.spec
+    same_task = (old.multi_label, old.head) == (spec.multi_label, spec.head)
+    is_ours = len(head) == 2 or spec.head == "motion"
     if same_task and class_names == checkpoint.class_names:
         state |= head
-    elif same_task and sorted(class_names) == sorted(checkpoint.class_names) and len(head) == 2:
+    elif same_task and sorted(class_names) == sorted(checkpoint.class_names) and is_ours:
         order = [checkpoint.class_names.index(name) for name in class_names]
-        state |= {key: tensor[order] for key, tensor in head.items()}
+        state |= {
+            key: tensor if key.startswith("head.norm.") else tensor[order]
+            for key, tensor in head.items()
+        }
     else:
         new.append("head.")
     load_exactly(model, state, "The checkpoint in model.pretrained", new=tuple(new))
