@@ -68,6 +68,24 @@ def test_a_layers_own_padding_is_kept_in_bfloat16_and_compiles_whole():
         assert error(actual, layer(x)) < 0.01
 
 
+@pytest.mark.parametrize(("checkpointed", "compiled"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_a_users_own_layer_gets_the_right_gradients_in_bfloat16(checkpointed, compiled):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    model = build_model("c2d", 10, width=2)
+    layer, x = nn.Conv3d(16, 32, 3, padding=1), torch.randn(2, 16, 2, 8, 8)
+    model.checkpoint_activations = checkpointed
+
+    def forward(x):
+        return model.run([("mine", layer)], x)
+
+    run = torch.compile(forward, fullgraph=True, backend="aot_eager") if compiled else forward
+    with torch.autocast("cpu"):
+        y = run(x)
+    gradients = [torch.autograd.grad(z.square().sum(), layer.weight)[0] for z in (y, layer(x))]
+    assert error(*gradients) < 0.02
+
+
 def without_folding(monkeypatch):
     monkeypatch.setattr(speedups, "is_fixed", lambda _: False)
 

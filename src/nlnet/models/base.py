@@ -12,6 +12,7 @@ from nlnet.models.head import Head, MotionHead
 from nlnet.models.spec import ModelSpec
 from nlnet.models.speedups import recomputed
 from nlnet.nn.equations import KINDS
+from nlnet.nn.fast.convolution import guarded_convolutions
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
 from nlnet.nn.registry import build_block
 
@@ -86,7 +87,8 @@ class VideoModel(nn.Module):
                     x = layer(x)
             else:  # a block holds little, and running it again would run its hooks again
                 keep = not recompute or name.startswith("non_local.")
-                x = layer(x) if keep else recomputed(layer, layer, x)
+                with guarded_convolutions(x):
+                    x = layer(x) if keep else recomputed(layer, layer, x)
         return x
 
     def with_blocks(self, layers: Layers) -> Iterator[tuple[str, nn.Module]]:
