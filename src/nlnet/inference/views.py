@@ -12,6 +12,7 @@ from nlnet.models.base import VideoModel
 from nlnet.models.spec import ModelSpec
 
 PIXELS_PER_PASS = 2**23  # four views of 32×256×256: less than a training batch needs
+CPU_PIXELS_PER_PASS = 2**20  # Larger maps get fresh pages, whose clearing takes a quarter more.
 
 
 def score_views(model: VideoModel, views: Views) -> Tensor:
@@ -51,6 +52,9 @@ def finite(values: Tensor) -> Tensor:
 def _passes(model: VideoModel, views: Views) -> Iterator[Tensor]:
     """The views as normalised clips [B, 3, T, size, size], a few at a time."""
     pixels = views.clips.shape[1] * min(views.frames.shape[1:3]) ** 2
+    most = PIXELS_PER_PASS
+    if views.frames.is_cpu:
+        most = min(most, CPU_PIXELS_PER_PASS)
     remaining = views.cut()
-    while clips := list(islice(remaining, max(PIXELS_PER_PASS // pixels, 1))):
+    while clips := list(islice(remaining, max(most // pixels, 1))):
         yield model.preprocessing.normalise(torch.stack(clips))
