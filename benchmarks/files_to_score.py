@@ -149,6 +149,13 @@ def run_nlnet(given: Any, root: Path, precision: str | None = None) -> Run:
     run = measure(name, root, folder, [*NLNET, "train", *options])
     result = json.loads((folder / "run/result.json").read_text())
     run.work["multiply-adds a clip"] = result["multiply_adds"]
+    # Equal views of a short or square video reach the head once, but all count in the score.
+    (key,) = (key for key in run.work if key.startswith("test views"))
+    views = result["videos_scored"] * result["protocol"]["test_clips"]
+    views *= result["protocol"]["test_crops"]
+    if run.work[key] < views:
+        print(f"Only {run.work[key]} of its {views} test views differ, and it ran each once.")
+        run.work[key] = views
     return run
 
 

@@ -56,3 +56,22 @@ def test_a_video_pools_the_probabilities_of_all_its_views(multi_label, monkeypat
     monkeypatch.setattr("nlnet.inference.views.PIXELS_PER_PASS", 4 * 2 * 16 * 16)  # 4 views, then 2
     actual = score_views(model, Views(frames, torch.tensor([[0, 1], [1, 2]]), 3))
     torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(("starts", "distinct"), [((0, 4, 8), 6), ((0, 0, 0), 2)])
+@torch.no_grad()
+def test_a_repeated_view_runs_once_and_counts_each_time(starts, distinct):
+    torch.manual_seed(0)
+    model, ran = build_model(depth=10, width=4, num_classes=3).eval(), []
+    torch.nn.init.normal_(model.head.fc.weight, std=5)
+    model.preprocessing = Preprocessing(
+        frames=2, stride=1, fps=None, test_size=16, test_clips=3, test_crops=3
+    )
+    frames = torch.randint(256, (3, 16, 16 + starts[-1], 3), dtype=torch.uint8)
+    clips = torch.tensor([[1, 2], [0, 1], [1, 2]])
+    views = [frames[clip, :, x : x + 16] for clip in clips for x in starts]
+    expected = model(model.preprocessing.normalise(torch.stack(views))).softmax(1).mean(0)
+
+    model.register_forward_pre_hook(lambda _, inputs: ran.append(len(inputs[0])))
+    torch.testing.assert_close(score_views(model, Views(frames, clips, 3)), expected)
+    assert sum(ran) == distinct

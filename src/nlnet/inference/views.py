@@ -1,6 +1,6 @@
 """Running a network over a video's test views."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import torch
@@ -22,7 +22,7 @@ def score_views(model: VideoModel, views: Views) -> Tensor:
 
 def score_videos(model: VideoModel, views: Views, videos: int) -> Tensor:
     """The probabilities [videos, classes], from equally many views of each video in turn."""
-    logits = torch.cat([model(clips).float() for clips in _passes(model, views)])
+    logits = _of_each_view(lambda clips: model(clips).float(), model, views)
     return pool_logits(model.spec, logits.unflatten(0, (videos, -1)).transpose(0, 1))
 
 
@@ -38,8 +38,8 @@ def pool_logits(spec: ModelSpec, logits: Tensor) -> Tensor:
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:
     """A video's feature vector: the last map, averaged over positions and views, [channels]."""
-    pooled = [model.features(clips).float().mean((2, 3, 4)) for clips in _passes(model, views)]
-    return torch.cat(pooled).mean(0)
+    pooled = _of_each_view(lambda x: model.features(x).float().mean((2, 3, 4)), model, views)
+    return pooled.mean(0)
 
 
 def finite(values: Tensor) -> Tensor:
@@ -47,6 +47,15 @@ def finite(values: Tensor) -> Tensor:
     if not values.isfinite().all():
         raise InputError("The network's output is not finite. Train again with a lower recipe.lr.")
     return values
+
+
+def _of_each_view(run: Callable[[Tensor], Tensor], model: VideoModel, views: Views) -> Tensor:
+    """[views, outputs]. A short video's clips repeat, as do a square one's crops, but run once."""
+    clips, order = views.clips.unique(dim=0, return_inverse=True)
+    crops = 1 if views.frames.shape[1] == views.frames.shape[2] else views.crops
+    distinct = views._replace(clips=clips, crops=crops)
+    outputs = torch.cat([run(part) for part in _passes(model, distinct)]).unflatten(0, (-1, crops))
+    return outputs[order.to(outputs.device)].expand(-1, views.crops, -1).flatten(0, 1)
 
 
 def _passes(model: VideoModel, views: Views) -> Iterator[Tensor]:
