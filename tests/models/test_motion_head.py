@@ -1,0 +1,88 @@
+"""The motion head against a plain loop, and the vision transformer against timm."""
+
+import itertools
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from nlnet.models.build import build_model
+from nlnet.models.head import EPS, STATISTICS, motion_statistics
+from nlnet.weights.pretrained import load_pretrained
+
+
+def by_loops(x):
+    """[C, T, H, W] -> each statistic [C]."""
+    frames = x.shape[1]
+    places = list(itertools.product(*map(range, x.shape[1:])))
+    at = {(t, h, w): x[:, t, h, w] for t, h, w in places}
+    usual = {(t, h, w): x[:, :, h, w].mean(1) for t, h, w in places}
+    size = sum(at[p] @ at[p] for p in places) / len(places)
+    weight = {p: ((at[p] - usual[p]).square().sum() / (size + EPS)) ** 2 + EPS for p in places}
+
+    def weighted(value):
+        return sum(weight[p] * value(p) for p in places) / sum(weight.values())
+
+    moving = weighted(at.get)
+    steps = [(at[t, h, w] - at[t - 1, h, w]) ** 2 for t, h, w in places if t]
+    return {
+        "mean": sum(at.values()) / len(places),
+        "moving": moving,
+        "contrast": weighted(lambda p: at[p] - usual[p]),
+        "spread": (weighted(lambda p: (at[p] - moving) ** 2) + EPS).sqrt(),
+        "change": (sum(steps) / len(steps) + EPS).sqrt(),
+        "trend": weighted(lambda p: (2 * p[0] / (frames - 1) - 1) * (at[p] - moving)),
+    }
+
+
+def test_the_statistics_are_those_of_a_plain_loop():
+    torch.manual_seed(0)
+    x = torch.randn(2, 5, 4, 2, 3, dtype=torch.float64)
+    for clip, actual in zip(x, motion_statistics(x), strict=True):
+        expected = by_loops(clip)
+        torch.testing.assert_close(actual, torch.stack([expected[name] for name in STATISTICS]))
+
+
+def test_reversing_a_clip_negates_the_trend_and_nothing_else():
+    torch.manual_seed(0)
+    x = torch.randn(1, 3, 5, 2, 2, dtype=torch.float64)
+    signs = torch.tensor([-1 if name == "trend" else 1 for name in STATISTICS])[:, None]
+    torch.testing.assert_close(motion_statistics(x.flip(2)), signs * motion_statistics(x))
+
+
+@pytest.mark.parametrize(("frames", "scale"), [(1, 1), (4, 1), (4, 0)])
+def test_a_still_clip_gives_its_mean_and_finite_gradients(frames, scale):
+    torch.manual_seed(0)
+    image = (scale * torch.randn(1, 3, 1, 2, 2)).requires_grad_()
+    statistics = motion_statistics(image.expand(-1, -1, frames, -1, -1))
+    torch.testing.assert_close(statistics[:, 1], image.mean((2, 3, 4)))
+    assert torch.autograd.grad(statistics.sum(), image)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("side", [224, 64])
+@torch.no_grad()
+def test_each_frame_gets_timms_patch_tokens(side, tmp_path, monkeypatch):
+    monkeypatch.setattr("nlnet.nn.fast.precision.LARGE", 1)  # so that the fast kernel runs
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_vit").state_dict(), file := tmp_path / "vit.safetensors")
+    settings = {"img_size": 224, "dynamic_img_size": True}  # its weights are for 160 pixels
+    theirs = timm.create_model(
+        "test_vit", True, pretrained_cfg_overlay={"file": str(file)}, **settings
+    )
+    ours = build_model("vit", arch_options={"network": "test_vit"}).eval()
+    load_pretrained(ours, str(file))
+
+    clips = torch.randn(2, 3, 2, side, side)
+    for frame in range(2):
+        (expected,) = theirs.eval().get_intermediate_layers(
+            clips[:, :, frame], reshape=True, norm=True
+        )
+        torch.testing.assert_close(
+            ours.features(clips)[:, :, frame], expected, atol=1e-4, rtol=1e-4
+        )
+
+
+def test_a_convolutional_network_is_no_vision_transformer():
+    with pytest.raises(ValueError, match="set model=timm"):
+        build_model("vit", arch_options={"network": "resnet18"})

@@ -1,0 +1,57 @@
+"""The network and the recipe that a user's own videos get."""
+
+import pytest
+import yaml
+
+from nlnet.options.compose import compose_options
+from runs import error_of, nlnet
+
+
+def chosen(line, **how):
+    options = compose_options(["data=folder", "data.root=videos", *line.split()], **how)
+    return f"{options.model.name} {options.recipe.name}"
+
+
+@pytest.mark.parametrize(
+    ("line", "alone", "in_a_sweep"),
+    [
+        ("", "dinov2 frozen", "c2d_r18 small"),
+        ("model.nl=gaussian recipe.frames=16 recipe.flip=true", "dinov2 frozen", "c2d_r18 small"),
+        ("model=dinov2", "dinov2 frozen", "dinov2 frozen"),
+        ("recipe=frozen", "dinov2 frozen", "dinov2 frozen"),
+        ("recipe=finetune", "dinov2 finetune", "c2d_r18 finetune"),
+        ("recipe=small", "c2d_r18 small", "c2d_r18 small"),
+        ("recipe=kinetics_8x8", "c2d_r18 kinetics_8x8", "c2d_r18 kinetics_8x8"),
+        ("model=i3d_r50", "i3d_r50 small", "i3d_r50 small"),
+        ("model=tsm_r18 recipe=frozen", "tsm_r18 frozen", "tsm_r18 frozen"),
+    ],
+)
+def test_defaults(line, alone, in_a_sweep):
+    assert (chosen(line), chosen(line, in_sweep=True)) == (alone, in_a_sweep)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["model.arch=i3d", "model.nl_at=res3", "model.pretrained=null", "recipe.stride=4"],
+)
+def test_options_for_a_resnet_get_one(line):
+    overrides = ["data=list", *line.split()]
+    named = compose_options([*overrides, "model=c2d_r18", "recipe=small"])
+    assert compose_options(overrides) == named
+
+
+def test_a_users_config_counts_as_typed(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\nmodel:\n  arch: i3d\n")
+    assert chosen("+experiment=mine", config_dir=tmp_path) == "c2d_r18 small"
+
+
+def test_the_printed_options_are_the_chosen_ones(capsys):
+    nlnet("train", "data=folder", "--cfg", "job")
+    printed = yaml.safe_load(capsys.readouterr().out)
+    assert (printed["model"]["arch"], printed["recipe"]["name"]) == ("vit", "frozen")
+
+
+def test_the_jobs_of_one_multirun_get_the_same_defaults(tmp_path):
+    line = "train", "-m", "data=folder", f"run_dir={tmp_path}", "model=dinov2,tsm_r18"
+    assert "recipe=frozen or recipe=small. Set model and recipe" in error_of(*line)
