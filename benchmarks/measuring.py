@@ -193,5 +193,8 @@ def _fused_attention(products: int, first: int) -> Callable[..., int]:
 _FORMULAS = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _fused_attention(2, 0),
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: _fused_attention(5, 1),
+    torch.ops.aten.mkldnn_convolution: lambda _, weight, *__, out_shape: (
+        2 * math.prod(out_shape) * math.prod(weight[1:])
+    ),
     torch.ops.aten.bmm: lambda a, b, *_, **__: 2 * math.prod(a) * b[2],
 }

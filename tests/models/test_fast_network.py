@@ -231,3 +231,13 @@ def test_normalising_gives_channels_last():
     x = settings.normalise(pixels)
     torch.testing.assert_close(x[:, 1], (pixels[..., 1] / 255 - 0.2) / 0.25)
     assert x.is_contiguous(memory_format=torch.channels_last_3d)
+
+
+@pytest.mark.parametrize("geometry", ["slowfast", "mmaction2"])
+@torch.no_grad()
+def test_one_clip_in_float32_gets_the_features_of_float64(geometry, monkeypatch):
+    monkeypatch.setattr("nlnet.nn.fast.convolution.LARGE", 1)
+    model, x = awake_model(depth=50, geometry=geometry).eval(), clips()[:1]
+    expected = model.features(x)
+    actual = model.float().use_fastest_layout().features(x.float())
+    assert (actual - expected).norm() / expected.norm() < 1e-5

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from nlnet.nn.fast.precision import is_traced, onednn_dilation, under_autocast
+from nlnet.nn.fast.precision import LARGE, is_traced, onednn_dilation, under_autocast
 
 Sizes = Sequence[int]  # one for each axis after the channels
 
@@ -37,7 +37,17 @@ def convolve(
             dilation = onednn_dilation(x, weight.shape)
     if _meets_the_fault(x):
         return _padded_first(F.conv3d, x, weight, bias, stride, padding, dilation, groups)
+    if _is_one_large_clip(x, weight):
+        return torch.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
     return F.conv3d(x, weight, bias, stride, padding, dilation, groups)
+
+
+def _is_one_large_clip(x: Tensor, weight: Tensor) -> bool:
+    """Torch would keep it from oneDNN in float32, and take two or three times as long."""
+    if is_traced() or torch.is_grad_enabled() or under_autocast(x):
+        return False
+    suits = x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    return suits and len(x) == 1 and x.shape[2:].numel() * weight.numel() >= LARGE
 
 
 def guarded_convolutions(x: Tensor) -> AbstractContextManager[object]:
