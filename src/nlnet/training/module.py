@@ -135,7 +135,11 @@ class VideoClassifier(LightningModule):
 
         optimiser: torch.optim.Optimizer
         if recipe.optimiser == "adamw":
-            optimiser = torch.optim.AdamW(settings, betas=(recipe.momentum, 0.999))
+            # On a CPU the fused step takes a third of the time, but Lightning cannot clip for it.
+            fused = self.device.type == "cpu" and not self.trainer.gradient_clip_val
+            optimiser = torch.optim.AdamW(
+                settings, betas=(recipe.momentum, 0.999), fused=fused or None
+            )
         else:
             nesterov = recipe.nesterov and recipe.momentum > 0
             optimiser = torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=nesterov)
