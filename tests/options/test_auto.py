@@ -20,6 +20,7 @@ def chosen(line, **how):
         ("model=dinov2", "dinov2 frozen", "dinov2 frozen"),
         ("recipe=frozen", "dinov2 frozen", "dinov2 frozen"),
         ("recipe=finetune", "dinov2 finetune", "c2d_r18 finetune"),
+        ("recipe=finetune recipe.stride=4", "c2d_r18 finetune", "c2d_r18 finetune"),
         ("recipe=small", "c2d_r18 small", "c2d_r18 small"),
         ("recipe=kinetics_8x8", "c2d_r18 kinetics_8x8", "c2d_r18 kinetics_8x8"),
         ("model=i3d_r50", "i3d_r50 small", "i3d_r50 small"),

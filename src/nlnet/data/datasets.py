@@ -125,7 +125,8 @@ class TrainingClips(Dataset[Batch]):
 
     def __getitem__(self, draw: Draw) -> Batch:
         rng = np.random.default_rng([self.seed, draw.epoch, 1 + draw.place])
-        video, failures = self.split.videos[draw.video], {}
+        video = self.split.videos[draw.video]
+        failures: dict[str, str] = {}
         for _ in range(ATTEMPTS):
             try:
                 slot = (
@@ -200,7 +201,7 @@ class EvaluationViews(Dataset[EvaluationItem]):
             return EvaluationItem(position, None, None)
         video, fps = self.split.videos[position], self.split.folder_fps
         path, decoded = self.split.root / video.name, self.split.decoded
-        key = self.cache and self.cache.key(self.split.source(video), self.preprocessing)
+        key = self.cache.key(self.split.source(video), self.preprocessing) if self.cache else None
         if self.cache and key and (entry := self.cache.get(key)):
             return EvaluationItem(position, None, None, entry["features"])
         try:

@@ -278,7 +278,8 @@ def _read(split: Split, network: Intervened, workers: int) -> Iterator[list[tupl
 def _as_arrays(items: list[EvaluationItem]) -> list[tuple]:
     """A worker hands each tensor over as a file, which takes longer than scoring a small video."""
     return [
-        (i, views and (views.frames.numpy(), views.clips.numpy()), why) for i, views, why in items
+        (i, views and (views.frames.numpy(), views.clips.numpy()), why)
+        for i, views, why, *_ in items
     ]
 
 

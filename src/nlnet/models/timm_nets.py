@@ -128,7 +128,7 @@ def plan_layers(network: str) -> Plan:
     refusal = ValueError(
         f"arch=timm cannot cut {network} into stages that each pass on one map [N, C, H, W]. "
         "Choose a convolutional network, such as a ResNet, RegNet, ConvNeXt or EfficientNet. "
-        "For a plain vision transformer, set model.arch=vit."
+        "For a plain vision transformer, set model=dinov2."
     )
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
