@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 
 import av
@@ -116,6 +117,13 @@ def test_twelve_bit_colour_in_sixteen_bits(tmp_path, codec, pix_fmt):
     (packet,) = encoder.encode(av.VideoFrame.from_ndarray(values, pix_fmt)) + encoder.encode()
     (tmp_path / f"1.{codec}").write_bytes(bytes(packet))
     assert abs(read_frames(tmp_path, [0])[0].numpy() - values / 16).max() < 2
+
+    # Training opens a few videos, and then forks the loader's workers.
+    worker = multiprocessing.get_context("fork").Process(target=count_frames, args=[tmp_path])
+    worker.start()
+    worker.join(30)
+    worker.kill()
+    assert worker.exitcode == 0
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 import torch
+from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
@@ -95,7 +96,8 @@ def _pixels(image: ImageFile, file: str) -> np.ndarray:
             (frame,) = decoder.decode(av.Packet(Path(file).read_bytes())) + decoder.decode(None)
         except av.FFmpegError as error:
             raise ValueError(error.strerror) from error
-        return frame.to_ndarray(format="rgb48le")
+        # PyAV's own reformatter keeps threads, for which a forked worker would wait for ever.
+        return VideoReformatter().reformat(frame, format="rgb48le", threads=1).to_ndarray()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)[..., None].repeat(3, -1)
