@@ -171,7 +171,15 @@ def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys
     )
     (aside,) = (out / ".nlnet-set-aside").iterdir()
     assert [first_number(aside / n) for n in ("a/a1.avi", "a/frames.1")] == [100, 1001]
+    assert [first_number(aside / n) for n in ("a/a0.mp4", "b/frames.2")] == [0, 2000]
     assert (aside / "list.csv").read_text() == "edited"
+
+
+def test_an_original_that_was_only_touched_leaves_nothing_aside(source, out):
+    prepare(source, out)
+    for name in ("a/a0.mp4", "a/frames.1/1.jpg"):
+        (source / name).touch()
+    assert not (prepare(source, out) / ".nlnet-set-aside").exists()
 
 
 def test_refusals_write_nothing(source, out, tmp_path):

@@ -85,7 +85,8 @@ class Mirror:
                     self._link(name, str(source))
                 return error.reason
             Fingerprints(partial.parent).mark(partial.name, origin)
-            if self._is_copy(name):
+            # A copy of another video under this name may be all that is left of that one.
+            if self._is_copy(name) and Fingerprints(self.out).origin(name) == origin:
                 _remove(self.out / name)
             self._place(partial, name)
         return None
