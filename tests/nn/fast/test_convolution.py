@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from blocks import error
@@ -64,6 +65,10 @@ def test_taps_that_meet_only_padding_cost_nothing():
         (nn.Conv3d, 3, {"padding": "valid"}, (3, 8, 8)),
         (nn.Conv2d, 3, {"padding": 1, "stride": 2}, (1, 1)),
         (nn.Conv2d, 7, {"padding": (3, 2)}, (2, 4)),
+        (nn.Conv2d, 3, {"padding": 1, "stride": 4}, (9, 3)),
+        (nn.Conv2d, 2, {"padding": 1, "stride": 3}, (8, 2)),
+        (nn.Conv2d, 2, {"stride": 2}, (5, 3)),
+        (nn.Conv2d, 1, {"stride": 2}, (2, 2)),
         (nn.Conv1d, 5, {"padding": 2}, (2,)),
     ],
 )
@@ -75,3 +80,63 @@ def test_anybodys_layer_gets_the_right_gradients_in_bfloat16(kind, kernel, optio
     exact = {name: weight.double() for name, weight in layer.named_parameters()}
     expected = torch.func.functional_call(layer, exact, x.double())
     assert worst_error(actual, expected, x, layer.weight) < 0.02
+
+
+class RefuseFaultyShapes(TorchDispatchMode):
+    """The faults depend on the processor and on what memory held, so values may not show them."""
+
+    calls = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        y = function(*args, **kwargs or {})
+        if function is torch.ops.aten.convolution.default:
+            self.calls += 1
+            x, weight, _, strides = args[:4]
+            for size, taps, stride, outputs in zip(
+                x.shape[2:], weight.shape[2:], strides, y.shape[2:], strict=True
+            ):
+                assert size >= max(taps, stride)
+                assert outputs > 1 or stride == 1
+        return y
+
+
+@pytest.mark.parametrize("learns", [True, False])
+def test_no_shape_that_onednn_gets_wrong_reaches_it(learns):
+    torch.manual_seed(0)
+    for taps, stride, size in itertools.product([1, 2, 3, 7], [1, 2, 4], [1, 2, 3, 5]):
+        x, weight = torch.randn(2, 4, 2, 8, size), torch.randn(4, 4, 1, taps, taps)
+        settings = None, (1, stride, stride), (0, taps // 2, taps // 2), (1, 1, 1), 1
+        with torch.set_grad_enabled(learns), torch.autocast("cpu"), RefuseFaultyShapes() as watch:
+            ours = convolve(x, weight, *settings)
+            with guarded_convolutions(x):
+                theirs = F.conv3d(x, weight, *settings)
+        expected = F.conv3d(x, weight, *settings)
+        assert watch.calls == 2
+        assert ours.shape == theirs.shape == expected.shape
+        assert max(error(ours, expected), error(theirs, expected)) < 0.02
+
+
+def test_an_input_that_is_too_small_is_still_refused():
+    x = torch.randn(1, 4, 2, 8)
+    with torch.autocast("cpu"), guarded_convolutions(x), pytest.raises(RuntimeError, match="size"):
+        nn.Conv2d(4, 4, 3, stride=2)(x)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_layer_norm_sums_its_gradients_in_float32(compiled):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    norm, x = nn.LayerNorm(8), torch.randn(20_000, 8).bfloat16()
+    direction = torch.rand_like(x)
+
+    def guarded(x):
+        with guarded_convolutions(x):
+            return norm(x)
+
+    run = torch.compile(guarded, fullgraph=True, backend="aot_eager") if compiled else guarded
+    with torch.autocast("cpu"):
+        y = run(x)
+    assert y.dtype == torch.bfloat16
+    actual = torch.autograd.grad(y, [norm.weight, norm.bias], direction)
+    expected = torch.autograd.grad(norm(x.float()), [norm.weight, norm.bias], direction.float())
+    assert max(map(error, actual, expected)) < 1e-4

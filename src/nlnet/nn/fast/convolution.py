@@ -1,4 +1,4 @@
-"""Convolutions on a CPU: a way round a fault of oneDNN's, and two rewrites that cost less."""
+"""Convolutions on a CPU: ways round its faults in half precision, and rewrites that cost less."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from nlnet.nn.fast.precision import LARGE, is_traced, onednn_dilation, under_autocast
+from nlnet.nn.fast.precision import (
+    LARGE,
+    at_least_float32,
+    is_traced,
+    onednn_dilation,
+    under_autocast,
+)
 
 Sizes = Sequence[int]  # one for each axis after the channels
 
@@ -35,8 +41,8 @@ def convolve(
                 padding[axis] = 0
         if max(stride) == 1:
             dilation = onednn_dilation(x, weight.shape)
-    if _meets_the_fault(x):
-        return _padded_first(F.conv3d, x, weight, bias, stride, padding, dilation, groups)
+    if _is_half_on_a_cpu(x):
+        return _safely(F.conv3d, x, weight, bias, stride, padding, dilation, groups)
     if _is_one_large_clip(x, weight):
         return torch.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
     return F.conv3d(x, weight, bias, stride, padding, dilation, groups)
@@ -51,28 +57,32 @@ def _is_one_large_clip(x: Tensor, weight: Tensor) -> bool:
 
 
 def guarded_convolutions(x: Tensor) -> AbstractContextManager[object]:
-    """Inside this, anybody's convolutions get the right gradients on inputs like x."""
-    return _PadsFirst() if _meets_the_fault(x) else nullcontext()
+    """Inside this, anybody's convolutions and layer norms are right on inputs like x."""
+    return _Guard() if _is_half_on_a_cpu(x) else nullcontext()
 
 
-def _meets_the_fault(x: Tensor) -> bool:
-    """In half precision, oneDNN can get the gradient of a kernel larger than its input wrong.
-
-    It may also write out of bounds. It does neither if the padding is part of the input.
-    """
-    return x.is_cpu and torch.is_grad_enabled() and (x.dtype.itemsize == 2 or under_autocast(x))
+def _is_half_on_a_cpu(x: Tensor) -> bool:
+    return x.is_cpu and (x.dtype.itemsize == 2 or under_autocast(x))
 
 
-class _PadsFirst(TorchFunctionMode):
+class _Guard(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function in (F.conv1d, F.conv2d, F.conv3d):
-            return _padded_first(function, *args, **kwargs or {})
+            return _safely(function, *args, **kwargs or {})
+        if function in (F.layer_norm, torch.layer_norm) and args and torch.is_grad_enabled():
+            # Its parameters' gradients are summed in the input's type, where a long sum stalls.
+            named = {name: _widened(value) for name, value in (kwargs or {}).items()}
+            return function(*map(_widened, args), **named).to(args[0].dtype)
         return function(*args, **kwargs or {})
 
 
-def _padded_first(
+def _widened(value: object) -> object:
+    return at_least_float32(value) if isinstance(value, Tensor) else value
+
+
+def _safely(
     function: Callable[..., Tensor],
     input: Tensor,
     weight: Tensor,
@@ -82,14 +92,29 @@ def _padded_first(
     dilation: int | Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """The convolution `function`, whose arguments these are."""
+    """The convolution `function`, in a shape that oneDNN gets right in half precision.
+
+    With an input smaller than the kernel or the stride, the weights' gradient can be wrong, and
+    memory overwritten. With AMX, so can a single output that has a stride (pytorch#169688).
+    So there the padding becomes part of the input, and a single output gets no stride.
+    """
     axes = weight.dim() - 2
-    steps = _for_each(axes, dilation)
-    reach = [step * (span - 1) for step, span in zip(steps, weight.shape[2:], strict=True)]
-    if padding != "valid" and any(s <= r for s, r in zip(input.shape[-axes:], reach, strict=True)):
-        totals = reach if isinstance(padding, str) else [2 * p for p in _for_each(axes, padding)]
-        sides = [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
-        input, padding = F.pad(input, sides), 0
+    strides, dilations = _for_each(axes, stride), _for_each(axes, dilation)
+    spans = [step * (taps - 1) + 1 for step, taps in zip(dilations, weight.shape[2:], strict=True)]
+    if isinstance(padding, str):
+        totals = [span - 1 if padding == "same" else 0 for span in spans]
+    else:
+        totals = [2 * pad for pad in _for_each(axes, padding)]
+    is_risky, steps = False, []
+    sides: list[int] = []
+    for size, span, step, total in zip(input.shape[-axes:], spans, strides, totals, strict=True):
+        before, spare = total // 2, size + total - span
+        is_single = 0 <= spare < step
+        is_risky = is_risky or size < max(span, step) or (is_single and step > 1)
+        sides = [before, total - before - (spare if is_single else 0), *sides]  # below 0, it crops
+        steps.append(1 if is_single else step)
+    if is_risky:
+        input, stride, padding = F.pad(input, sides), steps, 0
     return function(input, weight, bias, stride, padding, dilation, groups)
 
 
