@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from contextlib import redirect_stdout
 from functools import partial
 
@@ -168,13 +169,20 @@ def test_features(options, checkpoint, video, tmp_path):
 
 
 def test_attention(checkpoint, video, tmp_path):
-    def attention(device):
+    def attention(*options):
+        out = tmp_path / "attention.png"
         with redirect_stdout(io.StringIO()) as printed:
-            nlnet("attention", checkpoint, video, f"--out={out}", "--overwrite", "--device", device)
+            nlnet("attention", checkpoint, video, f"--out={out}", "--overwrite", *options)
         return printed.getvalue()
 
-    out = tmp_path / "attention.png"
-    assert on_gpu(partial(attention, "cuda")) == attention("cpu")
+    # Many places move about as much, so rounding may choose the query. The CPU gets the GPU's.
+    found = on_gpu(partial(attention, "--device=cuda"))
+    expected = attention("--device=cpu", *re.search("--frame.*", found)[0].split())
+    figure = re.compile(r"(?<=entropy )[\d.]+|[\d.]+(?=[%×])")
+    assert figure.sub("", found) == figure.sub("", expected)
+    for ours, theirs in zip(figure.findall(found), figure.findall(expected), strict=True):
+        last_digit = 0.1 ** len(theirs.partition(".")[2])
+        assert float(ours) == pytest.approx(float(theirs), rel=0.01, abs=1.5 * last_digit)
 
 
 def test_export(checkpoint, tmp_path):
