@@ -80,5 +80,6 @@ def test_fast_kernels_follow_the_users_switches_and_are_put_back(monkeypatch):
     assert switches() == switches() == (True, True)
     assert (cudnn.benchmark, cuda.matmul.allow_tf32) == (False, False)
     assert switches(benchmark=False) == switches(deterministic=True) == (False, True)
+    assert switches(precision="bf16-mixed") == (True, False)
     monkeypatch.setattr(cudnn, "allow_tf32", False)
     assert switches() == (True, False)

@@ -40,7 +40,9 @@ def fast_kernels(trainer: dict[str, Any]) -> Iterator[None]:
             cudnn.benchmark = True
         # A block's matrix products are what 1×1 convolutions are to other codebases, so they get
         # TF32 whenever convolutions do. Lightning reads the older of torch's two switches.
-        if (cudnn.conv.fp32_precision, cuda.matmul.fp32_precision) == ("tf32", "none"):  # type: ignore[attr-defined]
+        # In bfloat16 they need none, and what is left in float32 is there for its digits.
+        switches = cudnn.conv.fp32_precision, cuda.matmul.fp32_precision  # type: ignore[attr-defined]
+        if switches == ("tf32", "none") and trainer.get("precision") != "bf16-mixed":
             undo.callback(setattr, cuda.matmul, "fp32_precision", "none")
             undo.callback(setattr, cuda.matmul, "allow_tf32", False)
             cuda.matmul.allow_tf32 = True
