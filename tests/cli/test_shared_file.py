@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load
 
 from hub import commit_of, local_hub
-from runs import error_of, nlnet, result_of, rows_of, train, weights_of, write_classes
+from runs import error_of, nlnet, result_of, rows_of, train, training, weights_of, write_classes
 
 
 @pytest.fixture(params=["model.safetensors", "hf:lab/insects@v1"])
@@ -93,3 +93,16 @@ def test_a_run_starts_from_it(shared_file, run, tmp_path, capsys):
         assert ("no leak check" in capsys.readouterr().out) == (name == "shared")
     assert result["options"]["model"]["pretrained"] == recorded(shared_file)
     torch.testing.assert_close(weights_of(tmp_path / "shared"), weights_of(tmp_path / "own"))
+    nlnet("evaluate", "shared", "run_dir=again")
+    assert "no leak check" in capsys.readouterr().out
+
+
+def test_two_networks_at_one_path_are_not_taken_for_one(run, tmp_path):
+    new = write_classes(tmp_path / "new", videos=3, first=20)
+    start = ("model=checkpoint", "model.pretrained=model.safetensors", "recipe.epochs=1")
+    for seed, source in enumerate((run, "tuned/0")):
+        nlnet("export", source, "--out", "model.safetensors", "--overwrite")
+        train(new, tmp_path / f"tuned/{seed}", *start, f"seed={seed}")
+    nlnet("table", "tuned", "--out", "tuned.csv")
+    assert len(rows_of(Path("tuned.csv"))) == 2
+    assert "shared weights" in error_of(*training(new, "tuned/0", *start))

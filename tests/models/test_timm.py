@@ -112,6 +112,29 @@ def test_a_replaced_batch_norm_keeps_its_activation(how, tmp_path):
     assert_close(model.features(images[:, :, None]).flatten(1), timm_features(net, images))
 
 
+@torch.no_grad()
+def test_a_frozen_network_has_no_dropout_of_its_own(tmp_path):
+    net, path = image_network("ghostnet_050", tmp_path)
+    assert net.drop_rate > 0
+    model = video_network("ghostnet_050", path, train_crop=32)
+    model.freeze(dict(model.layers()))
+    images = torch.randn(2, 3, 32, 32)
+    assert_close(model.train().features(images[:, :, None]).flatten(1), timm_features(net, images))
+
+
+def test_the_shift_survives_compiling_and_checkpointing_between_clips_of_other_lengths(tmp_path):
+    torch.compiler.reset()
+    _, path = image_network("test_resnet", tmp_path)
+    model = video_network("test_resnet", path, shift=True, train_crop=32)
+    clips = torch.randn(2, 3, 4, 32, 32, requires_grad=True)
+    expected = torch.cat([model(clip[None]) for clip in clips])
+    model.checkpoint_activations = True
+    found = torch.compile(model, backend="aot_eager")(clips)
+    model(clips[:, :, :2])
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(y.square().sum(), clips)[0] for y in (found, expected)))
+
+
 def test_weights_of_another_network_or_with_a_tensor_missing_are_refused(tmp_path):
     net, path = image_network("test_convnext", tmp_path)
     with pytest.raises(InputError, match="does not fit this network"):

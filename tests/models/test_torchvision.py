@@ -10,6 +10,8 @@ from nlnet.errors import InputError
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
+from nlnet.preprocessing import Preprocessing
+from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.pretrained import fetch, load_pretrained
 
 
@@ -53,6 +55,15 @@ def test_the_weights_come_with_their_clip_and_colours(overrides):
         theirs.resize_size[0],
     )
     assert (clip.frames, clip.fps / clip.stride, clip.sampling) == (16, 15, "dense")
+
+
+def test_a_checkpoint_under_another_model_is_refused_for_that(tmp_path):
+    spec = build_model("mc3_18", num_classes=2).spec
+    clip = Preprocessing(frames=6, stride=3, fps=30, test_size=64, test_clips=1, test_crops=1)
+    path = tmp_path / "start.ckpt"
+    Checkpoint(spec=spec, preprocessing=clip, class_names=[*"ab"], state_dict={}).save(path)
+    with pytest.raises(InputError, match=r"has model.arch=mc3_18, .* Set model=checkpoint"):
+        resolve(compose_options(["model=c2d_r18", f"model.pretrained={path}"]))
 
 
 def test_the_user_may_choose_another_clip(tmp_path):

@@ -79,7 +79,8 @@ def test_only_listed_entries_are_written_or_read(tmp_path):
     assert b"secret" not in path.read_bytes()
     options = {"options": {"plugins": ["this"]}}
     origin = read_checkpoint(edited(path, origin=options, **options)).origin
-    assert origin == {"shared": True, "folder_fps": 30, "code": {}}
+    assert origin.pop("code").keys() == {"shared weights"}
+    assert origin == {"shared": True, "folder_fps": 30}
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,11 @@ def timm_config(network: str) -> Any:
 
 
 def create_network(network: str, classes: int = 0, **options: Any) -> Any:
-    """With random weights. Without classes, it returns its features."""
+    """With random weights. Without classes, it returns its features. Only our head has dropout."""
     import timm
 
     timm_config(network)
-    return timm.create_model(network, pretrained=False, num_classes=classes, **options)
+    return timm.create_model(network, num_classes=classes, drop_rate=0.0, **options)
 
 
 class TimmBackbone(VideoModel):

@@ -28,6 +28,7 @@ from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.files import pinned
 from nlnet.weights.pretrained import check_transfer, starting_checkpoint
+from nlnet.weights.sharing import shared_weights
 
 
 class BatchPlan(NamedTuple):
@@ -111,13 +112,14 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
             "recipe.clips_per_device, recipe.frames or recipe.crop."
         )
 
+    code = code_digests(model, plugins, check_objects(options, preprocessing))
     return RunPlan(
         options=options,
         model=model,
         pretrained=pretrained,
         preprocessing=preprocessing,
         batch=batch,
-        code=code_digests(model, plugins, check_objects(options, preprocessing)),
+        code=code | shared_weights(start.origin if start else {}),
         start=start.trained() if start else None,
         origin=start.origin if start else None,
         plugins=[*model.plugins, *plugins],
@@ -134,6 +136,12 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
         raise InputError(
             f"{given if model.pretrained else ''}model=checkpoint takes its network from one. "
             "Set model.pretrained to it, or choose a model such as model=i3d_r50."
+        )
+    archs = {start.spec.arch, model.arch or start.spec.arch} if start else set()
+    if start and len(archs) > 1 and not archs <= {*RESNETS}:  # before its options mislead
+        raise InputError(
+            f"The checkpoint in model.pretrained has model.arch={start.spec.arch}, and this run "
+            f"has {model.arch}. Set model=checkpoint, which takes the network from it."
         )
     stored = asdict(start.spec) if start else {}
     chosen = model.model_dump(include={field.name for field in fields(ModelSpec)})

@@ -18,14 +18,14 @@ from nlnet.plugins import warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Trained
 from nlnet.weights.files import HUB_FILE, check_fit, load_exactly, read_weights, write_weights
-from nlnet.weights.sharing import write_shared
+from nlnet.weights.sharing import shared_weights, write_shared
 
 FORMAT_VERSION = 1
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")  # in a run's folder
 FOLDER_FPS = 30.0  # the default of data.folder_fps, for an imported checkpoint
 _DRAWS = ("normal_", "uniform_", "kaiming_uniform_")  # by which layers initialise their weights
 # All that is read. The rest of a run's file, such as the optimiser's state, is for resuming.
-_KEYS = "format_version model preprocessing class_names state_dict origin global_step".split()  # noqa: SIM905
+KEYS = "format_version model preprocessing class_names state_dict origin global_step".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +144,8 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
     if "shared" in checkpoint.origin and spec.arch in BACKBONES and spec.nl in ("none", *BLOCKS):
         # Before a run builds what a stranger describes.
         check_fit(checkpoint._unfilled().state_dict(), checkpoint.state_dict, path)
+    if shared_weights(checkpoint.origin):  # a run from a shared file has lost the leak check too
+        checkpoint.origin["shared"] = True
     return checkpoint
 
 
@@ -154,7 +156,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
         # A run's checkpoints/ folder will do too, and so will a clone of a model's repository.
         inside = [path / name for name in (LAST_CHECKPOINT.name, LAST_CHECKPOINT, HUB_FILE)]
         path = next(filter(Path.exists, inside), path / LAST_CHECKPOINT)
-    return parse_checkpoint(read_weights(path, _KEYS), path)
+    return parse_checkpoint(read_weights(path, KEYS), path)
 
 
 def load_model(path: str | Path) -> VideoModel:

@@ -12,7 +12,13 @@ from nlnet.models.base import VideoModel, block_key
 from nlnet.models.spec import FROM_TIMM, ModelSpec
 from nlnet.models.timm_nets import TimmBackbone
 from nlnet.models.torchvision_nets import TorchvisionNet
-from nlnet.weights.checkpoint import Checkpoint, is_checkpoint, parse_checkpoint, read_checkpoint
+from nlnet.weights.checkpoint import (
+    KEYS,
+    Checkpoint,
+    is_checkpoint,
+    parse_checkpoint,
+    read_checkpoint,
+)
 from nlnet.weights.files import load_exactly, read_weights
 from nlnet.weights.libraries import fetch_torchvision, load_timm, load_torchvision
 
@@ -43,7 +49,7 @@ def starting_checkpoint(source: str | None) -> Checkpoint | None:
         return None
     if path.is_dir():
         return read_checkpoint(path)
-    contents = read_weights(path)
+    contents = read_weights(path, KEYS)
     return parse_checkpoint(contents, path) if is_checkpoint(contents) else None
 
 
