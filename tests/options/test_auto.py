@@ -3,7 +3,9 @@
 import pytest
 import yaml
 
+from nlnet.errors import InputError
 from nlnet.options.compose import compose_options
+from nlnet.sweep.plan import plan_sweep
 from runs import error_of, nlnet
 
 
@@ -18,7 +20,9 @@ def chosen(line, **how):
         ("", "dinov2 frozen", "c2d_r18 small"),
         ("model.nl=gaussian recipe.frames=16 recipe.flip=true", "dinov2 frozen", "c2d_r18 small"),
         ("model=dinov2", "dinov2 frozen", "dinov2 frozen"),
-        ("recipe=frozen", "dinov2 frozen", "dinov2 frozen"),
+        ("recipe=frozen", "dinov2 frozen", "c2d_r18 frozen"),
+        ("model.nl_at=vit", "dinov2 frozen", "c2d_r18 small"),
+        ("model.pretrained=timm/vit_base_patch14_dinov2.lvd142m", "dinov2 frozen", "dinov2 frozen"),
         ("recipe=finetune", "dinov2 finetune", "c2d_r18 finetune"),
         ("recipe=finetune recipe.stride=4", "c2d_r18 finetune", "c2d_r18 finetune"),
         ("recipe=small", "c2d_r18 small", "c2d_r18 small"),
@@ -33,7 +37,15 @@ def test_defaults(line, alone, in_a_sweep):
 
 @pytest.mark.parametrize(
     "line",
-    ["model.arch=i3d", "model.nl_at=res3", "model.pretrained=null", "recipe.stride=4"],
+    [
+        "model.arch=i3d",
+        "model.nl_at=res3",
+        "model.pretrained=null",
+        "recipe.stride=4",
+        "recipe.fps=null",
+        "recipe.frozen_bn=true",
+        "recipe.frozen_eval=false",
+    ],
 )
 def test_options_for_a_resnet_get_one(line):
     overrides = ["data=list", *line.split()]
@@ -45,6 +57,31 @@ def test_a_users_config_counts_as_typed(tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\nmodel:\n  arch: i3d\n")
     assert chosen("+experiment=mine", config_dir=tmp_path) == "c2d_r18 small"
+
+
+def test_a_recipe_that_builds_on_frozen_gets_its_model(tmp_path):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe/lab.yaml").write_text("defaults: [frozen, _self_]\nname: lab\n")
+    assert chosen("recipe=lab", config_dir=tmp_path) == "dinov2 lab"
+
+
+def test_the_rows_of_a_sweep_get_one_network():
+    plan = plan_sweep("stages", ["data=folder", "recipe=frozen", "seed=0"], None, slurm=False)
+    assert [job.options.model.name for job in plan.jobs] == ["c2d_r18"] * 5
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("model=dinov2 recipe.stride=4", "add recipe.sampling=dense"),
+        ("recipe=frozen recipe.fps=10", "add recipe.sampling=dense"),
+        ("model=dinov2 model.arch=i3d", "model.arch=i3d is for our ResNets"),
+        ("model=dinov2 recipe.geometry=paper", "recipe.geometry is for our ResNets"),
+    ],
+)
+def test_options_that_the_default_cannot_follow_are_refused(line, words):
+    with pytest.raises(InputError, match=words):
+        chosen(line)
 
 
 def test_the_printed_options_are_the_chosen_ones(capsys):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
@@ -106,10 +106,29 @@ def compose_options(
     sizes = {
         f"model.{key}" for key in ("depth", "width", "geometry") if getattr(options.model, key)
     }
-    sizes &= set(map(key_of, overrides))
+    keys = set(map(key_of, overrides))
+    sizes &= keys
     if sizes and options.model.arch not in (None, *RESNETS):
         raise InputError(f"{min(sizes)} is for our ResNets. Set model.arch_options for yours.")
+    if options.model.name == "dinov2":
+        remedy = "is for our ResNets, such as model=c2d_r18, and not for model=dinov2."
+        if options.model.arch in RESNETS:
+            raise InputError(f"model.arch={options.model.arch} {remedy}")
+        if "recipe.geometry" in keys:
+            raise InputError(f"recipe.geometry {remedy}")
+    _check_stride(options.recipe.sampling, keys)
     return options
+
+
+def _check_stride(sampling: str | None, typed: Collection[str]) -> None:
+    """Someone who gives a stride, and has not asked for uniform clips, expects it to count."""
+    if sampling == "uniform" and "recipe.sampling" not in typed:
+        for key in ("recipe.stride", "recipe.fps"):
+            if key in typed:
+                raise InputError(
+                    f"{key} has no effect on clips that are spread over each video. "
+                    "Leave it out, or add recipe.sampling=dense."
+                )
 
 
 def settle_auto(
@@ -159,6 +178,7 @@ def compose_evaluation(
             "Add some, such as data=folder data.root=videos/."
         )
     views = {key: checkpoint["preprocessing"][key] for key in Protocol.model_fields}
+    _check_stride(views["sampling"], keys)
     values = {key: composed[key] for key in ("run_dir", "trainer", "plugins")}
     values |= {"checkpoint": name, "data": data, "recipe": views | typed("recipe")}
     return parse(EvaluationOptions, values)
