@@ -75,10 +75,12 @@ class Pace:
     def is_due(self) -> bool:
         return time.monotonic() - self._said >= LINE_SECONDS
 
-    def describe(self, done: int, unit: str) -> str:
-        self._said = time.monotonic()
-        left = (self._said - self._began) * (self.total - done) / max(done - self._first, 1)
-        return f"{done:,} of {self.total:,} {unit}, {timedelta(seconds=round(left))} left."
+    def describe(self, done: int, unit: str, slow_until: int | None = None) -> str:
+        """The pace so far says nothing of the work after `slow_until`."""
+        self._said, end = time.monotonic(), min(slow_until or self.total, self.total)
+        left = (self._said - self._began) * (end - done) / max(done - self._first, 1)
+        then = f" until the quicker {unit} from {end + 1:,} on" if end < self.total else ""
+        return f"{done:,} of {self.total:,} {unit}, {timedelta(seconds=round(left))} left{then}."
 
 
 def progress(items: Iterable[T], total: int, doing: str, unit: str = "videos") -> Iterator[T]:

@@ -1,7 +1,9 @@
 """recipe=frozen: features that are kept must change nothing but the time."""
 
 import os
+import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +14,8 @@ from safetensors.torch import save_file
 from nlnet import Predictor, load_model
 from nlnet.data.feature_cache import FeatureCache
 from nlnet.training import frozen
-from runs import nlnet, result_of, write_charades, write_classes
+from nlnet.training.callbacks import metrics_logger
+from runs import error_of, nlnet, result_of, stop_in, write_charades, write_classes
 from videos import write_video
 
 
@@ -44,6 +47,7 @@ def train(tmp_path, videos, monkeypatch):
         nlnet("train", *line, f"run_dir={tmp_path / name}", *overrides)
         return tmp_path / name, len(computed) - 1  # one is the probe of the layers' code
 
+    run.line = line
     return run
 
 
@@ -73,6 +77,48 @@ def test_a_run_is_the_same_with_a_cold_warm_damaged_or_no_cache(train, cache, mo
     assert not any(cache.glob("*"))
 
 
+def test_a_run_resumes_exactly_without_its_cache(train, cache, tmp_path):
+    stop_in(4, "train", *train.line, f"run_dir={tmp_path / 'stopped'}")
+    shutil.rmtree(cache)
+    assert_same(train("stopped")[0], train("unbroken")[0])
+
+
+def test_the_slow_epochs_distort_neither_the_time_left_nor_the_speed(train, monkeypatch, capsys):
+    """On this clock a step takes a second, and each clip that it computes takes ten more."""
+    clock = [1.0]
+
+    def taking(seconds, work):
+        return lambda *given: clock.append(clock.pop() + seconds) or work(*given)
+
+    monkeypatch.setattr(frozen, "_compute", taking(10, frozen._compute))
+    monkeypatch.setattr(
+        "nlnet.training.module.training_features", taking(1, frozen.training_features)
+    )
+    monkeypatch.setattr(metrics_logger, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr("nlnet.console.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("nlnet.console.LINE_SECONDS", 1000)
+    cold, _ = train("cold", "data.holdout=0", "data.score_on=train")
+    assert re.findall(r"of 16 steps, (.*)\.", capsys.readouterr().out) == [
+        "0:02:04 left until the quicker steps from 9 on",
+        "0:00:00 left until the quicker steps from 9 on",
+        "0:00:04 left",
+        "0:00:00 left",
+    ]
+    assert result_of(cold)["training"]["clips_per_second"] == 3
+
+
+def test_a_run_says_why_it_keeps_nothing(train, cache, capsys):
+    train("all_layers", "recipe.train_from=vit", "recipe.epochs=1")
+    printed = capsys.readouterr().out
+    assert "the first layers are not frozen" in printed
+    assert "stays frozen" not in printed
+
+    cache.parent.mkdir(parents=True)
+    cache.touch()
+    train("no_folder", "recipe.epochs=1")
+    assert capsys.readouterr().out.count("cannot be written") == 1
+
+
 def test_kept_features_train_as_the_whole_network_does(train, monkeypatch):
     same = "trainer.precision=32-true", "model.dropout=0"
     kept = outcome(train("kept", *same)[0])
@@ -89,6 +135,7 @@ def test_predict_and_evaluate_give_the_runs_scores(train, videos, tmp_path):
         np.testing.assert_allclose(again["probabilities"], run["probabilities"], atol=1e-5)
         predicted = Predictor(folder).scores(videos / run["videos"][0])
         np.testing.assert_allclose(predicted, run["probabilities"][0], atol=1e-5)
+    assert "add recipe.sampling=dense" in error_of("evaluate", folder, "recipe.stride=2")
 
 
 def test_only_what_has_changed_is_computed_again(train, videos, tmp_path):
@@ -119,7 +166,7 @@ def test_each_kept_clip_has_its_own_labels(train, videos, tmp_path):
 
 def test_a_run_can_be_the_start_of_another(train, videos, tmp_path):
     first, _ = train("first", "model.nl=none", "recipe.epochs=1")
-    line = f"data=folder data.root={videos} model=checkpoint model.pretrained={first}".split()
+    line = f"data=folder data.root={videos} model.pretrained={first}".split()
     line += ["recipe.crop=32", "recipe.test_size=32", "recipe.epochs=1", "data.workers=0"]
     nlnet("train", *line, "model.nl=gaussian", f"run_dir={tmp_path / 'frozen'}")
     assert result_of(tmp_path / "frozen")["options"]["recipe"]["name"] == "frozen"

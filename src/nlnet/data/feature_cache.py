@@ -36,6 +36,10 @@ class FeatureCache:
     began: float = field(default_factory=time.time)
     room: int = 0  # that this process may fill; negative once there is no more
 
+    @property
+    def keeps(self) -> bool:
+        return self.limit > 0 and self.room >= 0
+
     def within(self, *sources: object) -> "FeatureCache":
         return replace(self, sources=(self.key(*sources),))
 
@@ -53,7 +57,7 @@ class FeatureCache:
         return entry
 
     def put(self, key: str, entry: dict[str, Tensor]) -> None:
-        if self.room < 0:
+        if not self.keeps:
             return
         contents = save({name: tensor.cpu().contiguous() for name, tensor in entry.items()})
         try:
@@ -64,13 +68,18 @@ class FeatureCache:
                 # Under a name of its own first, since another run may be writing the same entry.
                 write_whole(draft := self.folder / uuid.uuid4().hex, contents)
                 draft.replace(self.folder / key)
-        except OSError:
+            else:
+                log.warning(
+                    "%s has no room for more features, so the rest are computed in each epoch. To "
+                    "be faster, raise %s from %g, or set XDG_CACHE_HOME to a larger disk.",
+                    *(self.folder, LIMIT_VARIABLE, self.limit / 2**30),
+                )
+        except OSError as error:
             self.room = -1
-        if self.room < 0 and self.limit:
             log.warning(
-                "%s has no room for more features, so the rest are computed in each epoch. To be "
-                "faster, raise %s from %g, or set XDG_CACHE_HOME to a larger disk.",
-                *(self.folder, LIMIT_VARIABLE, self.limit / 2**30),
+                "%s cannot be written (%s), so features are computed in each epoch. To be faster, "
+                "set XDG_CACHE_HOME to another folder.",
+                *(self.folder, error.strerror),
             )
 
     def _make_room(self, wanted: int) -> int:

@@ -5,11 +5,14 @@ on one clip at a time, so that the result is the same whatever the cache holds.
 """
 
 import hashlib
+import logging
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
+from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from nlnet.data import clips
@@ -19,6 +22,9 @@ from nlnet.inference.views import pool_logits
 from nlnet.models.base import VideoModel
 from nlnet.models.build import is_ours
 from nlnet.options.resolve import RunPlan, accelerator
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
+
+log = logging.getLogger(__name__)
 
 READERS = ("clips.py", "datasets.py", "sampling.py", "transforms.py", "video/*.py")
 
@@ -26,8 +32,19 @@ READERS = ("clips.py", "datasets.py", "sampling.py", "transforms.py", "video/*.p
 def cache_for(model: VideoModel, plan: RunPlan) -> FeatureCache | None:
     """None if the frozen layers never see a clip twice, or cannot be run by themselves."""
     recipe, spec = plan.options.recipe, model.spec
-    repeats = recipe.clips_per_video and not recipe.batch_transforms
-    if not (repeats and model.frozen_prefix and is_ours(spec.arch)):
+    if not recipe.clips_per_video:
+        return None
+    obstacles = {
+        "recipe.batch_transforms change the pixels": recipe.batch_transforms,
+        "the first layers are not frozen": not model.frozen_prefix,
+        "the backbone is your own": not is_ours(spec.arch),
+    }
+    if obstacle := next(filter(obstacles.get, obstacles), None):
+        log.warning(
+            "No features are kept, since %s. So every epoch is slow, and "
+            "recipe.clips_per_video=null would give it new clips at no cost.",
+            obstacle,
+        )
         return None
     layers = dict(model.with_blocks(model.layers()))
     weights = [w for name in model.frozen_prefix for w in layers[name].state_dict().values()]
@@ -39,6 +56,31 @@ def cache_for(model: VideoModel, plan: RunPlan) -> FeatureCache | None:
     source = _digest(path.read_bytes() for part in READERS for path in sorted(folder.glob(part)))
     libraries = [version(name) for name in ("torch", "torchvision", "av", "pillow")]
     return FeatureCache().within(tensors, source, libraries, accelerator(plan.options.trainer))
+
+
+class Speed(Callback):
+    """Training clips a second, over the passes that found all their features kept, if any did.
+
+    Else a sweep's first job, which computes the features for the others, would look the slowest.
+    """
+
+    def __init__(self, metrics: MetricsLogger) -> None:
+        self._metrics, self._before, self._seconds, self._clips = metrics, 0.0, 0.0, 0
+
+    def on_train_start(self, *_: Any) -> None:
+        self._before = self._metrics.seconds
+
+    def on_train_batch_end(
+        self, trainer: Trainer, _: Any, __: Any, batch: Batch, *___: Any
+    ) -> None:
+        if batch.missing and not any(batch.missing):
+            self._seconds += self._metrics.seconds - self._before
+            self._clips += len(batch.missing) * trainer.world_size
+        self._before = self._metrics.seconds
+
+    def of(self, clips: int) -> float:
+        """`clips` are those of the whole run."""
+        return self._clips / self._seconds if self._clips else clips / self._metrics.seconds
 
 
 def _as_bytes(tensor: Tensor) -> bytes:

@@ -46,7 +46,8 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
     log.info("Data: %s, %d classes (%s); %s videos.", options.data.name, len(names), classes, sizes)
     log.info("Model: %s", plan.model)
-    if (options.model.name, recipe.name) == ("dinov2", "frozen"):
+    is_frozen = plan.pretrained and recipe.train_from == "head" and recipe.clips_per_video
+    if (options.model.name, recipe.name) == ("dinov2", "frozen") and is_frozen:
         log.info(ABOUT_THE_DEFAULT)
     clip = plan.preprocessing
     spacing = f"at stride {clip.stride}" if clip.sampling == "dense" else "spread over each video"

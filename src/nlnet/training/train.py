@@ -24,6 +24,7 @@ from nlnet.training.callbacks.failures import WatchFailures, open_a_few
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.callbacks.precise_bn import precise_batch_norm
 from nlnet.training.datamodule import VideoData
+from nlnet.training.frozen import Speed
 from nlnet.training.gpu import fast_kernels
 from nlnet.training.loggers import Loggers
 from nlnet.training.module import VideoClassifier
@@ -95,7 +96,16 @@ def _fit_and_test(
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[progress, watch, metrics, save, seed, *theirs, save.last],
+            callbacks=[
+                progress,
+                watch,
+                metrics,
+                speed := Speed(metrics),
+                save,
+                seed,
+                *theirs,
+                save.last,
+            ],
             logger=loggers.all,
             default_root_dir=folder,
         )
@@ -113,7 +123,7 @@ def _fit_and_test(
             videos_unreadable=len(watch.failures),
             steps=trainer.global_step,
             seconds=metrics.seconds,
-            clips_per_second=trainer.global_step * recipe.batch_size / metrics.seconds,
+            clips_per_second=speed.of(trainer.global_step * recipe.batch_size),
             data_wait_share=metrics.waited / metrics.seconds,
             **plan.batch._asdict(),
         )

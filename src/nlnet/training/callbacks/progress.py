@@ -1,6 +1,7 @@
 """Plain lines of progress, for a log file or a notebook, where bars would pile up."""
 
 import logging
+import math
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
@@ -17,11 +18,21 @@ class ProgressLines(Callback):
     """A line an epoch, and one a minute while an epoch or the scoring takes longer."""
 
     shown = _TRAINING
+    slow_until: int | None = None  # the last step that computes features for the cache
 
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
         self.training = Pace(int(trainer.estimated_stepping_batches), trainer.global_step)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        if module.cache:  # An epoch that finds its features there is many times as quick.
+            self.training, self.slow_until = Pace(self.training.total, trainer.global_step), None
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, *_: Any
+    ) -> None:
+        if any(batch.missing) and trainer.current_epoch < module.recipe.clips_per_video:
+            steps = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+            self.slow_until = module.recipe.clips_per_video * steps if module.cache.keeps else None
         if self.training.is_due():
             self._say(trainer, {"train_loss": outputs["metrics"]["train_loss"]})
 
@@ -34,7 +45,7 @@ class ProgressLines(Callback):
     def _say(self, trainer: Trainer, metrics: dict[str, Any]) -> None:
         figures = [form.format(metrics[key]) for key, form in self.shown.items() if key in metrics]
         self.shown = _TRAINING  # a validation's score is said once
-        progress = self.training.describe(trainer.global_step, "steps")
+        progress = self.training.describe(trainer.global_step, "steps", self.slow_until)
         log.info("Epoch %d: %s; %s", trainer.current_epoch + 1, ", ".join(figures), progress)
 
     def on_test_batch_start(self, trainer: Any, _: Any, batch: Any, index: int, *__: Any) -> None:
