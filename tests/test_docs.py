@@ -5,12 +5,13 @@ import shlex
 from functools import cache
 from inspect import signature
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from pytorch_lightning import Trainer
 
 from nlnet.cli.main import COMMANDS
-from nlnet.options.compose import GROUPS, combinations, compose_options, compose_values
+from nlnet.options.compose import GROUPS, combinations, compose_options, settle_auto
 from nlnet.options.resolve import resolve
 from nlnet.options.schema import LoggerOptions, Options, parse
 from nlnet.sweep.plan import plan_sweep
@@ -26,7 +27,8 @@ def text_of(page):
 
 
 def options_of(overrides):
-    return parse(Options, compose_values(overrides))
+    with patch("nlnet.options.auto._stored_arch", return_value=None):  # examples name no real run
+        return parse(Options, settle_auto(overrides, None)[1])
 
 
 def configs_in(group):

@@ -94,7 +94,7 @@ def test_every_config_is_valid(group, name, run):
         "timm": ["model.pretrained=timm/resnet18.tv_in1k"],
     }
     options = compose_options([f"{group}={name}", *needs.get(group, needs.get(name, []))])
-    assert getattr(options, group).name == name
+    assert name in ("auto", getattr(options, group).name)
     plan = resolve(options).batch
     assert plan.clips_per_pass * plan.passes == options.recipe.batch_size
 

@@ -12,7 +12,7 @@ def test_summary_shows_stages_blocks_and_totals_without_data(capsys):
 
 
 def test_summary_counts_the_classes_of_given_videos(videos, capsys):
-    nlnet("summary", "data=folder", f"data.root={videos}")
+    nlnet("summary", "data=folder", f"data.root={videos}", "model=c2d_r18")
     assert ["head", "3", "1,539"] in [
         row.split()[:3] for row in capsys.readouterr().out.split("\n")
     ]
