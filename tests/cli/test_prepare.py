@@ -10,11 +10,13 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+import nlnet
 from catalogs import load_catalog
 from nlnet.cli.prepare_command import main
 from nlnet.data.catalog.choose import training_record
 from nlnet.data.video import read_frames
 from nlnet.errors import InputError
+from runs import QUICK
 from videos import draw_number, read_numbers, write_video
 
 NAMES = [f"{c}/{c}{n}.{s}" for c in "ab" for n, s in enumerate(["mp4", "avi", "mkv", "MOV"])]
@@ -180,6 +182,15 @@ def test_an_original_that_was_only_touched_leaves_nothing_aside(source, out):
     for name in ("a/a0.mp4", "a/frames.1/1.jpg"):
         (source / name).touch()
     assert not (prepare(source, out) / ".nlnet-set-aside").exists()
+
+
+def test_runs_warn_of_a_copy_that_is_too_small(source, out, tmp_path, capsys):
+    data = ["data=folder", f"data.root={prepare(source, out)}", "data.group=none"]
+    run = nlnet.train(*QUICK, *data, "recipe.test_size=40", f"run_dir={tmp_path}/run").folder
+    assert capsys.readouterr().out.count("prepare another copy with --size 40") == 1
+    for size in (32, 48):
+        nlnet.evaluate(run, f"recipe.test_size={size}", f"run_dir={tmp_path}/{size}")
+        assert (f"another copy with --size {size}" in capsys.readouterr().out) == (size > 32)
 
 
 def test_refusals_write_nothing(source, out, tmp_path):

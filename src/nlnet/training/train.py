@@ -8,6 +8,7 @@ from pathlib import Path
 from pytorch_lightning.callbacks import LambdaCallback
 
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos, start_training_record
+from nlnet.data.prepare.record import warn_if_scaled_below
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import own_streams, seed_streams
 from nlnet.errors import InputError
@@ -52,6 +53,7 @@ def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
         log.info("This run has finished already.")
         return announce(Path(options.run_dir))
     plan = plan.for_data(catalog)
+    warn_if_scaled_below(catalog.root, options.recipe.test_size)
     open_a_few(catalog, options.data.folder_fps)
     if plan.pretrained:
         fetch(plan.pretrained)  # once, and not in each process
@@ -148,6 +150,7 @@ def evaluate(
 
     catalog = list_videos(options.data, "evaluate", checkpoint.origin)
     check_kind_of_labels(catalog, options.data, spec.multi_label)
+    warn_if_scaled_below(catalog.root, options.recipe.test_size)
     plan = Plan(
         options=options.model_dump(),
         model=spec,

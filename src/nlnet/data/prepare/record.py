@@ -1,12 +1,15 @@
 """What a prepared folder says about itself."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from nlnet.errors import InputError
 from nlnet.files import save_output
+
+log = logging.getLogger(__name__)
 
 RECORD = ".nlnet-prepared.json"
 UNFINISHED = ".nlnet-unfinished"  # a folder for the files in progress, there until all are done
@@ -39,6 +42,15 @@ def original_of(root: Path) -> Path | None:
         if record := read_record(folder):
             return record.source / real.relative_to(folder)
     return None
+
+
+def warn_if_scaled_below(root: Path, test_size: int) -> None:
+    real = Path(os.path.realpath(root))
+    record = next(filter(None, map(read_record, (real, *real.parents))), None)
+    if record and record.size < test_size:
+        problem = f"{root} was prepared with --size {record.size}, below recipe.test_size"
+        remedy = f"prepare another copy with --size {test_size + test_size % 2}"
+        log.warning("%s, so larger videos have lost detail. To keep it, %s.", problem, remedy)
 
 
 def check_finished(root: str | Path) -> None:
