@@ -7,7 +7,7 @@ _CLIP = {"frames": 16, "stride": 2, "crop": 112, "short_side": [128, 160], "test
 _OWN: dict[str, dict[str, object]] = dict.fromkeys(["r3d_18", "mc3_18", "r2plus1d_18"], _CLIP)
 # A vision transformer takes the clip of recipe=frozen, and is fine-tuned gently, or it forgets.
 _OWN["vit"] = {"sampling": "uniform", "short_side": [224, 256], "test_size": 224, "test_clips": 4}
-_OWN["vit"] |= {"lr": 1e-5, "new_lr_factor": 100, "label_smoothing": 0.1}
+_OWN["vit"] |= {"lr": 1e-5, "new_lr_factor": 100, "label_smoothing": 0.1, "whole_frame": True}
 
 
 def _unless_own_data(usual: object, safe: object, *, _root_: DictConfig) -> object:

@@ -48,6 +48,7 @@ recipe:
   stride: ${backbones_or:8} # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
   fps: 30 # null counts the stride in each video's own frames
   sampling: dense # a stride apart; uniform: one from each equal part; null: the checkpoint's, or dense
+  whole_frame: null # true stretches each frame to a square first; null: the checkpoint's, or false
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
   crop: ${backbones_or:224}

@@ -1,9 +1,10 @@
 # For your own videos on a GPU: trains every layer, from image weights or from a video checkpoint.
-# backbones_or: a vision transformer gets uniform clips, label smoothing and a tenth of the lr.
+# backbones_or: a vision transformer gets uniform clips of whole frames, label smoothing and a tenth of the lr.
 name: finetune
 frames: ${backbones_or:null} # the checkpoint's clip, or else 8 frames, every 8th
 stride: ${backbones_or:null}
 sampling: ${backbones_or:null}
+whole_frame: ${backbones_or:null}
 batch_size: 16
 clips_per_device: 8
 epochs: 20

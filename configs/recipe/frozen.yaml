@@ -1,7 +1,9 @@
 # Trains only the blocks and the head, on features that the pretrained layers compute once.
 name: frozen
 sampling: uniform
-short_side: ${backbones_or:[224,256]}
+whole_frame: true
+# No random crop: with so few clips it adds more noise than it teaches.
+short_side: ["${recipe.crop}", "${recipe.crop}"]
 clips_per_video: 2
 batch_size: 16
 clips_per_device: 16
@@ -12,6 +14,6 @@ weight_decay: 0.05
 warmup: 0.1
 label_smoothing: 0.1
 train_from: head
-test_size: ${backbones_or:224}
+test_size: ${recipe.crop}
 test_clips: 2
 test_crops: 1

@@ -7,7 +7,7 @@ from PIL import Image
 from torch._subclasses import FakeTensorMode
 from torchvision.transforms.v2.functional import resize
 
-from nlnet.data.clips import Views, read_clip, read_views
+from nlnet.data.clips import Views, read_clip, read_views, views_of_frames
 from nlnet.data.transforms import Augmentation, scale_short_side, square_crops
 from nlnet.preprocessing import Preprocessing
 from videos import decode_straight, read_numbers, write_video
@@ -153,3 +153,16 @@ def test_normalising_moves_the_channels_and_uses_each_ones_statistics():
     assert normalised.shape == (1, 3, 2, 3, 4)
     expected = [(1 - 0.485) / 0.229, -0.456 / 0.224, (0.2 - 0.406) / 0.225]
     assert normalised[0, :, 1, 2, 3].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("shape", [(30, 90), (90, 30)])
+def test_a_whole_frame_loses_no_side_in_training_or_testing(shape):
+    frame = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
+    expected = np.array(Image.fromarray(frame).resize((20, 20), Image.Resampling.BILINEAR), int)
+    views = {"test_size": 20, "test_clips": 1, "test_crops": 1}
+    settings = Preprocessing(frames=1, stride=1, fps=None, whole_frame=True, **views)
+    (view,) = views_of_frames(frame[None], settings, 30).cut()
+    augmentation = Augmentation(crop=20, short_side=(20, 20), flip=False)
+    transform = augmentation.draw(*shape, np.random.default_rng(0), whole_frame=True)
+    for actual in (view[0], transform(torch.from_numpy(frame))):
+        assert abs(actual.numpy() - expected).max() <= 1

@@ -77,7 +77,7 @@ def read_clip(
     with decoded.open(path) if decoded else open_video(path) as video:
         timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
         ticks = timeline.training_clip(rng)
-        transform = augmentation.draw(video.height, video.width, rng)
+        transform = augmentation.draw(video.height, video.width, rng, preprocessing.whole_frame)
         pixels = video.gather(timeline.frames_at(ticks).tolist(), transform)
     starts, ends = timeline.seconds_at(ticks).tolist(), timeline.seconds_at(ticks + 1).tolist()
     shown = list(zip(starts, ends, strict=True)) if timeline.is_uniform else [(starts[0], ends[-1])]
@@ -144,7 +144,7 @@ def read_windows(
             distinct, clips = _distinct(timeline.frames_at(ticks))
             while distinct[-1] not in held:
                 index, frame = next(decoded)
-                held[int(index)] = scale_short_side(frame, preprocessing.test_size)
+                held[int(index)] = to_test_size(frame, preprocessing)
             frames = torch.stack([held[index] for index in distinct])
             held = {index: frame for index, frame in held.items() if last_use[index] > number}
             yield start, end, _views(frames, clips, timeline, ticks, end - start)
@@ -157,10 +157,14 @@ def video_seconds(path: Path, folder_fps: float, *, segment: Segment | None = No
     return end - start
 
 
+def to_test_size(frame: Tensor, preprocessing: Preprocessing) -> Tensor:
+    return scale_short_side(frame, preprocessing.test_size, preprocessing.whole_frame)
+
+
 def _test_views(video: VideoReader, timeline: Timeline) -> Views:
     ticks = timeline.test_clips()
     distinct, clips = _distinct(timeline.frames_at(ticks))
-    scale = partial(scale_short_side, size=timeline.preprocessing.test_size)
+    scale = partial(to_test_size, preprocessing=timeline.preprocessing)
     seconds = timeline.end - timeline.start
     return _views(video.gather(distinct, scale), clips, timeline, ticks, seconds)
 

@@ -28,13 +28,16 @@ class Augmentation:
     colour_jitter: float = 0  # ours: see `_draw_colours`
     transforms: tuple[Callable[[Tensor], Tensor], ...] = ()  # the user's: see `finish`
 
-    def draw(self, height: int, width: int, rng: np.random.Generator) -> FrameTransform:
+    def draw(
+        self, height: int, width: int, rng: np.random.Generator, whole_frame: bool = False
+    ) -> FrameTransform:
         """One random transform, for every frame of a clip."""
         short_side = int(rng.integers(*self.short_side, endpoint=True))
         # Cropping first, in the video's own pixels, leaves less to resize.
-        side = max(round(self.crop * min(height, width) / short_side), 1)
-        top, left = rng.integers([height - side, width - side], endpoint=True).tolist()
-        rows, columns = slice(top, top + side), slice(left, left + side)
+        sides = (height, width) if whole_frame else [min(height, width)] * 2
+        tall, wide = (max(round(self.crop * side / short_side), 1) for side in sides)
+        top, left = rng.integers([height - tall, width - wide], endpoint=True).tolist()
+        rows, columns = slice(top, top + tall), slice(left, left + wide)
         flip = self.flip and rng.random() < 0.5
         recolour = _draw_colours(self.colour_jitter, rng) if self.colour_jitter else None
 
@@ -115,8 +118,9 @@ def _draw_colours(strength: float, rng: np.random.Generator) -> FrameTransform:
     return recolour
 
 
-def scale_short_side(frame: Tensor, size: int) -> Tensor:
-    height, width = frame.shape[-3:-1]
+def scale_short_side(frame: Tensor, size: int, whole_frame: bool = False) -> Tensor:
+    """With `whole_frame`, the long side becomes `size` too."""
+    height, width = (size, size) if whole_frame else frame.shape[-3:-1]
     scale = size / min(height, width)
     return _resize(frame, round(height * scale), round(width * scale))
 

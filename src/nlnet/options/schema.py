@@ -121,6 +121,7 @@ class Recipe(Section):
     stride: Count | None
     fps: Positive | None
     sampling: Literal["dense", "uniform"] | None
+    whole_frame: bool | None
     geometry: str
     crop: Count
     short_side: Annotated[list[Count], Field(min_length=2, max_length=2)]

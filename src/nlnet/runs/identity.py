@@ -47,6 +47,7 @@ LATER_OPTIONS: dict[str, Any] = {
     "recipe.loss": None,
     "recipe.sampling": "dense",
     "recipe.transforms": [],
+    "recipe.whole_frame": None,
 }
 # What the paper's four blocks compute, by `response_digest`. An edited one is another experiment.
 RELEASED_BLOCKS = {"421968ec5c2e", "d01771c04fca", "c41f17ae179c", "f3b6c61285b0"}

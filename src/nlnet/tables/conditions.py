@@ -39,6 +39,7 @@ def setting(run: Run) -> Conditions:
         asked.pop(f"data.{run.part.kind}", None)
     measured = {key: value for key, value in run.plan.clip().items() if key not in ("mean", "std")}
     measured.setdefault("sampling", "dense")  # 0.2.0 had no other
+    measured.pop("whole_frame", None)  # a choice of the recipe, which 0.2.0 did not record
     if run.scored_split:
         measured["split"] = run.scored_split
     if (result := run.result) is None:

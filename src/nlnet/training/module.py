@@ -48,7 +48,7 @@ class VideoClassifier(LightningModule):
         if plan is None:
             return
         self.recipe, self.seed = plan.options.recipe, plan.options.seed
-        self.origin = origin
+        self.origin, self.clips_gradients = origin, plan.options.trainer.get("gradient_clip_val")
         self.loaded = {p for name, p in model.named_parameters() if name in pretrained}
         with own_streams(self.seed):
             self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
@@ -136,7 +136,7 @@ class VideoClassifier(LightningModule):
         optimiser: torch.optim.Optimizer
         if recipe.optimiser == "adamw":
             # On a CPU the fused step takes a third of the time, but Lightning cannot clip for it.
-            fused = self.device.type == "cpu" and not self.trainer.gradient_clip_val
+            fused = self.device.type == "cpu" and not self.clips_gradients
             optimiser = torch.optim.AdamW(
                 settings, betas=(recipe.momentum, 0.999), fused=fused or None
             )

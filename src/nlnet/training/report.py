@@ -53,6 +53,9 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     spacing = f"at stride {clip.stride}" if clip.sampling == "dense" else "spread over each video"
     log.info("Clips: %d frames %s (recipe.sampling=%s).", clip.frames, spacing, clip.sampling)
     changes = ["short side {} to {}".format(*recipe.short_side), f"random crop of {recipe.crop}"]
+    if clip.whole_frame:
+        is_cropped = recipe.short_side[1] > recipe.crop
+        changes = ["whole frames, stretched to a square", *(changes if is_cropped else ["no crop"])]
     changes.append("mirroring" if recipe.flip else "no mirroring")
     jitter, own = recipe.colour_jitter, targets_in([recipe.transforms, recipe.batch_transforms])
     changes.append(f"colour jitter {jitter:g}" if jitter else "no colour jitter")

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nlnet.data.clips import to_test_size
 from nlnet.data.sampling import Timeline
-from nlnet.data.transforms import scale_short_side
 from nlnet.data.video import open_video
 from nlnet.errors import InputError
 from nlnet.inference.attention.positions import Axis, layer_axes
@@ -127,7 +127,7 @@ def attend(
             shown = np.concatenate(nearest_read)
             ticks = _move_clip(ticks, timeline.length, shown, timeline.tick_at(seconds))
         clip = timeline.frames_at(ticks)
-        pictures = video.gather(clip.tolist(), lambda each: scale_short_side(each, size))
+        pictures = video.gather(clip.tolist(), lambda each: to_test_size(each, one_clip))
     height, width = pictures.shape[1:3]
     y_scale, x_scale = video.height / height, video.width / width
     top = _crop_start(height, size, (point[1] + 0.5) / y_scale if point else None)
