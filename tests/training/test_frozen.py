@@ -1,5 +1,6 @@
 """recipe=frozen: features that are kept must change nothing but the time."""
 
+import itertools
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ import torch
 from safetensors.torch import save_file
 
 from nlnet import Predictor, load_model
+from nlnet.data.datasets import TrainingClips
 from nlnet.data.feature_cache import FeatureCache
 from nlnet.training import frozen
 from nlnet.training.callbacks import metrics_logger
@@ -105,6 +107,17 @@ def test_the_slow_epochs_distort_neither_the_time_left_nor_the_speed(train, monk
         "0:00:00 left",
     ]
     assert result_of(cold)["training"]["clips_per_second"] == 3
+
+
+def test_a_run_that_keeps_features_is_not_told_to_prepare_its_videos(train, monkeypatch, capsys):
+    clock, read = itertools.count(1), TrainingClips.__getitem__
+    monkeypatch.setattr(metrics_logger, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(
+        TrainingClips, "__getitem__", lambda *given: [*itertools.islice(clock, 50)] and read(*given)
+    )
+    folder, _ = train("run", "recipe.epochs=1")
+    assert result_of(folder)["training"]["data_wait_share"] > 0.9
+    assert "waits for data" not in capsys.readouterr().out
 
 
 def test_a_run_says_why_it_keeps_nothing(train, cache, capsys):

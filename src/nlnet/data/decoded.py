@@ -191,5 +191,7 @@ def _status(path: str) -> tuple[int, ...]:
 
 def stamp_of(path: str) -> tuple[int, ...]:
     """A folder's own times stay as they are when one of its images is written again."""
-    images = sorted(os.listdir(path)) if os.path.isdir(path) else ()
+    images: list[str] = []
+    with suppress(OSError, ValueError):  # It is a file, or opening it says what is wrong.
+        images = sorted(os.listdir(path))
     return *_status(path), hash(tuple(_status(f"{path}/{name}") for name in images))

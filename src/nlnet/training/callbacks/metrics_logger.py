@@ -62,6 +62,8 @@ class MetricsLogger(Callback):
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self._trainer = trainer
+        # Kept features are read in place of the videos, so a quicker copy would not help.
+        self._warned |= getattr(module, "cache", None) is not None
 
     def on_train_epoch_start(self, *_: Any) -> None:
         self._since = perf_counter()
