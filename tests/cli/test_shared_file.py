@@ -103,6 +103,8 @@ def test_two_networks_at_one_path_are_not_taken_for_one(run, tmp_path):
     for seed, source in enumerate((run, "tuned/0")):
         nlnet("export", source, "--out", "model.safetensors", "--overwrite")
         train(new, tmp_path / f"tuned/{seed}", *start, f"seed={seed}")
-    nlnet("table", "tuned", "--out", "tuned.csv")
-    assert len(rows_of(Path("tuned.csv"))) == 2
+        nlnet("evaluate", "model.safetensors", "data=folder", f"data.root={new}", "data.workers=0")
+    for folder in ("tuned", "runs"):
+        nlnet("table", folder, "--out", f"{folder}.csv")
+        assert len(rows_of(Path(f"{folder}.csv"))) == 2
     assert "shared weights" in error_of(*training(new, "tuned/0", *start))

@@ -35,6 +35,7 @@ from nlnet.training.report import announce, describe_run, write_scores
 from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.pretrained import fetch, load_pretrained
+from nlnet.weights.sharing import shared_weights
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +155,7 @@ def evaluate(
     plan = Plan(
         options=options.model_dump(),
         model=spec,
-        code=code_digests(spec, plugins),
+        code=code_digests(spec, plugins) | shared_weights(checkpoint.origin),
         commits=commits(spec.plugins),
     )
     facts = dict(plan) | {"seed": trained and trained.options.get("seed"), "trained": trained}
