@@ -46,6 +46,19 @@ def test_small_maps_get_the_same_values_and_gradients(kernel, autocast, limit):
         assert worst_error(actual, expected, x, weight) < limit
 
 
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("kernel", [(1, 1, 1), (1, 3, 3), (3, 1, 1)])
+@pytest.mark.parametrize("stride", [(1, 1, 1), (1, 2, 2), (2, 2, 2)])
+def test_a_single_clip_gets_the_same_values_and_gradients(kernel, stride, monkeypatch):
+    monkeypatch.setattr("nlnet.nn.fast.convolution.LARGE", 0)
+    torch.manual_seed(0)
+    weight = torch.randn(8, 16, *kernel, requires_grad=True)
+    x = torch.randn(1, 4, 6, 5, 16).movedim(-1, 1).requires_grad_()
+    settings = stride, [span // 2 for span in kernel], [1] * 3, 1
+    expected = F.conv3d(x.double(), weight.double(), None, *settings)
+    assert worst_error(convolve(x, weight, None, *settings), expected, x, weight) < 1e-5
+
+
 def test_taps_that_meet_only_padding_cost_nothing():
     x, weight = torch.randn(1, 4, 1, 2, 1), torch.randn(6, 4, 3, 3, 3)
     with FlopCounterMode(display=False) as counter:

@@ -44,13 +44,18 @@ def convolve(
     if _is_half_on_a_cpu(x):
         return _safely(F.conv3d, x, weight, bias, stride, padding, dilation, groups)
     if _is_one_large_clip(x, weight):
-        return torch.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
+        if not torch.is_grad_enabled():
+            return torch.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
+        if (weight.shape[2], stride[0], padding[0]) == (1, 1, 0):  # so its frames can be a batch
+            frames, in_space = x.squeeze(0).transpose(0, 1), (stride[1:], padding[1:], dilation[1:])
+            y = F.conv2d(frames, weight.squeeze(2), bias, *in_space, groups)
+            return y.unflatten(0, (1, -1)).transpose(1, 2)
     return F.conv3d(x, weight, bias, stride, padding, dilation, groups)
 
 
 def _is_one_large_clip(x: Tensor, weight: Tensor) -> bool:
     """Torch would keep it from oneDNN in float32, and take two or three times as long."""
-    if is_traced() or torch.is_grad_enabled() or under_autocast(x):
+    if is_traced() or under_autocast(x):
         return False
     suits = x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
     return suits and len(x) == 1 and x.shape[2:].numel() * weight.numel() >= LARGE
