@@ -66,6 +66,28 @@ def test_a_checkpoint_under_another_model_is_refused_for_that(tmp_path):
         resolve(compose_options(["model=c2d_r18", f"model.pretrained={path}"]))
 
 
+@pytest.mark.parametrize(
+    ("arch", "options", "wanted"),
+    [
+        ("mc3_18", {}, {"crop": 112, "test_size": 128, "lr": 1e-4}),
+        ("vit", {"network": "test_vit"}, {"crop": 224, "test_size": 224, "lr": 1e-5}),
+    ],
+)
+def test_a_checkpoint_keeps_its_clip_and_gets_its_backbones_recipe(arch, options, wanted, tmp_path):
+    model = build_model(arch, arch_options=options, num_classes=2)
+    clip = Preprocessing(frames=6, stride=3, fps=30, test_size=64, test_clips=1, test_crops=1)
+    state, path = model.state_dict(), tmp_path / "start.ckpt"
+    Checkpoint(spec=model.spec, preprocessing=clip, class_names=[*"ab"], state_dict=state).save(
+        path
+    )
+    start = ["data=folder", "recipe=finetune", f"model.pretrained={path}"]
+    plan = resolve(compose_options([*start, "model=checkpoint"]))
+    assert plan.options.recipe.model_dump(include={*wanted}) == wanted
+    kept = plan.preprocessing
+    assert (kept.frames, kept.stride, kept.sampling) == (6, 3, "dense")
+    path.unlink()
+
+
 def test_the_user_may_choose_another_clip(tmp_path):
     (tmp_path / "recipe").mkdir()
     (tmp_path / "recipe/mine.yaml").write_text("defaults: [finetune, _self_]\ncrop: 96\n")

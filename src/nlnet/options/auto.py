@@ -1,6 +1,7 @@
 """What `model=auto` and `recipe=auto` stand for. They are the defaults for a user's own videos."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 # The default network has one stage and no batch norm, and its clip has no stride. So any other
@@ -37,11 +38,16 @@ def choose_model(values: dict[str, Any], *, in_sweep: bool) -> str:
     return "dinov2" if is_suited else "c2d_r18"
 
 
+def choose_arch(model: dict[str, Any]) -> str | None:
+    """The starting checkpoint's, if recipes have values for it. They look only at `model.arch`."""
+    if model.get("arch") is not None or not isinstance(model.get("pretrained"), str):
+        return None
+    arch = _stored_arch(model["pretrained"])
+    return arch if arch in import_module("nlnet.configs").NEEDS else None
+
+
 def choose_recipe(model: dict[str, Any]) -> str:
-    arch = model.get("arch")
-    if arch is None and isinstance(model.get("pretrained"), str):
-        arch = _stored_arch(model["pretrained"])
-    return "frozen" if arch == "vit" else "small"
+    return "frozen" if model.get("arch") == "vit" else "small"
 
 
 def _stored_arch(weights: str) -> str | None:

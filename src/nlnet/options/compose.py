@@ -18,7 +18,7 @@ from yaml import YAMLError
 
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS
-from nlnet.options.auto import choose_model, choose_recipe
+from nlnet.options.auto import choose_arch, choose_model, choose_recipe
 from nlnet.options.schema import EvaluationOptions, Options, Protocol, parse, unknown_option
 from nlnet.runs.identity import DATA_PATHS
 
@@ -139,6 +139,9 @@ def settle_auto(
     values = compose_values(overrides, config_dir)
     if values["model"].get("name") == "auto":
         chosen.append(f"model={choose_model(values, in_sweep=in_sweep)}")
+        values = compose_values([*overrides, *chosen], config_dir)
+    if arch := choose_arch(values["model"]):
+        chosen.append(f"model.arch={arch}")
         values = compose_values([*overrides, *chosen], config_dir)
     if values["recipe"].get("name") == "auto":
         chosen.append(f"recipe={choose_recipe(values['model'])}")

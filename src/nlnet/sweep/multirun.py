@@ -47,7 +47,8 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
         if len(chosen) > 1:
             raise InputError(
                 "These jobs would get different defaults: "
-                f"{' or '.join(sorted(map(' '.join, chosen)))}. Set model and recipe."
+                f"{' or '.join(sorted(map(' '.join, chosen)))}. Set model and recipe, or run "
+                "them apart."
             )
         overrides = [*overrides, *chosen.pop()]
     if jobs and is_sweep:
