@@ -83,7 +83,7 @@ class VideoModel(nn.Module):
         recompute = self.checkpoint_activations and torch.is_grad_enabled()
         for name, layer in layers:
             if name in self.frozen_prefix:
-                with torch.no_grad():
+                with torch.no_grad(), guarded_convolutions(x):
                     x = layer(x)
             else:  # a block holds little, and running it again would run its hooks again
                 keep = not recompute or name.startswith("non_local.")

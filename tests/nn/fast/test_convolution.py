@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from blocks import error
+from nlnet import build_model
 from nlnet.nn.fast.convolution import convolve, guarded_convolutions
 
 
@@ -127,6 +128,14 @@ def test_no_shape_that_onednn_gets_wrong_reaches_it(learns):
         assert watch.calls == 2
         assert ours.shape == theirs.shape == expected.shape
         assert max(error(ours, expected), error(theirs, expected)) < 0.02
+
+
+def test_nor_does_one_of_a_frozen_layer():
+    model, x = build_model("c2d", 10, width=2), torch.randn(2, 4, 2, 2, 2)
+    model.frozen_prefix = ("mine",)
+    with torch.autocast("cpu"), RefuseFaultyShapes() as watch:
+        model.run([("mine", nn.Conv3d(4, 4, 3, stride=2, padding=1))], x)
+    assert watch.calls == 1
 
 
 def test_an_input_that_is_too_small_is_still_refused():
