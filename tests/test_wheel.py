@@ -80,6 +80,7 @@ def test_the_wheel_holds_every_file_and_every_command_works(installed, tmp_path)
         ["explain", "run", "data.workers=0"],
         ["features", "run", "videos", "--out", "features.npz"],
         ["export", "run", "--out", "model.onnx"],
+        ["prepare", "videos", "prepared", "--workers", "1"],
         ["import", "--help"],
     ]
     assert {command[0] for command in commands} == set(COMMANDS)

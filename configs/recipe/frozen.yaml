@@ -1,5 +1,6 @@
 # Trains only the blocks and the head, on features that the pretrained layers compute once.
 name: frozen
+frames: null # the checkpoint's, or else 8
 sampling: uniform
 whole_frame: true
 # No random crop: with so few clips it adds more noise than it teaches.

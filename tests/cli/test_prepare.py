@@ -248,7 +248,9 @@ def test_it_goes_on_after_a_stop(tmp_path, out, stop):
     for number, name in enumerate(names):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_bytes(video + bytes(number))
-    script = "from nlnet.cli.main import main; main()"
+    # A shell's background job, such as these tests may be, starts with SIGINT ignored.
+    script = "import signal; signal.signal(2, signal.default_int_handler); "
+    script += "from nlnet.cli.main import main; main()"
     command = [sys.executable, "-c", script, "prepare", source, out, "--size=32", "--workers=1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while not any(out.glob("[ab]/*")) and process.poll() is None:

@@ -86,3 +86,12 @@ def test_each_frame_gets_timms_patch_tokens(side, tmp_path, monkeypatch):
 def test_a_convolutional_network_is_no_vision_transformer():
     with pytest.raises(ValueError, match="set model=timm"):
         build_model("vit", arch_options={"network": "resnet18"})
+
+
+def test_after_a_few_steps_the_head_tests_as_it_trains():
+    torch.manual_seed(0)
+    head = build_model(depth=10, width=2, head="motion", dropout=0, num_classes=3).head
+    torch.nn.init.normal_(head.fc.weight, std=0.1)
+    x = 5 + 0.1 * torch.randn(200, 16, 4, 2, 2)
+    trained = [head(x) for _ in range(3)][-1]
+    torch.testing.assert_close(head.eval()(x), trained, atol=0.02, rtol=0)

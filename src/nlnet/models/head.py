@@ -1,6 +1,7 @@
 """From a feature map to class scores."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -74,8 +75,19 @@ class MotionHead(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with without_autocast(x):  # a spread is a small difference of large sums
-            statistics = motion_statistics(at_least_float32(x))
-            return self.fc(self.dropout(self.norm(statistics.flatten(1))))
+            statistics = motion_statistics(at_least_float32(x)).flatten(1)
+            if self.norm.training:
+                self._start_at(statistics)
+            return self.fc(self.dropout(self.norm(statistics)))
+
+    @torch.no_grad()
+    def _start_at(self, statistics: Tensor) -> None:
+        """From the usual 0 and 1, running statistics would need more steps than a small set has."""
+        norm: Any = self.norm
+        is_first = norm.num_batches_tracked == 0  # a tensor, so that nothing waits for a GPU
+        variance, mean = torch.var_mean(statistics, 0)
+        norm.running_mean.copy_(mean.where(is_first, norm.running_mean))
+        norm.running_var.copy_(variance.where(is_first, norm.running_var))
 
 
 def motion_statistics(x: Tensor) -> Tensor:
