@@ -85,3 +85,17 @@ def test_compiling_keeps_float32_where_float16_would_overflow(kind):
     torch.compiler.reset()
     block, x = large_case(kind, 8)
     assert errors(block, 16 * x, "cpu", torch.float16, "aot_eager").max() < 0.01
+
+
+@pytest.mark.parametrize("width", [32, 256])  # fused, and in chunks
+def test_the_querys_gradient_survives_bfloat16_when_keys_and_values_have_a_mean(width):
+    torch.manual_seed(0)
+    *inputs, d_y = ((torch.randn(2, 128, width) + mean).bfloat16() for mean in (0, 3, 3, 0))
+
+    def gradient(form, dtype):
+        query, key, value = (each.to(dtype).requires_grad_() for each in inputs)
+        y = form(query, key, value, "embedded_gaussian", scale=width**-0.5)
+        return torch.autograd.grad(y, query, d_y.to(dtype))[0].double()
+
+    expected = gradient(operation.plain_non_local, torch.float64)
+    assert error(gradient(operation.non_local, torch.bfloat16), expected) < 0.03
