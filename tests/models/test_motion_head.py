@@ -26,13 +26,37 @@ def by_loops(x):
 
     moving = weighted(at.get)
     steps = [(at[t, h, w] - at[t - 1, h, w]) ** 2 for t, h, w in places if t]
+
+    ys, xs = (torch.linspace(-1, 1, n, dtype=x.dtype) for n in x.shape[2:])
+    frame = {t: [p for p in places if p[0] == t] for t in range(frames + 1)}
+    middle = [
+        sum(weight[p] * ys[p[1]] for p in frame[t]) / sum(weight[p] for p in frame[t])
+        for t in range(frames)
+    ]
+    level = {p: ys[p[1]] - middle[p[0]] for p in places}
+    deviation = (weighted(lambda p: level[p] ** 2) + EPS).sqrt()
+
+    def speed(p, axis, scale):
+        later = frame[p[0] + 1]
+        alike = {q: (20 * torch.cosine_similarity(at[p], at[q], 0)).exp() for q in later}
+        return abs(
+            sum(alike[q] / sum(alike.values()) * (scale[q[axis]] - scale[p[axis]]) for q in later)
+        )
+
+    def covariance(value):
+        return weighted(lambda p: value(p) * (at[p] - moving))
+
     return {
         "mean": sum(at.values()) / len(places),
         "moving": moving,
         "contrast": weighted(lambda p: at[p] - usual[p]),
         "spread": (weighted(lambda p: (at[p] - moving) ** 2) + EPS).sqrt(),
         "change": (sum(steps) / len(steps) + EPS).sqrt(),
-        "trend": weighted(lambda p: (2 * p[0] / (frames - 1) - 1) * (at[p] - moving)),
+        "trend": covariance(lambda p: 2 * p[0] / (frames - 1) - 1),
+        "height": covariance(lambda p: level[p] / deviation),
+        "reach": covariance(lambda p: abs(level[p]) / deviation),
+        "rising": covariance(lambda p: speed(p, 1, ys)),
+        "crossing": covariance(lambda p: speed(p, 2, xs)),
     }
 
 
@@ -44,11 +68,14 @@ def test_the_statistics_are_those_of_a_plain_loop():
         torch.testing.assert_close(actual, torch.stack([expected[name] for name in STATISTICS]))
 
 
-def test_reversing_a_clip_negates_the_trend_and_nothing_else():
+def test_reversing_a_clip_negates_the_trend():
     torch.manual_seed(0)
     x = torch.randn(1, 3, 5, 2, 2, dtype=torch.float64)
-    signs = torch.tensor([-1 if name == "trend" else 1 for name in STATISTICS])[:, None]
-    torch.testing.assert_close(motion_statistics(x.flip(2)), signs * motion_statistics(x))
+    forwards, backwards = (
+        motion_statistics(y)[:, STATISTICS.index("trend")] for y in (x, x.flip(2))
+    )
+    assert forwards.abs().min() > 1e-3
+    torch.testing.assert_close(backwards, -forwards)
 
 
 @pytest.mark.parametrize(("frames", "scale"), [(1, 1), (4, 1), (4, 0)])
@@ -56,7 +83,7 @@ def test_a_still_clip_gives_its_mean_and_finite_gradients(frames, scale):
     torch.manual_seed(0)
     image = (scale * torch.randn(1, 3, 1, 2, 2)).requires_grad_()
     statistics = motion_statistics(image.expand(-1, -1, frames, -1, -1))
-    torch.testing.assert_close(statistics[:, 1], image.mean((2, 3, 4)))
+    torch.testing.assert_close(statistics[:, STATISTICS.index("moving")], image.mean((2, 3, 4)))
     assert torch.autograd.grad(statistics.sum(), image)[0].isfinite().all()
 
 

@@ -10,16 +10,22 @@ from torch import Tensor, nn
 from nlnet.models.spec import ModelSpec
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 
-# What `MotionHead` takes of each channel, with the gain that it starts at. All but the mean and
-# the change weigh each position by w, which is large where it differs from its own mean over time.
-STATISTICS = {
-    "mean": 0.5,
-    "moving": 1.0,  # the weighted mean
-    "contrast": 1.0,  # that, less what the same places show at other times
-    "spread": 1.0,  # the weighted standard deviation
-    "change": 1.0,  # the root mean square of the step from each frame to the next
-    "trend": 0.75,  # the weighted covariance with time, which a reversed video negates
-}
+# What `MotionHead` takes of each channel. All but the first two weigh each position by w, which is
+# large where it differs from its own mean over time.
+STATISTICS = (
+    "mean",
+    "change",  # the root mean square of the step from each frame to the next
+    "moving",  # the weighted mean
+    "spread",  # the weighted standard deviation
+    "contrast",  # the weighted mean, less what the same places show on average
+    # Weighted covariances with a position's
+    "trend",  # time, which a reversed video negates
+    "height",  # height, from the middle of what moves in its frame
+    "reach",  # distance from that height
+    "rising",  # speed up or down
+    "crossing",  # speed to either side
+)
+SHARPNESS = 20  # of the softmax over cosines that finds a position again in the next frame
 EPS = 1e-5
 
 
@@ -65,11 +71,7 @@ class MotionHead(nn.Module):
         self.norm = nn.BatchNorm1d(len(STATISTICS) * channels)
         self.dropout = nn.Dropout(spec.dropout)
         self.fc = nn.Linear(len(STATISTICS) * channels, spec.num_classes)
-        with torch.no_grad():
-            for gains, gain in zip(
-                self.norm.weight.split(channels), STATISTICS.values(), strict=True
-            ):
-                gains.fill_(gain)
+        nn.init.constant_(self.norm.weight[:channels], 0.5)  # the plain mean overfits the most
         nn.init.zeros_(self.fc.weight)
         nn.init.zeros_(self.fc.bias)
 
@@ -92,20 +94,35 @@ class MotionHead(nn.Module):
 
 def motion_statistics(x: Tensor) -> Tensor:
     """[B, C, T, H, W] -> [B, statistics, C], in the order of `STATISTICS`."""
+    frames, height, width = x.shape[2:]
     x = x.movedim(1, -1).flatten(2, 3)  # [B, T, N, C]
-    frames = x.shape[1]
     with torch.no_grad():  # where to look is read from the features, and not learnt
         moved = torch.linalg.vector_norm(x - x.mean(1, keepdim=True), dim=-1).square()
         size = torch.linalg.vector_norm(x, dim=-1).square().mean((1, 2), keepdim=True)
         w = (moved / (size + EPS)).square() + EPS  # even, if nothing moves
         w = w / w.sum((1, 2), keepdim=True)  # [B, T, N]
-        time = torch.linspace(-1, 1, frames, dtype=x.dtype, device=x.device)[:, None]
-        time = time - (w * time).sum((1, 2), keepdim=True)
-        even = torch.full_like(w, 1 / (frames * x.shape[2]))
-        weights = torch.stack([even, w, w - w.mean(1, keepdim=True), w * time], 1).flatten(2)
+        covary = [w * (g - (w * g).sum((1, 2), True)) for g in _coordinates(x, w, height, width)]
+        even = torch.full_like(w, 1 / (frames * height * width))
+        weights = torch.stack([even, w, w - w.mean(1, keepdim=True), *covary], 1).flatten(2)
 
-    mean, moving, contrast, trend = (weights @ x.flatten(1, 2)).unbind(1)
+    mean, moving, *others = (weights @ x.flatten(1, 2)).unbind(1)
     spread = (weights[:, 1:2] @ x.square().flatten(1, 2))[:, 0] - moving.square()
-    change = (x[:, 1:] - x[:, :-1]).square().sum((1, 2)) / (max(frames - 1, 1) * x.shape[2])
+    change = (x[:, 1:] - x[:, :-1]).square().sum((1, 2)) / (max(frames - 1, 1) * height * width)
     spread, change = ((variance.relu() + EPS).sqrt() for variance in (spread, change))
-    return torch.stack([mean, moving, contrast, spread, change, trend], 1)
+    return torch.stack([mean, change, moving, spread, *others], 1)
+
+
+def _coordinates(x: Tensor, w: Tensor, height: int, width: int) -> list[Tensor]:
+    """Each position's time, height, reach and two speeds, which broadcast to [B, T, N]."""
+    time, rows, columns = (
+        torch.linspace(-1, 1, n, dtype=x.dtype, device=x.device)
+        for n in (x.shape[1], height, width)
+    )
+    grid = torch.stack(torch.meshgrid(rows, columns, indexing="ij"), -1).flatten(0, 1)  # [N, 2]
+    level = grid[:, 0] - (w * grid[:, 0]).sum(2, keepdim=True) / w.sum(2, keepdim=True)
+    level = level / ((w * level.square()).sum((1, 2), keepdim=True) + EPS).sqrt()
+
+    unit = F.normalize(x, dim=-1)
+    found = (SHARPNESS * (unit[:, :-1] @ unit[:, 1:].mT)).softmax(-1) @ grid
+    speeds = F.pad((found - grid).abs(), (0, 0, 0, 0, 0, 1))  # the last frame has no next
+    return [time[:, None], level, level.abs(), *speeds.unbind(-1)]
