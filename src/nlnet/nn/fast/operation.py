@@ -130,7 +130,8 @@ def _softmax_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
     # A graph cannot hold a loop whose length depends on the sizes.
     if is_traced() or width <= _widest_fused(key):
         if value.is_cpu:  # whose half-precision kernel loses θ's gradient if g has a large mean
-            return _fused(*map(at_least_float32, (query, key, value)), scale, width).to(value.dtype)
+            q, k, v = map(at_least_float32, (query, key, value))
+            return _fused(q, k, v, scale, width).to(value.dtype)
         return _fused(query, key, value, scale, width)
     return _InChunks.apply(query, key * scale, value)
 
