@@ -149,7 +149,7 @@ def test_a_long_window_has_the_views_of_its_segment(even, preprocessing):
 
 def test_short_windows_share_frames_that_are_decoded_once(even, monkeypatch):
     scale, scaled = clips.scale_short_side, []
-    monkeypatch.setattr(clips, "scale_short_side", lambda f, s: scaled.append(f) or scale(f, s))
+    monkeypatch.setattr(clips, "scale_short_side", lambda f, *s: scaled.append(f) or scale(f, *s))
     windows = list(read_windows(even, DENSE, 30, every=0.2, segment=(1, 2)))
     expected = [[list(range(start, start + 10, 3))] for start in (30, 34, 40, 46, 50)]
     assert [numbers(views) for _, _, views in windows] == expected
