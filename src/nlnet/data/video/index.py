@@ -204,4 +204,5 @@ def _from_steps(stream: Stream, steps: np.ndarray, first_frame: av.VideoFrame) -
     # The first frame comes at 0, and the last one lasts for a usual step.
     times = np.cumsum(np.nan_to_num(np.r_[0, steps, np.nan], nan=usual.mean())) * float(tick)
     is_even = abs(times * fps - np.arange(frames + 1)).max() < 1
-    return Index(frames, fps, None if is_even else times, display, tick)
+    tick_seconds = Fraction(tick.numerator, tick.denominator)  # PyAV 19 has a type of its own
+    return Index(frames, fps, None if is_even else times, display, tick_seconds)
