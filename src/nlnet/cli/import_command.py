@@ -10,8 +10,9 @@ from pathlib import Path
 from nlnet.cli.arguments import importing
 from nlnet.errors import InputError
 from nlnet.files import check_output, writing
+from nlnet.nn.options import KINDS
 
-_KINDS = ("none", "gaussian", "embedded_gaussian", "dot_product", "concatenation")
+_KINDS = ("none", *KINDS)
 _EXAMPLES = """examples:
   nlnet import --from slowfast --classes kinetics400.txt I3D_NLN_8x8_R50.pkl i3d_nl.ckpt
   nlnet import --from caffe2 --frames 32 i3d_nonlocal_32x2_IN_pretrain_400k.pkl i3d_nl.ckpt

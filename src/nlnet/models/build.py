@@ -15,9 +15,9 @@ from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.models.timm_nets import TimmConvNet
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.models.vit import VisionTransformer
-from nlnet.nn.block import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, use_plain_form
+from nlnet.nn.block import use_plain_form
 from nlnet.nn.equations import KINDS
-from nlnet.nn.options import check_choice
+from nlnet.nn.options import CHOICES, check_choice
 from nlnet.nn.registry import BLOCKS, Factory, Registry
 
 BACKBONES = Registry("backbone", first_arguments=0)
@@ -88,9 +88,8 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     found: dict[str, Any] = {"nl_options": {}}
     homes = [BACKBONES.module_of(spec.arch)]
     if spec.nl in ("none", *KINDS):
-        named = {"extent": EXTENTS, "subsample": SUBSAMPLES, "norm": NORMS, "position": POSITIONS}
-        for key, choices in named.items():
-            check_choice(f"nl_{key}", getattr(spec, f"nl_{key}"), choices)
+        for key, choices in CHOICES.items():
+            check_choice(key, getattr(spec, key), choices)
         if spec.nl != "none":
             BLOCKS.check(spec.nl, spec.nl_options, "nl_options")
             found["nl_options"] = spec.nl_options

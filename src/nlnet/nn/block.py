@@ -11,14 +11,10 @@ from nlnet.nn.fast.folding import fast_branch
 from nlnet.nn.fast.layout import channels_last, laid_out_as
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 from nlnet.nn.norm import FrozenBatchNorm
-from nlnet.nn.options import check_choice
+from nlnet.nn.options import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, check_choice
 from nlnet.nn.padding import valid_positions
 from nlnet.nn.relatives import Disentangled
 
-EXTENTS = ("spacetime", "space", "time")
-SUBSAMPLES = ("none", "before", "after")
-NORMS = ("batch", "frozen", "none")
-POSITIONS = ("none", "time")
 INITIAL_STD = 0.01  # as in the authors' release
 INITIAL_F = 0.3  # the concatenation's f for a pair of zero features
 

@@ -5,16 +5,15 @@
 `query` is θ(x_i) at N positions; `key` is φ(x_j) and `value` is g(x_j) at M positions.
 The Gaussian has no θ or φ, so its query and key are x itself.
 
-To add a pairwise function, name it in `KINDS` and give it a branch in `pair_weights`. Blocks,
-networks and commands then accept it, and run it in the form written here.
+To add a pairwise function, name it in `KINDS` (options.py) and give it a branch in `pair_weights`.
+Blocks, networks and commands then accept it, and run it in the form written here.
 """
 
 import torch
 from torch import Tensor
 
-from nlnet.nn.options import check_choice
+from nlnet.nn.options import KINDS, check_choice
 
-KINDS = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
 GAUSSIANS = ("gaussian", "embedded_gaussian")
 
 

@@ -3,18 +3,11 @@
 import sys
 
 from nlnet.errors import InputError
-from nlnet.nn.options import check_choice
+from nlnet.nn.options import CHOICES, KINDS, check_choice
 from nlnet.options.schema import Options
 
-# A test holds these to the lists in nlnet.nn, which need torch.
-KINDS = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
+# A test holds these to the registry, which needs torch.
 RELATIVES = ("squeeze_excite", "global_context", "disentangled", "double_attention")
-CHOICES = {
-    "nl_extent": ("spacetime", "space", "time"),
-    "nl_subsample": ("none", "before", "after"),
-    "nl_norm": ("batch", "frozen", "none"),
-    "nl_position": ("none", "time"),
-}
 
 
 def check_block(options: Options) -> Options:
