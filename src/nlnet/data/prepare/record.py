@@ -35,18 +35,23 @@ def read_record(folder: Path) -> Prepared | None:
         ) from None
 
 
-def original_of(root: Path) -> Path | None:
-    """The folder that `root` is a prepared copy of. `root` may be a part of a copy, as train/."""
+def _copy_around(root: Path) -> tuple[Prepared, Path] | None:
+    """The record of the prepared folder that holds `root`, and the way from there to `root`."""
     real = Path(os.path.realpath(root))
     for folder in (real, *real.parents):
         if record := read_record(folder):
-            return record.source / real.relative_to(folder)
+            return record, real.relative_to(folder)
     return None
 
 
+def original_of(root: Path) -> Path | None:
+    """The folder that `root` is a prepared copy of. `root` may be a part of a copy, as train/."""
+    record, inside = _copy_around(root) or (None, "")
+    return Path(record.source, inside) if record else None
+
+
 def warn_if_scaled_below(root: Path, test_size: int) -> None:
-    real = Path(os.path.realpath(root))
-    record = next(filter(None, map(read_record, (real, *real.parents))), None)
+    record, _ = _copy_around(root) or (None, "")
     if record and record.size < test_size:
         problem = f"{root} was prepared with --size {record.size}, below recipe.test_size"
         remedy = f"prepare another copy with --size {test_size + test_size % 2}"
