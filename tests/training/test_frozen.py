@@ -139,6 +139,9 @@ def test_kept_features_train_as_the_whole_network_does(train, monkeypatch):
     whole = outcome(train("whole", *same)[0])
     assert (kept[1] - 1 / 3).abs().max() > 0.02
     torch.testing.assert_close(kept[1], whole[1], rtol=0, atol=5e-3)  # training's are rounded
+    # A new block is the identity, so the scores alone would not show one that never ran.
+    scale, expected = (run[0]["non_local.vit.norm.weight"] for run in (kept, whole))
+    assert (scale - expected).norm() < 0.5 * expected.norm()
 
 
 def test_predict_and_evaluate_give_the_runs_scores(train, videos, tmp_path):
