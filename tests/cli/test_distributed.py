@@ -26,10 +26,15 @@ EXACT = "trainer.precision=32-true"  # bfloat16 rounds by how a batch is split
 
 def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tmp_path):
     # Frozen batch norm, so that the split of a batch does not enter the result.
-    splits = {"one": "seed=0", "passes": "recipe.clips_per_device=1", "two": "trainer.devices=2"}
+    splits = {
+        "one": "trainer.devices=1",
+        "passes": "recipe.clips_per_device=1",
+        "two": "trainer.devices=2",
+    }
     for name, split in splits.items():
         options = (f"model.pretrained={run}", *SGD, EXACT, "recipe.frozen_bn=true", split)
-        train(videos, tmp_path / name, *options)
+        # With seed 0, a ReLU's input lies within rounding of 0, and can fall on either side.
+        train(videos, tmp_path / name, *options, "seed=1")
     for name in ("passes", "two"):
         torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "one"))
     assert rows_of(tmp_path / "two/predictions.csv")[-1]["video"].startswith("cow/")
