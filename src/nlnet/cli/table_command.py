@@ -30,6 +30,9 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"There is no column {unknown[0]}. Choose from: {', '.join(_COLUMNS)}.")
     if given.grid and not len(grid) == len(set(grid)) == 2:
         raise InputError("--grid takes two options, as in --grid model.nl,recipe.lr.")
+    groups = [] if given.groups is None else [name.strip() for name in given.groups.split(",")]
+    if groups and given.curves:
+        raise InputError("The curves are of all groups, so --curves cannot go with --groups.")
     if given.label and not re.fullmatch(r"[\w:./-]+", given.label, re.ASCII):
         raise InputError("--label takes ASCII letters, digits and : . / - _, as in tab:blocks.")
 
@@ -38,7 +41,7 @@ def main(arguments: list[str]) -> None:
     from nlnet.tables.grouping import Layout
 
     layout = Layout(given.metric, columns, grid, given.bold, given.label)
-    tables = read_tables(given.folders, given.baseline, layout, given.by_fold)
+    tables = read_tables(given.folders, given.baseline, layout, given.by_fold, groups)
     printed = FORMATS[given.format](tables)  # any error comes before a file is written
     contents = {path: FORMATS[_FORMATS[path.suffix.lower()]](tables).encode() for path in given.out}
     if given.plot or given.curves:
@@ -88,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--grid", metavar="A,B", help="lay two options out as a grid, such as model.nl,recipe.lr")
     add("--bold", action="store_true", help="set the best score of each metric in bold")
     add("--label", metavar="KEY", help="give the LaTeX table this \\label")
+    add("--groups", metavar="A,B", help="score only the videos of these groups, such as people")
     add("--by-fold", action="store_true", help="give each fold or official split its own table")
     add("--overwrite", action="store_true", help="replace files that exist")
     return parser

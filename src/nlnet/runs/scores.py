@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -36,6 +36,18 @@ class Scores:
     @property
     def multi_label(self) -> bool:
         return self.targets.ndim == 2
+
+    def of_groups(self, groups: Collection[str]) -> "Scores":
+        """Only the videos of these groups."""
+        every = self.groups or ()
+        kept = [number for number, group in enumerate(every) if group in groups]
+        return replace(
+            self,
+            videos=[self.videos[number] for number in kept],
+            probabilities=self.probabilities[kept],
+            targets=self.targets[kept],
+            groups=[every[number] for number in kept],
+        )
 
     def metrics(self) -> dict[str, float]:
         """In percent: mAP for several labels a video, and otherwise top-1, top-5 and mean-class."""

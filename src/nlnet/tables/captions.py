@@ -63,12 +63,16 @@ def data_and_protocol(table: Table) -> str:
     scored, expected, listed = (
         _count(table, f"videos_{n}") for n in ("scored", "expected", "listed")
     )
-    videos = scored
-    if scored != expected:
-        videos = f"only {scored} of {expected}"
+    kind = _kind_of_videos(known)
+    if table.groups:
+        videos = f"{scored} {kind} (only {_numbered('group', table.groups)})"
+    elif scored != expected:
+        videos = f"only {scored} of {expected} {kind}"
     elif scored != listed:
-        videos = f"the {scored} on disk of {listed} listed"
-    words = [data, f"{known['classes']} classes", f"{videos} {_kind_of_videos(known)}".strip()]
+        videos = f"the {scored} on disk of {listed} listed {kind}"
+    else:
+        videos = f"{scored} {kind}"
+    words = [data, f"{known['classes']} classes", videos.strip()]
     views = "{test_clips}×{test_crops} views of {frames}×{test_size}×{test_size}".format_map(known)
     spacing = f"at stride {known['stride']}" if known["sampling"] == "dense" else "across the video"
     return ", ".join([*words, f"{views} {spacing}"])

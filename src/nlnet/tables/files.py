@@ -8,6 +8,7 @@ from nlnet.files import save_output
 from nlnet.tables.formats import as_csv, as_latex, as_markdown, as_text
 from nlnet.tables.grouping import Layout, Table, group
 from nlnet.tables.runs import find_runs
+from nlnet.tables.subset import only_groups
 
 
 def read_tables(
@@ -15,11 +16,13 @@ def read_tables(
     baseline: str | None = None,
     layout: Layout | None = None,
     by_fold: bool = False,
+    groups: Sequence[str] = (),
 ) -> list[Table]:
     runs = find_runs(folders)
     for run in runs:
         run.stands_alone = by_fold
-    return group(runs, baseline, layout or Layout())
+    tables = group(runs, baseline, layout or Layout())
+    return only_groups(tables, groups) if groups else tables
 
 
 def write_tables(folder: Path) -> str:

@@ -32,6 +32,7 @@ class Table:
     rows: list[Row]
     usual: list[str]  # the values that vary, but that the rows' names leave unsaid
     layout: Layout
+    groups: Sequence[str] = ()  # if only these are scored
 
     @property
     def runs(self) -> list[Run]:
@@ -71,7 +72,8 @@ class Table:
 
     def counts(self, field: str) -> list[int]:
         """A field of the results, for each part. Empty unless every part has it."""
-        known = {run.part: n for run in self.runs if (n := getattr(run.result, field, None))}
+        every = [(run.part, getattr(run.result, field, None)) for run in self.runs]
+        known = {part: count for part, count in every if count is not None}
         return [known[part] for part in self.parts] if len(known) == len(self.parts) else []
 
     def figure(self, name: str) -> float | None:

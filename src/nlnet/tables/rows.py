@@ -60,10 +60,10 @@ class Seed:
         return len(set(videos)) < len(videos)
 
     def scores(self) -> list[Scores] | None:
-        """Those whose figures are averaged. They are large, so they are read anew each time."""
+        """Those whose figures are averaged."""
         found = []
         for unit in self._units():
-            parts = [scores for run in unit if (scores := Scores.read(run.folder))]
+            parts = [scores for run in unit if (scores := run.scores())]
             if len(parts) < len(unit):
                 return None
             found.append(Scores.pooled(parts) if len(parts) > 1 else parts[0])
@@ -95,6 +95,7 @@ class Seed:
 
 def _recorded(results: list[Result]) -> dict[str, float]:
     """What results alone tell. Only an accuracy over videos can be pooled by their numbers."""
+    results = [result for result in results if result.videos_scored] or results[:1]
     first, weights = results[0], [result.videos_scored for result in results]
     figures = {}
     for metric in METRICS if len(results) == 1 else ("top1", "top5"):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from nlnet.errors import InputError
 from nlnet.runs.folder import ERROR_FILE
 from nlnet.runs.records import Plan, Result, Sweep, Trained, read_text
+from nlnet.runs.scores import Scores
 
 log = logging.getLogger(__name__)
 OFFICIAL_SPLITS = ("ucf101", "hmdb51")  # the data sets that `data.split` applies to
@@ -39,6 +40,7 @@ class Run:
     row: str | None = None
     start: "Run | None" = None  # the job that this one fine-tunes
     stands_alone: bool = False  # the user wants a table for each fold or split
+    groups: set[str] | None = None  # the user wants the scores of these alone
 
     @property
     def result(self) -> Result | None:
@@ -81,6 +83,11 @@ class Run:
         if not (path := self.folder / "predictions.csv").exists():
             return None
         return [line[0] for line in csv.reader(io.StringIO(read_text(path))) if line][1:]
+
+    def scores(self) -> Scores | None:
+        """They are large, so they are read anew each time."""
+        scores = Scores.read(self.folder)
+        return scores.of_groups(self.groups) if scores and self.groups is not None else scores
 
     @cached_property
     def trained(self) -> Trained | None:
