@@ -136,6 +136,11 @@ def test_val_and_test_sharing_videos_is_announced(load, caplog, purpose):
     assert "a9.mp4, are in both val and test" in caplog.text
 
 
+def test_folds_never_train_on_a_test_video_that_val_shares(load):
+    with pytest.raises(InputError, match=r"both training and evaluation: a9\.mp4 is in val, which"):
+        load(TRAIN, "a8 a9", "a9", folds=2, fold=0, score_on="test")
+
+
 @pytest.mark.parametrize("purpose", ["train", "check"])
 def test_own_splits_that_cut_through_a_ucf101_group_are_announced(load, caplog, purpose):
     load("a1 v_Swing_g08_c01 v_Swing_g09_c01", "v_Swing_g01_c01")

@@ -48,15 +48,16 @@ def list_videos(
     own = load.SOURCES[data.name].own
     load.check_missing(catalog, data, purpose)
     twins = find_repeats(catalog)
-    drop_repeats(catalog, purpose, own=own)
+    # The folds take val's place, so its videos join the training videos. Test stays unseen.
+    trains_on_val = bool(data.folds) and "train" in catalog.splits
+    drop_repeats(catalog, purpose, own=own, trains_on_val=trains_on_val)
     if data.allow_missing and catalog.missing:
         load.keep_present_classes(catalog, purpose)
     if purpose != "evaluate":
         load.check_classes(catalog, purpose)
-    if data.folds and not whole:  # The folds take val's place, and test stays unseen.
-        for part in (catalog.splits, catalog.missing):
-            if "val" in part and "train" in catalog.splits:
-                part["train"] = part.get("train", []) + part.pop("val")
+    for part in (catalog.splits, catalog.missing):
+        if trains_on_val and "val" in part:
+            part["train"] = part.get("train", []) + part.pop("val")
     draws = "train" in catalog.splits and not catalog.listed("val") and (data.folds or data.holdout)
     assign_groups(catalog, data, twins, own=own, draws=bool(draws))
 

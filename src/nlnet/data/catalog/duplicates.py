@@ -23,7 +23,7 @@ def find_repeats(catalog: Catalog) -> dict[str, str]:
     return twins
 
 
-def drop_repeats(catalog: Catalog, purpose: Purpose, *, own: bool) -> None:
+def drop_repeats(catalog: Catalog, purpose: Purpose, *, own: bool, trains_on_val: bool) -> None:
     """Count each file once in a split, and keep scored videos out of training.
 
     A copy within a split stays: its group keeps it beside its original.
@@ -32,7 +32,7 @@ def drop_repeats(catalog: Catalog, purpose: Purpose, *, own: bool) -> None:
     for repeat in catalog.repeated:
         video, split, first, first_split = repeat
         if split != first_split:
-            (leaks if split == "train" else twice).append(repeat)
+            (leaks if split == "train" or trains_on_val else twice).append(repeat)
             continue
         is_again = len({os.path.realpath(catalog.root / v.name) for v in (video, first)}) == 1
         (again if is_again else copies).append(repeat)
@@ -43,10 +43,14 @@ def drop_repeats(catalog: Catalog, purpose: Purpose, *, own: bool) -> None:
                 f"{', '.join(first.labels)!r} and {video.id} as {', '.join(video.labels)!r}. "
                 "Remove one, or give all of a video's labels in one row of a list, as dog|ball."
             )
-    if leaks := leaks if purpose != "check" else []:
+    if purpose == "check":  # which lists them instead
+        leaks = []
+    if leaks:
+        video, split, first, first_split = leaks[0]
+        side = split if split == "train" else f"{split}, which data.folds trains on"
         problem = (
-            f"{len(leaks):,} videos are in both training and evaluation: {leaks[0].video.id} is in "
-            f"train, and in {leaks[0].first_split} as {leaks[0].first.id}."
+            f"{len(leaks):,} videos are in both training and evaluation: {video.id} is in "
+            f"{side}, and in {first_split} as {first.id}."
         )
         if own:
             remedy = "Remove each from one side; `nlnet check-data` lists them all."
