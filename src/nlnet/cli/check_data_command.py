@@ -1,20 +1,19 @@
 """`nlnet check-data`: open every video that a run would use."""
 
-import argparse
 import sys
 from pathlib import Path
 
-from nlnet.cli.arguments import add_config_arguments, importing
+from nlnet.cli.arguments import add_config_arguments, importing, parser_for
 from nlnet.console import progress
 from nlnet.files import check_output
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="nlnet check-data",
-        description="Count a data set's videos, and list the missing, broken and duplicated ones. "
-        "Exits with 1 if there are any.",
-        epilog="Example: nlnet check-data data=folder data.root=videos/ --sheet clips.png",
+    parser = parser_for(
+        "check-data",
+        "Count a data set's videos, and list the missing, broken and duplicated ones.\n"
+        "Exits with 1 if there are any, or if training could not start.",
+        "Example: nlnet check-data data=folder data.root=videos/ --sheet clips.png",
     )
     add_config_arguments(parser, "as for `nlnet train`")
     parser.add_argument(
@@ -30,9 +29,9 @@ def main(arguments: list[str]) -> None:
         from nlnet.data.check.report import (
             describe_counts,
             describe_sizes,
-            fault_of,
             list_problems,
             printable,
+            problem_of,
         )
         from nlnet.data.check.scan import scan
         from nlnet.options.compose import compose_options, plugin_folders
@@ -47,14 +46,14 @@ def main(arguments: list[str]) -> None:
     workers = usable_cores() if data.workers is None else max(data.workers, 1)
     files = [(catalog.root / name, spans) for name, spans in segments.items()]
     results = scan(files, data.folder_fps, workers=workers, decode=not given.quick)
-    outcomes = dict(zip(segments, progress(results, len(files), "Reading"), strict=True))
+    scans = dict(zip(segments, progress(results, len(files), "Reading"), strict=True))
 
-    problems = list_problems(catalog, outcomes, data)
-    print(printable(describe_counts(catalog, outcomes)), end="\n\n")
-    print(describe_sizes(outcomes))
+    problems = list_problems(catalog, scans, data)
+    print(printable(describe_counts(catalog, scans)), end="\n\n")
+    print(describe_sizes(scans))
     print("", *map(printable, problems), sep="\n")
     videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
-    readable = [video for video in videos if not fault_of(video, outcomes)]
+    readable = [video for video in videos if not problem_of(video, scans)]
     if given.sheet and readable:
         from nlnet.data.check.sheet import save_contact_sheet
         from nlnet.options.objects import make_augmentation

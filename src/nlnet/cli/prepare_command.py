@@ -21,8 +21,10 @@ def main(arguments: list[str]) -> None:
     parser = parser_for(
         "prepare",
         "Write a copy of a data set that is quick to train from, with the same names, frames and\n"
-        "times. Run it again to go on after a stop, or to follow changes to the originals.\n"
-        "Exits with 1 if a video could not be read.",
+        "times. Lists are copied, and sound is left out. Every file is H.264 in MP4, whatever its\n"
+        "suffix. Run it again to resume, or to follow changes to the originals. Outdated copies\n"
+        "are moved to OUT/.nlnet-set-aside/. Exits with 1 if a video could not be read, and\n"
+        "links to it instead. To move the copy, use rsync -a --copy-unsafe-links.",
         "Example: nlnet prepare videos/ prepared/\n"
         "         nlnet train data=folder data.root=prepared/",
     )
@@ -51,31 +53,33 @@ def main(arguments: list[str]) -> None:
     mirror, workers = Mirror(given.videos, given.out, given.size), given.workers or usable_cores()
     try:
         with (
-            mirror.updating() as plan,
-            closing(_in_parallel(mirror.prepare, plan.todo, workers)) as done,
+            mirror.updating() as changes,
+            closing(_in_parallel(mirror.prepare, changes.todo, workers)) as done,
         ):
-            outcomes = progress(done, len(plan.todo), "Preparing")
-            faults = {name: fault for name, fault in outcomes if fault}
+            results = progress(done, len(changes.todo), "Preparing")
+            broken = {name: reason for name, reason in results if reason}
     except KeyboardInterrupt:
         print("Stopped. Run the same command to go on.", file=sys.stderr)
         raise
 
-    lines = [f"{given.videos / name}: {fault}" for name, fault in sorted(faults.items())]
-    if plan.gone:
-        lines.append(f"{len(plan.gone):,} copies have no original now, such as {min(plan.gone)}.")
+    lines = [f"{given.videos / name}: {reason}" for name, reason in sorted(broken.items())]
+    if changes.gone:
+        lines.append(
+            f"{len(changes.gone):,} copies have no original now, such as {min(changes.gone)}."
+        )
     if mirror.aside.exists():
         lines.append(f"What was out of date is in {mirror.aside}, which you may delete.")
-    new, old = len(plan.todo) - len(faults), len(plan.videos) - len(plan.todo)
-    lines.append(f"Prepared {new:,} videos" + f", and {old:,} were up to date" * bool(old) + ".")
+    new, old = len(changes.todo) - len(broken), len(changes.videos) - len(changes.todo)
+    lines.append(f"Prepared {new:,} videos" + (f", and {old:,} were up to date." if old else "."))
     print(*map(printable, [*lines, f"Train with data.root={given.out}"]), sep="\n")
-    if faults:
-        sys.exit(f"{len(faults):,} video(s) could not be read. Links to them stand in the copy.")
+    if broken:
+        sys.exit(f"{len(broken):,} video(s) could not be read. The copy links to them.")
 
 
 def _in_parallel(
     prepare: Callable[[str], str | None], names: list[str], workers: int
 ) -> Generator[tuple[str, str | None], None, None]:
-    """Each name with its outcome, as it finishes."""
+    """Each name with what `prepare` returns for it, as it finishes."""
     from nlnet.training.processes.children import enter_child
 
     waiting, others = iter(names), set(multiprocessing.active_children())

@@ -45,7 +45,7 @@ class Fingerprints:
         self._origins: dict[str, Origin | None] = {}
 
     def sizes(self, names: Sequence[str]) -> list[int]:
-        """0 for what is empty or cannot be read."""
+        """In bytes, with 0 for what is empty or cannot be read."""
         return _each(self._size, names, self._sizes)
 
     def quick(self, names: Sequence[str]) -> list[int]:
@@ -53,7 +53,7 @@ class Fingerprints:
         return _each(self._read_middle, names, self._quick)
 
     def thorough(self, name: str) -> int:
-        """Of a whole file up to 4 MiB, and of that much of a longer one. It is negative."""
+        """From up to 4 MiB of a file, or 64 frames of a folder. Unlike a quick one, it is < 0."""
         path, digest = self._path(name), hashlib.blake2b(digest_size=4)
         if name in self._middles:
             frames = _frames(path)
@@ -67,7 +67,7 @@ class Fingerprints:
         return ~_pack(self._sizes[name], int.from_bytes(digest.digest()))
 
     def origins(self, names: Sequence[str]) -> dict[str, Origin]:
-        """Of those that are prepared copies."""
+        """The original's fingerprints, for each name that is a prepared copy."""
         sizes = zip(names, self.sizes(names), strict=True)
         suspects = [name for name, size in sizes if size and not size % MARKED_SIZES]
         found = zip(suspects, _each(self._read_mark, suspects, self._origins), strict=True)
@@ -102,7 +102,7 @@ class Fingerprints:
         return list(map(self._alike.get, names, self.quick(names)))
 
     def lasting(self, names: Sequence[str]) -> list[int]:
-        """The same, but for a prepared copy its original's."""
+        """As `best`, but a prepared copy has its original's fingerprint."""
         origins = self.origins(names)
         own = iter(self.best([name for name in names if name not in origins]))
         return [self._alike.get(n, origins[n].quick) if n in origins else next(own) for n in names]

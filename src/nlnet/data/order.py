@@ -21,7 +21,7 @@ class Position(NamedTuple):
     """How far a run has come."""
 
     epoch: int = 0
-    passes: int = 0  # that each process has made in that epoch
+    passes: int = 0  # the micro-batches that each process has trained on in that epoch
 
 
 @dataclass

@@ -18,7 +18,7 @@ MOST_READ = 10_000  # videos of a split whose bytes go into its digest. All size
 
 @contextmanager
 def no_garbage_collection() -> Iterator[None]:
-    """Searching a growing list of samples for cycles would take a quarter of the time."""
+    """Python's search for cycles among the samples would take a quarter of a listing's time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -48,11 +48,9 @@ class Sample(NamedTuple):
     @property
     def id(self) -> str:
         """Different for each sample of a split. A segment's is a media fragment: a.mp4#t=2,3.5."""
-        return (
-            self.name
-            if self.segment is None
-            else "{}#t={:.10g},{:.10g}".format(self.name, *self.segment)
-        )
+        if self.segment is None:
+            return self.name
+        return "{}#t={:.10g},{:.10g}".format(self.name, *self.segment)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -109,7 +107,7 @@ class Catalog:
         return dict(self._digests)
 
     def folds_digest(self) -> str | None:
-        """One that all folds of the same videos share. None if only some of those are here."""
+        """A digest that all folds of the same videos share. None if only some videos are here."""
         if "train" not in self.splits or self.scored == "train":
             return None
         videos = [v for split in {"train", "val", self.scored} for v in self.splits.get(split, [])]

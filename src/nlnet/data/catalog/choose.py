@@ -41,7 +41,9 @@ def list_videos(
     then = (origin or {}).get("options", {}).get("data", {})
     # The checkpoint's own fold is what is left without its training videos, in any folder.
     new_fold = data.folds and (data.folds, data.fold) != (then.get("folds"), then.get("fold"))
-    if whole := purpose == "evaluate" and catalog.undivided and not new_fold:
+    # Videos that come without splits are all scored, but for those that were trained on.
+    whole = purpose == "evaluate" and catalog.undivided and not new_fold
+    if whole:
         for part in filter(None, (catalog.splits, catalog.missing)):
             part["val"] = part.pop("train")
 
@@ -64,9 +66,9 @@ def list_videos(
     splits = [split for split in catalog.splits if draws or split != "train"]
     known = recognise(catalog, [video for split in splits for video in catalog.splits[split]])
     if draws or (whole and "val" in catalog.splits):
-        repeats = purpose == "evaluate" or not data.folds
-        earlier = known if repeats and not new_fold else Known(known.trained, set(), [])
-        _draw_val(catalog, data, purpose, earlier, whole=whole)
+        if new_fold or (data.folds and purpose != "evaluate"):  # A fold ignores an earlier val.
+            known = Known(known.trained, set(), [])
+        _draw_val(catalog, data, purpose, known, whole=whole)
     for split in ["test"] if draws or whole else ["val", "test"]:
         _leave_out_trained(catalog, split, known.trained, data)
     if purpose != "check":
@@ -116,32 +118,33 @@ def _check_fold(data: DataOptions, purpose: Purpose) -> None:
     if data.fold is not None and data.fold >= (data.folds or 0):
         raise InputError(f"data.fold={data.fold} counts from 0, so it needs a larger data.folds.")
     if data.folds and data.fold is None and purpose != "check":
-        every = "Add -m or use `nlnet sweep` to run them all, or choose" * (purpose == "train")
+        sweep = "Add -m or use `nlnet sweep` to run them all, or choose"
         raise InputError(
-            f"data.folds={data.folds} makes {data.folds} runs. {every or 'Choose'} one with "
-            f"data.fold, from 0 to {data.folds - 1}."
+            f"data.folds={data.folds} makes {data.folds} runs. "
+            f"{sweep if purpose == 'train' else 'Choose'} one with data.fold, "
+            f"from 0 to {data.folds - 1}."
         )
 
 
 def _draw_val(
     catalog: Catalog, data: DataOptions, purpose: Purpose, known: Known, *, whole: bool
 ) -> None:
-    """Divide the training videos. With `whole`, val is all that the checkpoint leaves."""
+    """Divide the training videos. With `whole`, val is all that the checkpoint has not seen."""
     videos = catalog.splits["val" if whole else "train"]
     groups = {str(video.group) for video in videos}
     barred = {str(video.group) for video in videos if video in known.trained}
+    grouping = _describe_groups(groups, catalog.grouped_by)
     if catalog.grouped_by:
-        examples = ", ".join(sorted(groups)[:3] + ["…"] * (len(groups) > 3))
-        grouping = f"{len(groups):,} groups by {catalog.grouped_by} ({examples})"
         log.info("The %d videos form %s.", len(videos), grouping)
-    else:
-        grouping = f"{len(groups):,} groups by file name"
-        if not whole:
-            found = "data.group=none" if data.group == "none" else "Nothing was found to group by"
-            log.info("%s, so videos are drawn at random (see data.group).", found)
+    elif not whole:
+        found = "data.group=none" if data.group == "none" else "Nothing was found to group by"
+        log.info("%s, so videos are drawn at random (see data.group).", found)
 
+    if whole and data.score_on == "train":
+        catalog.splits = {"train": [v for v in videos if v in known.trained] or videos}
+        return
     if whole:
-        chosen, keys = groups, "all that the checkpoint has not seen"
+        chosen, how = groups, "all that the checkpoint has not seen"
     elif data.folds:
         if data.folds > len(groups):
             problem = f"data.folds={data.folds} is too many for {grouping}."
@@ -149,31 +152,30 @@ def _draw_val(
         if data.fold is None:
             return
         chosen = draw_folds(videos, data.folds, data.holdout_seed)[data.fold]
-        keys = f"data.fold={data.fold} of {data.folds}"
-        keys += f": {', '.join(sorted(chosen))}" if len(chosen) <= 5 else ""
+        how = f"data.fold={data.fold} of {data.folds}"
+        how += f": {', '.join(sorted(chosen))}" if len(chosen) <= 5 else ""
     else:
         even = catalog.grouped_by in (None, BY_NAME, BY_RECORDING)
         chosen = hold_out(videos, data.holdout, data.holdout_seed, barred, even=even)
-        keys = f"data.holdout={data.holdout}, data.holdout_seed={data.holdout_seed}"
+        how = f"data.holdout={data.holdout}, data.holdout_seed={data.holdout_seed}"
 
     # What the checkpoint's run held out stays val, though the folder has grown since.
-    again = {video for video in videos if video in known.held_out and video not in known.trained}
-    wanted = chosen | {str(video.group) for video in again}
-    again, chosen = again if purpose == "evaluate" else set(), wanted - barred
+    held_before = (known.held_out - known.trained).intersection(videos)
+    chosen = (chosen | {str(video.group) for video in held_before}) - barred
+    if purpose != "evaluate":  # Only an evaluation may divide a group to repeat that val.
+        held_before = set()
     kept: list[Sample] = []
     held: list[Sample] = []
     for video in videos:
-        (held if video.group in chosen or (again and video in again) else kept).append(video)
+        is_held = video.group in chosen or (held_before and video in held_before)
+        (held if is_held else kept).append(video)
 
-    if whole and data.score_on == "train":
-        catalog.splits = {"train": [v for v in videos if v in known.trained] or videos}
-        return
     if not held:
         if barred:
             trained = sum(video in known.trained for video in videos)
             problem = (
                 f"The checkpoint was trained on {trained:,} of the {len(videos):,} videos in "
-                f"{catalog.root}, and they and their groups leave none for val ({keys}). Give "
+                f"{catalog.root}, and they and their groups leave none for val ({how}). Give "
                 "videos that it has not seen, or set data.score_on=train to score these"
             )
         else:
@@ -189,21 +191,38 @@ def _draw_val(
 
     catalog.splits |= {"train": kept, "val": held} if kept else {"val": held}
     catalog.held_out = not whole
+    if purpose == "evaluate" and known.gone:
+        catalog.missing["val"] = known.gone
     if barred:
-        left_out = sum(video.group in barred for video in kept)
-        problem = f"{left_out:,} videos that the checkpoint was trained on, or that share a group"
-        log.info("Keeping %s with those, out of val.", problem)
+        _announce_barred(kept, held, barred)
+    if not whole:
+        log.info(
+            "Holding out %d of the %d training videos as val (%s).", len(held), len(videos), how
+        )
+        if purpose == "evaluate" and "train" in catalog.missing and not barred:
+            log.warning("The hold-out equals training's only if the same videos were missing then.")
+        _warn_of_absent_classes(kept, held, data)
+
+
+def _describe_groups(groups: set[str], grouped_by: str | None) -> str:
+    if not grouped_by:
+        return f"{len(groups):,} groups by file name"
+    examples = ", ".join(sorted(groups)[:3]) + (", …" if len(groups) > 3 else "")
+    return f"{len(groups):,} groups by {grouped_by} ({examples})"
+
+
+def _announce_barred(kept: list[Sample], held: list[Sample], barred: set[str]) -> None:
+    """`barred` are the groups that the checkpoint was trained on."""
+    left_out = sum(video.group in barred for video in kept)
+    problem = f"{left_out:,} videos that the checkpoint was trained on, or that share a group"
+    log.info("Keeping %s with those, out of val.", problem)
     if shared := sum(video.group in barred for video in held):
         problem = f"{shared:,} of the videos that the checkpoint's run held out share a group"
         log.warning("%s with its training videos, which can inflate the score.", problem)
-    if purpose == "evaluate" and known.gone:
-        catalog.missing["val"] = known.gone
-    if whole:
-        return
-    log.info("Holding out %d of the %d training videos as val (%s).", len(held), len(videos), keys)
-    if purpose == "evaluate" and "train" in catalog.missing and not barred:
-        log.warning("The hold-out equals training's only if the same videos were missing then.")
-    in_train, in_val = labels_of(kept), labels_of(held)
+
+
+def _warn_of_absent_classes(train: list[Sample], val: list[Sample], data: DataOptions) -> None:
+    in_train, in_val = labels_of(train), labels_of(val)
     if untrained := in_val - in_train:
         problem = f"{len(untrained)} classes, such as {min(untrained)!r}, have all their videos"
         log.warning("%s in this fold, so the model cannot learn them.", problem)
@@ -215,7 +234,7 @@ def _draw_val(
 def _leave_out_trained(
     catalog: Catalog, split: str, trained: set[Sample], data: DataOptions
 ) -> None:
-    """From a split that the user gave."""
+    """Remove the checkpoint's training videos from a split that the user gave."""
     videos = catalog.splits.get(split, [])
     if not trained or not (leaks := [video for video in videos if video in trained]):
         return

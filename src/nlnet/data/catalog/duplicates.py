@@ -14,8 +14,10 @@ def find_repeats(catalog: Catalog) -> dict[str, str]:
     """Fill `catalog.repeated`, and return one name for each set of identical files."""
     mentions = Counter(video.name for part in catalog.splits.values() for video in part)
     twins = catalog.fingerprints.copies(list(mentions))
+    if not twins and mentions.total() == len(mentions):
+        return twins
     files: dict[str, list[tuple[str, Sample]]] = {}
-    for split in ("test", "val", "train") if twins or mentions.total() > len(mentions) else ():
+    for split in ("test", "val", "train"):
         for video in catalog.splits.get(split, []):
             if video.name in twins or mentions[video.name] > 1:
                 files.setdefault(twins.get(video.name, video.name), []).append((split, video))
@@ -60,10 +62,10 @@ def drop_repeats(catalog: Catalog, purpose: Purpose, *, own: bool, trains_on_val
         problem = f"{len(twice)} videos, such as {twice[0].video.id}, are in both val and test"
         log.warning("%s, so tuning on val sees test videos.", problem)
     if again:
-        log.warning("Ignoring %d repeated mentions, such as %s.", len(again), again[0].video.id)
+        log.warning("Ignoring %d repeated entries, such as %s.", len(again), again[0].video.id)
     if copies:
         problem = f"{len(copies):,} videos are copies, such as {copies[0].video.id}"
-        log.warning("%s of %s. Each stays on its original's side.", problem, copies[0].first.id)
+        log.warning("%s of %s. Each joins its original's group.", problem, copies[0].first.id)
 
     # By identity, since a second mention equals the first.
     if dropped := {id(repeat.video) for repeat in again + leaks}:

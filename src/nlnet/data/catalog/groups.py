@@ -1,10 +1,12 @@
-"""What must stay on one side of a split: a person, a recording, or whatever the paths show."""
+"""What must stay on one side of a split: a person, a recording, or whatever the paths show.
+
+Guesses from paths err towards large groups, since groups that are too small inflate the score.
+"""
 
 import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
 from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.disk import without_suffix
@@ -43,7 +45,7 @@ def assign_groups(
 ) -> None:
     """Give every sample its group. `twins` has one name for each set of identical files.
 
-    Training videos that are neither divided (`draws`) nor scored are not worth a search.
+    The paths of training videos are searched only if val is drawn from them, or they are scored.
     """
     if data.group and data.group_pattern:
         raise InputError("Set either data.group or data.group_pattern, and not both.")
@@ -53,7 +55,8 @@ def assign_groups(
             "or none, or take the group from each path with data.group_pattern."
         )
     column = catalog.grouped_by
-    if column and not data.group and len({v.group for v in _everything(catalog)} - {None}) < 2:
+    values = (video.group for part in catalog.splits.values() for video in part)
+    if column and not data.group and len(set(values) - {None}) < 2:
         column = None  # with one value, it tells nothing
     ways: list[str] = []
     for split, videos in catalog.splits.items():
@@ -73,15 +76,11 @@ def assign_groups(
             groups = _joined(groups, [twins.get(video.name, video.name) for video in videos])
             way = way or ("their file" if any(video.segment for video in videos) else "")
         pairs = zip(videos, groups, strict=True)
-        catalog.splits[split] = [Sample(v[0], v[1], v[2], group, v[4]) for v, group in pairs]
+        catalog.splits[split] = [video._replace(group=group) for video, group in pairs]
         ways.insert(0 if split == "train" else len(ways), way)
     catalog.grouped_by = (ways and ways[0]) or None
     are_certain = column or data.group_pattern or data.group or (own and BY_RECORDING in ways)
     _warn_of_shared_groups(catalog, data, bool(are_certain))
-
-
-def _everything(catalog: Catalog) -> Iterable[Sample]:
-    return (video for part in catalog.splits.values() for video in part)
 
 
 def _warn_of_shared_groups(catalog: Catalog, data: DataOptions, are_certain: bool) -> None:
@@ -94,9 +93,7 @@ def _warn_of_shared_groups(catalog: Catalog, data: DataOptions, are_certain: boo
             return {video.group for video in videos}
         return {video.name for video in videos if video.segment}
 
-    if (theirs := sources(scored)) and (
-        shared := theirs & sources(catalog.splits.get("train", []))
-    ):
+    if scored and (shared := sources(scored) & sources(catalog.splits.get("train", []))):
         problem = f"{len(shared)} groups, such as {min(map(str, shared))}, have clips in both"
         log.warning("%s training and evaluation, which inflates the score.", problem)
 

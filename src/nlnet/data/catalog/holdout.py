@@ -78,7 +78,7 @@ def _labels_by_group(videos: list[Sample], seed: int) -> dict[str, list[str]]:
     for video in videos:
         labels_in[str(video.group)].extend(video.labels or [""])  # no action is a class too
 
-    def lot(group: str) -> bytes:
+    def shuffled_place(group: str) -> bytes:
         return hashlib.sha256(f"{seed}/{group}".encode(errors="surrogateescape")).digest()
 
-    return {group: labels_in[group] for group in sorted(labels_in, key=lot)}
+    return {group: labels_in[group] for group in sorted(labels_in, key=shuffled_place)}

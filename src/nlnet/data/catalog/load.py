@@ -24,10 +24,7 @@ class Source(NamedTuple):
     read: Callable[[DataOptions, Path], Catalog]
     train_from: str  # where each split comes from, for the message when it is absent
     scored_from: str
-    paths: tuple[str, ...] = (
-        "root",
-        "annotations",
-    )  # the options that say where its files are, and how to read them
+    options: tuple[str, ...] = ("root", "annotations")  # that say where and how to read it
     own: bool = False  # the user's videos, and not a benchmark whose splits must stay as they are
     splits: int = 1  # how many official ones data.split chooses from
 
@@ -53,7 +50,7 @@ def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
     if (source := SOURCES.get(data.name)) is None:
         raise InputError(f"data={data.name} is unknown. Choose from {', '.join(SOURCES)}.")
     for key in ("root", "annotations", *LIST_OPTIONS):
-        if getattr(data, key) and key not in source.paths:
+        if getattr(data, key) and key not in source.options:
             raise InputError(
                 f"data={data.name} does not read data.{key}. Remove it, or say what kind of data "
                 "you have: data=folder, data=list (with data.list), data=ucf101, …"
@@ -61,7 +58,7 @@ def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
     if data.split not in (splits := range(1, source.splits + 1)):
         choices = ", ".join(map(str, splits))
         raise InputError(f"data={data.name} has no data.split={data.split}. Choose from {choices}.")
-    if source.paths and not data.root:
+    if source.options and not data.root:
         raise InputError(f"data={data.name} needs data.root, the folder that holds the videos.")
     if not (root := Path(data.root or builtin_root())).is_dir():
         raise InputError(f"data.root={root} is not a folder. Set it to the one with the videos.")
@@ -74,17 +71,17 @@ def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
 
 
 def check_missing(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None:
-    allow_missing, unused = data.allow_missing, [] if data.score_on == "train" else ["train"]
     for split, missing in catalog.missing.items():
         listed = len(missing) + len(catalog.splits.get(split, []))
         fact = (
             f"{len(missing):,} of the {listed:,} listed {split} videos are missing, "
             f"such as {catalog.root / missing[0].name}."
         )
-        in_use = purpose == "train" or (purpose == "evaluate" and split not in unused)
-        if in_use and len(missing) == listed and not (allow_missing and catalog.splits):
+        is_scored = split != "train" or data.score_on == "train"
+        in_use = purpose == "train" or (purpose == "evaluate" and is_scored)
+        if in_use and len(missing) == listed and not (data.allow_missing and catalog.splits):
             raise InputError(f"{fact} Check that data.root={catalog.root} holds the videos.")
-        if in_use and not allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
+        if in_use and not data.allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
             raise InputError(
                 f"{fact} That is over a fifth. Check data.root, or set data.allow_missing=true "
                 "to go on with the videos and classes present."
@@ -94,10 +91,8 @@ def check_missing(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None
 
 def keep_present_classes(catalog: Catalog, purpose: Purpose) -> None:
     """Leave out the classes with no video on disk, and in training those with none to train on."""
-    training = purpose != "evaluate" and "train" in catalog.splits
-    if training and (
-        lost := labels_of(catalog.listed("train")) - labels_of(catalog.splits["train"])
-    ):
+    lost = labels_of(catalog.listed("train")) - labels_of(catalog.splits.get("train", []))
+    if lost and purpose != "evaluate" and "train" in catalog.splits:
         log.warning(
             "The training videos of %d classes are all missing, such as %r.", len(lost), min(lost)
         )
@@ -141,7 +136,7 @@ def split_to_score(catalog: Catalog, data: DataOptions) -> str:
 
 
 def scored_split(catalog: Catalog, data: DataOptions, purpose: Purpose) -> str:
-    """`split_to_score`, which must have videos, and for training, train too."""
+    """`split_to_score`, after checking that it has videos. In training, train must have too."""
     source = SOURCES[data.name]
     scored = split_to_score(catalog, data)
     for split in ["train", scored] if purpose == "train" else [scored]:

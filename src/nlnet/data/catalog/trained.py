@@ -65,11 +65,12 @@ def record_of(catalog: Catalog) -> Record:
 def recognise(catalog: Catalog, videos: list[Sample]) -> Known:
     """Which of these videos the records in `catalog.trained_before` know."""
     known = Known(set(), set(), [])
+    ours = list(dict.fromkeys(video.name for video in videos))
     for record in catalog.trained_before:
         names = os.fsdecode(zlib.decompress(record["names"].numpy().tobytes())).split("\0")
         spans = record["segments"].tolist() if "segments" in record else None
         rows_of = defaultdict(set)
-        for name, rows in _matches(catalog, record, names, list({v.name: 0 for v in videos})):
+        for name, rows in _matches(catalog, record, names, ours):
             rows_of[name].update(rows)
         trained, held_out, found = set(), set(), set()
         for video in videos:
@@ -118,17 +119,15 @@ def _matches(
     # Elsewhere, other videos can have the same names, so a few pictures must agree too.
     for parts in (0, 2, 1) if record.get("pictures") and root != their_root else ():
         keys = ["/".join(without_suffix(name).split("/")[-parts:]) for name in theirs + ours]
-        rows_of, name_of = (
-            _rows_by(keys[: len(theirs)]),
-            dict(zip(keys[len(theirs) :], ours, strict=True)),
-        )
+        our_keys = keys[len(theirs) :]
+        rows_of, name_of = _rows_by(keys[: len(theirs)]), dict(zip(our_keys, ours, strict=True))
         if parts and (len(name_of) < len(ours) or len(rows_of) < len(set(theirs))):
             return  # the ends of the paths no longer tell the videos apart
         pictured = {
             name_of[keys[r]]: p for r, p in record["pictures"].items() if keys[r] in name_of
         }
         if _look_alike(catalog.root, pictured):
-            pairs = zip(ours, keys[len(theirs) :], strict=True)
+            pairs = zip(ours, our_keys, strict=True)
             yield from ((name, rows_of[key]) for name, key in pairs if key in rows_of)
             return
 

@@ -10,7 +10,7 @@ from nlnet.data.samples import Catalog, Sample
 from nlnet.errors import InputError, VideoError
 from nlnet.options.schema import DataOptions
 
-Outcomes = dict[str, Measurement | VideoError]  # by video name
+Scans = dict[str, Measurement | VideoError]  # by video name
 
 
 def printable(text: str) -> str:
@@ -18,17 +18,17 @@ def printable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def fault_of(sample: Sample, outcomes: Outcomes) -> str | None:
-    if isinstance(outcome := outcomes[sample.name], VideoError):
-        return outcome.reason
-    return outcome.outside.get(sample.span)
+def problem_of(sample: Sample, scans: Scans) -> str | None:
+    if isinstance(found := scans[sample.name], VideoError):
+        return found.reason
+    return found.outside.get(sample.span)
 
 
-def describe_counts(catalog: Catalog, outcomes: Outcomes) -> str:
+def describe_counts(catalog: Catalog, scans: Scans) -> str:
     """Readable videos by class and split, then the totals."""
     splits = [split for split in ("train", "val", "test") if catalog.listed(split)]
     present = [catalog.splits.get(split, []) for split in splits]
-    readable = [[v for v in part if not fault_of(v, outcomes)] for part in present]
+    readable = [[v for v in part if not problem_of(v, scans)] for part in present]
     counts = [Counter(label for video in part for label in video.labels) for part in readable]
     return format_table(
         [
@@ -41,8 +41,8 @@ def describe_counts(catalog: Catalog, outcomes: Outcomes) -> str:
     )
 
 
-def describe_sizes(outcomes: Outcomes) -> str:
-    videos = [outcome for outcome in outcomes.values() if isinstance(outcome, Measurement)]
+def describe_sizes(scans: Scans) -> str:
+    videos = [found for found in scans.values() if isinstance(found, Measurement)]
     if not videos:
         return "No video could be read."
     measures: dict[str, list[float]] = {
@@ -59,13 +59,14 @@ def describe_sizes(outcomes: Outcomes) -> str:
     return format_table([["", "least", "median", "most"], *rows])
 
 
-def list_problems(catalog: Catalog, outcomes: Outcomes, data: DataOptions) -> list[str]:
-    """One line a fault."""
+def list_problems(catalog: Catalog, scans: Scans, data: DataOptions) -> list[str]:
+    """One line for each problem."""
     missing = {} if data.allow_missing else catalog.missing
     problems = [f"missing: {v.name} ({s}): not on disk" for s in missing for v in missing[s]]
     for split, videos in catalog.splits.items():
-        faults = ((video, fault_of(video, outcomes)) for video in videos)
-        problems += [f"broken: {video.id} ({split}): {fault}" for video, fault in faults if fault]
+        problems += [
+            f"broken: {v.id} ({split}): {p}" for v in videos if (p := problem_of(v, scans))
+        ]
     for repeat in catalog.repeated:
         video, first, same_split = repeat.video, repeat.first, repeat.split == repeat.first_split
         if video.name != first.name:

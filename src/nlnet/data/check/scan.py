@@ -24,13 +24,13 @@ class Measurement(NamedTuple):
 def scan(
     videos: list[tuple[Path, list[Segment]]], folder_fps: float, *, workers: int, decode: bool
 ) -> Iterator[Measurement | VideoError]:
-    """The outcome for each file and its segments, in order. With `decode`, every frame is read."""
+    """The result for each file and its segments, in order. With `decode`, every frame is read."""
     measure = partial(_measure, folder_fps=folder_fps, decode=decode)
     with ProcessPoolExecutor(workers) as pool:
         done = 0
         try:
-            for outcome in pool.map(measure, videos, chunksize=4):
-                yield outcome
+            for result in pool.map(measure, videos, chunksize=4):
+                yield result
                 done += 1
         except BrokenProcessPool:
             raise InputError(

@@ -28,7 +28,7 @@ SET_ASIDE = ".nlnet-set-aside"
 
 
 @dataclass
-class Plan:
+class Changes:
     videos: list[str]  # all that need a copy of their own
     links: dict[str, str]  # further names for some of those
     lists: list[str]  # text files, which may be lists or annotations
@@ -43,10 +43,10 @@ class Mirror:
         self.aside = self.out / SET_ASIDE / time.strftime("%Y-%m-%d-%H%M%S")
 
     @contextmanager
-    def updating(self) -> Iterator[Plan]:
+    def updating(self) -> Iterator[Changes]:
         """The caller passes each name in `todo` to `prepare`. The rest is done here."""
-        plan = self._list()
-        self._check_apart([*plan.videos, *plan.links, *plan.lists])
+        changes = self._list()
+        self._check_apart([*changes.videos, *changes.links, *changes.lists])
         with self._writing(), ExitStack() as held:
             self._check_out()
             self.out.mkdir(parents=True, exist_ok=True)
@@ -55,17 +55,17 @@ class Mirror:
             except Timeout:
                 raise InputError(f"Another command is preparing {self.out}. Wait for it.") from None
             self._check_out()  # Another command may have taken it meanwhile.
-            self._compare(plan)
+            self._compare(changes)
             (self.out / UNFINISHED).mkdir(exist_ok=True)
             self._clear_partials()  # of a command that was killed
             Prepared(str(self.source), self.size).write(self.out)
             try:
-                for name in plan.gone:
+                for name in changes.gone:
                     self._set_aside(name)
-                yield plan
-                for name, first in plan.links.items():
+                yield changes
+                for name, first in changes.links.items():
                     self._link(name, os.path.relpath(self.out / first, (self.out / name).parent))
-                for name in plan.lists:
+                for name in changes.lists:
                     self._copy_list(name)
             finally:
                 self._clear_partials()
@@ -91,7 +91,7 @@ class Mirror:
             self._place(partial, name)
         return None
 
-    def _list(self) -> Plan:
+    def _list(self) -> Changes:
         if not os.path.isdir(self.source):
             raise InputError(f"{self.source} is not a folder. Give the one that holds the videos.")
         self._check_apart([])
@@ -114,7 +114,7 @@ class Mirror:
         for name in sorted(names, key=lambda name: (real[name] != f"{self.source}/{name}", name)):
             firsts.setdefault(real[name], name)
         links = {name: firsts[path] for name, path in real.items() if firsts[path] != name}
-        return Plan(list(firsts.values()), links, lists)
+        return Changes(list(firsts.values()), links, lists)
 
     def _check_apart(self, names: list[str]) -> None:
         """Links on either side could lead a write into the originals."""
@@ -145,22 +145,22 @@ class Mirror:
                 "Choose a new or empty folder."
             )
 
-    def _compare(self, plan: Plan) -> None:
+    def _compare(self, changes: Changes) -> None:
         originals, copies = Fingerprints(self.source), Fingerprints(self.out)
-        made_from = copies.origins(plan.videos)
+        made_from = copies.origins(changes.videos)
         now = dict(zip(made_from, originals.lasting(list(made_from)), strict=True))
-        sizes = dict(zip(plan.videos, originals.sizes(plan.videos), strict=True))
-        for name in sorted(plan.videos, key=sizes.__getitem__, reverse=True):
+        sizes = dict(zip(changes.videos, originals.sizes(changes.videos), strict=True))
+        for name in sorted(changes.videos, key=sizes.__getitem__, reverse=True):
             is_same = name in made_from and made_from[name].quick == now[name]
             if not (is_same and self._is_newer(name)):
-                plan.todo.append(name)
+                changes.todo.append(name)
 
-        wanted = {*plan.videos, *plan.links, *plan.lists}
+        wanted = {*changes.videos, *changes.links, *changes.lists}
         for folder, subfolders, files in os.walk(self.out):
             prefix = folder[len(str(self.out)) + 1 :] + "/" * (folder != str(self.out))
             new = [n for n in subfolders + files if prefix + n not in wanted and not is_hidden(n)]
             gone = [n for n in new if self._is_copy(prefix + n)]
-            plan.gone += [prefix + name for name in gone]
+            changes.gone += [prefix + name for name in gone]
             subfolders[:] = set(subfolders) & set(new) - set(gone)
 
     def _is_copy(self, name: str) -> bool:
@@ -226,7 +226,7 @@ class Mirror:
             yield
         except OSError as error:
             raise InputError(
-                f"{self.out} cannot be written ({error.strerror}). Mend that and run the command "
+                f"{self.out} cannot be written ({error.strerror}). Fix that and run the command "
                 "again, which keeps the finished videos, or choose another OUT."
             ) from None
 

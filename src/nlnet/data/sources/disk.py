@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir"})  # macOS's archives, and Synology's previews
 THUMBNAIL_FOLDERS = frozenset({"thumbnails", "thumbs", "previews", "posters", "covers"})
 MAX_DEPTH = 100
-# These are left out without a word.
+# These are left out without a warning.
 NOT_VIDEO_SUFFIXES = frozenset(
     {".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".xls", ".xlsx", ".md"}
     | {".pdf", ".doc", ".docx", ".html", ".log", ".ini", ".db", ".py", ".sh", ".ipynb", ".srt"}
@@ -146,7 +146,7 @@ def is_frame_folder(path: str) -> bool:
 
 
 def announce_unlisted(index: dict[str, str], catalog: Catalog) -> None:
-    """An incomplete annotation file would otherwise shrink a benchmark without a word."""
+    """An incomplete annotation file would otherwise shrink a benchmark silently."""
     listed = {video.name for videos in catalog.splits.values() for video in videos}
     if unlisted := [name for name in index.values() if name not in listed]:
         folders = Counter(

@@ -90,7 +90,10 @@ def _split(labels: dict[str, list[str]], mark: str) -> dict[str, list[str]]:
 
 
 def _separates(mark: str, labels: dict[str, list[str]], places: Mapping[str, str]) -> bool:
-    """Whether this mark stands between labels or within names. Raises where it could be either."""
+    """Whether this mark stands between labels or within names. Raises where it could be either.
+
+    | and ; separate if a part is in another cell too, and a comma if most parts also stand alone.
+    """
     whole = {label for found in labels.values() for label in found}
     marked = {label for label in whole if mark in clean(label)}
     if not marked:

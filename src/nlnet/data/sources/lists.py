@@ -179,7 +179,10 @@ def _check_not_measurements(table: Table, videos_of: Counter[str]) -> None:
 
 
 class Locator:
-    """Finds the videos of one list and split, listing each folder once."""
+    """Finds the videos of one list and split, listing each folder once.
+
+    It looks in the root, in the working folder, beside the list, and in the split's folder.
+    """
 
     def __init__(self, root: Path, file: Path, split: str) -> None:
         self._root, self._original = root, original_of(root)
