@@ -67,7 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nlnet import",
         description="Convert a C2D or I3D checkpoint, so that it computes what its source did.\n"
-        "--nl, --frames and --pool2 are asked for where the file cannot tell.",
+        "Depth, inflation and the blocks' places are read from the tensors. If the file cannot\n"
+        "tell --nl, --frames or --pool2, the import asks for them. No code in the file is run.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -84,10 +85,15 @@ def _parser() -> argparse.ArgumentParser:
         "--pool2", choices=("yes", "no"), help="whether time is pooled after res2; 'no' for nopool"
     )
     parser.add_argument(
-        "--classes", type=_path, metavar="FILE", help="class names, one a line, in label order"
+        "--classes",
+        type=_path,
+        metavar="FILE",
+        help="class names, one a line, in label order; without it, classes are 0, 1, 2 and so on",
     )
-    parser.add_argument("input", type=_path, metavar="IN", help="their checkpoint")
-    parser.add_argument("output", type=_path, metavar="OUT", help="ours, a new file")
+    parser.add_argument(
+        "input", type=_path, metavar="IN", help="a pickle or torch file; it may be in a gzip or tar"
+    )
+    parser.add_argument("output", type=_path, metavar="OUT", help="the new nlnet checkpoint")
     return parser
 
 

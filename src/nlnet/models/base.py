@@ -11,9 +11,9 @@ from nlnet.models.geometry import GEOMETRIES
 from nlnet.models.head import Head, MotionHead
 from nlnet.models.spec import ModelSpec
 from nlnet.models.speedups import recomputed
-from nlnet.nn.equations import KINDS
 from nlnet.nn.fast.convolution import guarded_convolutions
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
+from nlnet.nn.options import KINDS
 from nlnet.nn.registry import build_block
 
 Layers = Iterable[tuple[str, nn.Module]]
@@ -50,7 +50,7 @@ class VideoModel(nn.Module):
         return self.run(self.layers(), clips.contiguous())
 
     def use_fastest_layout(self) -> Self:
-        """A backbone may lay its weights out anew here, before it trains or scores."""
+        """A backbone may change its weights' memory format here, before it trains or scores."""
         return self
 
     def freeze(self, names: Iterable[str]) -> None:
@@ -72,11 +72,11 @@ class VideoModel(nn.Module):
 
     def from_frozen(self, x: Tensor) -> Tensor:
         """The logits, from the output of those layers."""
-        return self.head(
-            self._run([*self.with_blocks(self.layers())][len(self.frozen_prefix) :], x)
-        )
+        rest = [*self.with_blocks(self.layers())][len(self.frozen_prefix) :]
+        return self.head(self._run(rest, x))
 
     def run(self, layers: Layers, x: Tensor) -> Tensor:
+        """x through these layers of the backbone, and the blocks that follow them."""
         return self._run(self.with_blocks(layers), x)
 
     def _run(self, layers: Layers, x: Tensor) -> Tensor:
@@ -108,12 +108,12 @@ class VideoModel(nn.Module):
             _freeze_batch_norms(self, learn_affine=False)
 
         self.non_local = nn.ModuleDict()
-        # Drawn aside, so that every later random number is the same with and without blocks.
+        # The random stream is forked, so that later draws are the same with and without blocks.
         with torch.random.fork_rng(devices=[]):
             for place in spec.places:
                 block = block_after(place, spec)
                 if not type(block).__module__.startswith("nlnet."):
-                    block.register_forward_pre_hook(_in_the_usual_layout)
+                    block.register_forward_pre_hook(_make_contiguous)
                 self.non_local[block_key(place)] = block
         if spec.frozen_bn:
             _freeze_batch_norms(self.non_local, learn_affine=True)
@@ -124,7 +124,7 @@ def block_key(place: str) -> str:
     return place.replace(".", "_")
 
 
-def _in_the_usual_layout(block: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+def _make_contiguous(block: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     """Our ResNets keep channels last in memory, on which a block's `view` could fail."""
     return inputs[0].contiguous()
 

@@ -16,8 +16,7 @@ from nlnet.models.timm_nets import TimmConvNet
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.models.vit import VisionTransformer
 from nlnet.nn.block import use_plain_form
-from nlnet.nn.equations import KINDS
-from nlnet.nn.options import CHOICES, check_choice
+from nlnet.nn.options import CHOICES, KINDS, check_choice
 from nlnet.nn.registry import BLOCKS, Factory, Registry
 
 BACKBONES = Registry("backbone", first_arguments=0)
@@ -45,10 +44,8 @@ def is_ours(arch: str) -> bool:
 
 def build_model(arch: str = "c2d", depth: int | None = 50, **options: Any) -> VideoModel:
     """A randomly initialised network. `options` are the other fields of `ModelSpec`."""
-    if options.get("nl", "none") not in (
-        "none",
-        *KINDS,
-    ):  # it takes nl_extent as `extent`, or fails
+    # Any other block gets nl_extent as its option `extent`, and fails if it has no such option.
+    if options.get("nl", "none") not in ("none", *KINDS):
         stated = {name: options.get(f"nl_{name}") for name in BLOCK_OPTIONS}
         stated = {name: value for name, value in stated.items() if value is not None}
         options["nl_options"] = options.get("nl_options", {}) | stated
@@ -56,7 +53,7 @@ def build_model(arch: str = "c2d", depth: int | None = 50, **options: Any) -> Vi
 
 
 def build(spec: ModelSpec) -> VideoModel:
-    """`spec` is complete, as is any stored one."""
+    """`spec` must come from `complete`, or from a checkpoint."""
     check_plugins(spec)
     model = _backbone(spec)
     model.add_blocks_and_head(spec)
@@ -86,7 +83,7 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     except ValueError as error:
         raise ValueError(f"{error} One of your own needs plugins=[its_module].") from None
     found: dict[str, Any] = {"nl_options": {}}
-    homes = [BACKBONES.module_of(spec.arch)]
+    modules = [BACKBONES.module_of(spec.arch)]
     if spec.nl in ("none", *KINDS):
         for key, choices in CHOICES.items():
             check_choice(key, getattr(spec, key), choices)
@@ -96,9 +93,9 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     else:
         found = {f"nl_{name}": None for name in BLOCK_OPTIONS}
         found["nl_options"] = BLOCKS.with_defaults(spec.nl, spec.nl_options, "nl_options")
-        homes.append(BLOCKS.module_of(spec.nl))
+        modules.append(BLOCKS.module_of(spec.nl))
     found["arch_options"] = BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options")
-    found["plugins"] = sorted({name for name in homes if not name.startswith("nlnet.")})
+    found["plugins"] = sorted({name for name in modules if not name.startswith("nlnet.")})
     spec = replace(spec, **found)
     if spec.arch not in RESNETS:
         spec = replace(spec, channels=_channels(spec, frames))
@@ -124,7 +121,7 @@ def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
     if not rows or len({block_key(row.name) for row in rows}) < len(rows):
         raise ValueError(f"arch={spec.arch} must give one or more `layers`, each of its own name.")
     if flat := [row.name for row in rows if len(row.shape) != 4]:
-        raise ValueError(f"arch={spec.arch}: {flat[0]} must return [B, C, T, H, W]. We add a head.")
+        raise ValueError(f"arch={spec.arch}: {flat[0]} must return [B, C, T, H, W], not scores.")
     return {row.name: row.shape[0] for row in rows}
 
 

@@ -10,20 +10,20 @@ from torch import Tensor, nn
 from nlnet.models.spec import ModelSpec
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 
-# What `MotionHead` takes of each channel. All but the first two weigh each position by w, which is
-# large where it differs from its own mean over time.
+# What `MotionHead` takes of each channel. All but the first two weigh each position by w, the
+# fourth power of the distance between its features and their mean over time at that place.
 STATISTICS = (
     "mean",
     "change",  # the root mean square of the step from each frame to the next
     "moving",  # the weighted mean
     "spread",  # the weighted standard deviation
     "contrast",  # the weighted mean, less what the same places show on average
-    # Weighted covariances with a position's
+    # The rest are weighted covariances of the channel with each position's:
     "trend",  # time, which a reversed video negates
     "height",  # height, from the middle of what moves in its frame
     "reach",  # distance from that height
-    "rising",  # speed up or down
-    "crossing",  # speed to either side
+    "rising",  # vertical speed: how far away the most similar positions of the next frame lie
+    "crossing",  # horizontal speed
 )
 SHARPNESS = 20  # of the softmax over cosines that finds a position again in the next frame
 EPS = 1e-5
@@ -52,8 +52,7 @@ class Head(nn.Module):
 
         window = (min(self.window, height), min(self.window, width))
         patches = F.avg_pool2d(x.mean(2), window, stride=1).flatten(2).mT
-        logits = self.fc(patches)  # [B, patches, classes]
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        logits = at_least_float32(self.fc(patches))  # [B, patches, classes]
         if self.multi_label:
             return F.logsigmoid(logits).logsumexp(1) - F.logsigmoid(-logits).logsumexp(1)
         return logits.log_softmax(-1).logsumexp(1) - math.log(logits.shape[1])
@@ -62,7 +61,8 @@ class Head(nn.Module):
 class MotionHead(nn.Module):
     """Statistics of what moves, batch norm, dropout, linear: [B, C, T, H, W] -> [B, classes].
 
-    A plain average is mostly background, and the same for a video and its reverse.
+    A plain average is mostly background, and the same for a video and its reverse. A backbone that
+    pools each frame first, as arch=timm does, leaves this head only frames to weigh.
     """
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -79,11 +79,11 @@ class MotionHead(nn.Module):
         with without_autocast(x):  # a spread is a small difference of large sums
             statistics = motion_statistics(at_least_float32(x)).flatten(1)
             if self.norm.training:
-                self._start_at(statistics)
+                self._initialise_statistics(statistics)
             return self.fc(self.dropout(self.norm(statistics)))
 
     @torch.no_grad()
-    def _start_at(self, statistics: Tensor) -> None:
+    def _initialise_statistics(self, statistics: Tensor) -> None:
         """From the usual 0 and 1, running statistics would need more steps than a small set has."""
         norm: Any = self.norm
         is_first = norm.num_batches_tracked == 0  # a tensor, so that nothing waits for a GPU

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def temporal_shift(x: Tensor) -> Tensor:
-    """[B, C, T, H, W] -> the same, with C/8 channels from the next frame and C/8 from the last.
+    """[B, C, T, H, W] -> the same, with C/8 channels each from the next and the previous frame.
 
     Zeros come in at the ends of the clip.
     """

@@ -1,4 +1,8 @@
-"""Exact ways to run a network faster, or in less memory. A first reading can skip this file."""
+"""Exact ways to run a network faster, or in less memory. A first reading can skip this file.
+
+Batch norm with fixed statistics is folded into its convolution, the stem skips frames that nothing
+reads, and activations can be computed again in the backward pass.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -11,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from nlnet.nn.fast.convolution import Sizes, convolve, guarded_convolutions
 from nlnet.nn.fast.folding import is_unaltered
-from nlnet.nn.norm import FrozenBatchNorm, SpareBuffers, is_fixed, scale_and_shift
+from nlnet.nn.norm import BATCH_NORMS, BufferCopies, FrozenBatchNorm
 
 
 def conv_norm(layer: nn.Conv3d, norm: nn.Module, x: Tensor) -> Tensor:
@@ -45,6 +49,13 @@ def is_plain(layer: nn.Conv3d) -> bool:
     )
 
 
+def is_fixed(norm: nn.Module) -> bool:
+    """Whether `norm` is a batch norm that now reads its stored statistics, not the batch's."""
+    if isinstance(norm, BATCH_NORMS):
+        return not norm.training and norm.running_var is not None and norm.affine
+    return isinstance(norm, FrozenBatchNorm)
+
+
 def can_fold(layer: nn.Conv3d, norm: nn.Module) -> bool:
     return (
         is_fixed(norm)
@@ -53,9 +64,10 @@ def can_fold(layer: nn.Conv3d, norm: nn.Module) -> bool:
     )
 
 
-def folded(layer: nn.Conv3d, norm: nn.Module, x: Tensor, stride: tuple[int, ...]) -> Tensor:
-    """That one convolution. Nothing keeps its weights, so they cannot go stale."""
-    scale, shift = scale_and_shift(norm)
+def folded(layer: nn.Conv3d, norm: Any, x: Tensor, stride: tuple[int, ...]) -> Tensor:
+    """norm(layer(x)) as one convolution. Its weights are not cached, so they cannot go stale."""
+    scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+    shift = torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
     weight = layer.weight * scale.view(-1, 1, 1, 1, 1)
     return convolve(x, weight, shift, stride, *_other_settings(layer))
 
@@ -75,5 +87,5 @@ def recomputed(function: Callable[[Tensor], Tensor], module: nn.Module, x: Tenso
         with guarded_convolutions(x):  # it takes a guard inside a checkpoint only under another
             return checkpoint(guarded, x, use_reentrant=False)
     # Torch keeps the random state, so dropout draws the same mask both times.
-    contexts = nullcontext(), SpareBuffers(module)  # of the first pass, and of the second
+    contexts = nullcontext(), BufferCopies(module)  # of the first pass, and of the second
     return checkpoint(guarded, x, use_reentrant=False, context_fn=lambda: contexts)

@@ -55,7 +55,7 @@ class TimmBackbone(VideoModel):
         self.network, self.net = network, create_network(network, **options)
         _split_batch_norms(self.net)
 
-    def fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def resize_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """timm's published weights, in the shapes that `net` has."""
         return state
 
@@ -83,21 +83,25 @@ def _split_batch_norms(net: nn.Module) -> None:
 
 
 class TimmConvNet(TimmBackbone):
-    """A convolutional network in stages. Its last layer gives timm's features of each frame."""
+    """A convolutional network in stages. Its last layer gives timm's features of each frame.
+
+    So it keeps what timm has before the classifier, such as ConvNeXt's last norm or CLIP's
+    attention pooling. `shift` puts TSM's shift at the start of each residual branch.
+    """
 
     def __init__(self, network: str, shift: bool = False) -> None:
-        self.plan = plan_layers(network)
-        if shift and not self.plan.branches:
+        self.paths = plan_layers(network)
+        if shift and not self.paths.branches:
             raise ValueError(f"arch_options.shift needs residual blocks, and {network} has none.")
         super().__init__(network)
         self.shift = FrameShift() if shift else None
-        for name in self.plan.branches if self.shift else ():
+        for name in self.paths.branches if self.shift else ():
             self.net.get_submodule(name).register_forward_pre_hook(self.shift)
 
     def layers(self) -> Layers:
-        for name, paths in self.plan.layers.items():
-            yield name, EachFrame(*map(self.net.get_submodule, paths), shift=self.shift)
-        yield FRAME_POOL, EachFrame(Pooling(self.net, self.plan.pooling))
+        for name, parts in self.paths.layers.items():
+            yield name, EachFrame(*map(self.net.get_submodule, parts), shift=self.shift)
+        yield FRAME_POOL, EachFrame(Pooling(self.net, self.paths.pooling))
 
 
 class Pooling(nn.Module):
@@ -112,7 +116,7 @@ class Pooling(nn.Module):
         return self.forward_head(x)
 
 
-class Plan(NamedTuple):
+class LayerPaths(NamedTuple):
     """Paths of the network's modules."""
 
     layers: dict[str, list[str]]
@@ -122,7 +126,7 @@ class Plan(NamedTuple):
 
 @cache
 @torch.inference_mode(False)  # where tensors would not count their changes
-def plan_layers(network: str) -> Plan:
+def plan_layers(network: str) -> LayerPaths:
     """Found on the meta device, which computes nothing."""
     side = timm_config(network).input_size[-1]
     refusal = ValueError(
@@ -144,7 +148,7 @@ def plan_layers(network: str) -> Plan:
     if len(layers) < 3 or last.dim() != 4 or last.shape[1] != net.num_features:
         raise refusal
     starts = [branch_start(link) for layer in list(layers.values())[1:] for link in layer]
-    return Plan(
+    return LayerPaths(
         {name: [link.name for link in layer] for name, layer in layers.items()},
         [call.name for call in head.calls],
         [start.name for start in starts if start],

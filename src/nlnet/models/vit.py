@@ -10,7 +10,7 @@ from nlnet.models.frames import EachFrame
 from nlnet.models.timm_nets import TimmBackbone, create_network
 from nlnet.nn.fast.precision import linear, under_autocast
 
-SIDE = 224  # that the position embeddings are kept for; timm interpolates them for any other
+SIDE = 224  # the image size of the stored position embeddings; timm interpolates for any other
 
 
 class VisionTransformer(TimmBackbone):
@@ -36,7 +36,7 @@ class VisionTransformer(TimmBackbone):
     def layers(self) -> Layers:
         yield "vit", EachFrame(Patches(self.net))
 
-    def fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def resize_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         from timm.models.vision_transformer import checkpoint_filter_fn
 
         return checkpoint_filter_fn(state, self.net)  # which resizes the position embeddings

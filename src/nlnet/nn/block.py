@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from nlnet.nn import positions
-from nlnet.nn.equations import KINDS, pair_weights, w_f_size
+from nlnet.nn.equations import pair_weights, w_f_size
 from nlnet.nn.fast.folding import fast_branch
 from nlnet.nn.fast.layout import channels_last, laid_out_as
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 from nlnet.nn.norm import FrozenBatchNorm
-from nlnet.nn.options import EXTENTS, NORMS, POSITIONS, SUBSAMPLES, check_choice
+from nlnet.nn.options import EXTENTS, KINDS, NORMS, POSITIONS, SUBSAMPLES, check_choice
 from nlnet.nn.padding import valid_positions
 from nlnet.nn.relatives import Disentangled
 
@@ -29,7 +29,8 @@ class NonLocalBlock(nn.Module):
         extent: the positions j that i draws on: all ("spacetime"), those in its frame ("space"),
             or its own location in every frame ("time").
         subsample: max-pool the positions j by 2 in each spatial axis (a sequence along its one
-            axis), "before" or "after" φ and g. Nothing is pooled when the extent is "time".
+            axis), "before" or "after" φ and g. An odd last row or column is dropped. Nothing is
+            pooled when the extent is "time".
         scale: multiply the embedded Gaussian's logits by D^-0.5. Other kinds are not affected.
         norm: what follows W_z: "batch" norm, "frozen" (fixed statistics, learned scale and
             shift) or "none".
@@ -38,7 +39,7 @@ class NonLocalBlock(nn.Module):
             as in the paper, the block cannot tell a clip from its reverse.
     """
 
-    position = "none"  # for blocks that were pickled without one
+    position = "none"  # blocks pickled by 0.2.0 have no such attribute
 
     def __init__(
         self,
@@ -111,7 +112,7 @@ class NonLocalBlock(nn.Module):
         """Where `mask` [B, *positions] is False, x is padding: it is ignored, and left as it is."""
         x_i = self.as_video(channels_last(x)).contiguous()  # [B, T, H, W, C]
         if self.plain and mask is None:
-            embed_i, *embed_j = positions.placed(self.position, self.theta, self.phi, self.g)
+            embed_i, *embed_j = positions.with_code(self.position, self.theta, self.phi, self.g)
             theta = self.group(embed_i(x_i))  # [groups, N, D]
             phi, g = map(self.group, positions.at_j(x_i, self.subsample, *embed_j))
             y = pair_weights(theta, phi, self.kind, w_f=self.w_f, scale=self.scale) @ g  # Eq. (1)
@@ -134,7 +135,7 @@ class NonLocalBlock(nn.Module):
         An image is one frame and a sequence one row, so their queries are (0, h, w) and (0, 0, w).
         """
         x_i = self.as_video(x).to(self.g.weight.dtype)
-        theta, embed_j = positions.placed(self.position, self.theta, self.phi)
+        theta, embed_j = positions.with_code(self.position, self.theta, self.phi)
         positions.check_queries(queries, x_i.shape[1:4])
         run = positions.run_length(x_i.shape[1], self.group_frames)
         w_f = None if self.w_f is None else at_least_float32(self.w_f)

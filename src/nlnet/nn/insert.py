@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nlnet.nn.attach import WithNonLocal, attach
 from nlnet.nn.fast.precision import under_autocast
-from nlnet.nn.norm import BATCH_NORMS, SpareBuffers
+from nlnet.nn.norm import BATCH_NORMS, BufferCopies
 from nlnet.nn.options import check_choice
 from nlnet.nn.registry import build_block
 
@@ -51,7 +51,7 @@ def insert_non_local(
     chains = {name: _last_layers(_find(model, name)) for name in _names(after)}
     outputs = _probe(model, example_input, (m for chain in chains.values() for m in chain))
 
-    # Drawn aside, so that every later random number is the same with and without blocks.
+    # The random stream is forked, so that later draws are the same with and without blocks.
     with ExitStack() as undo, torch.random.fork_rng(devices=[]):
         blocks = {}
         for name, chain in chains.items():
@@ -192,7 +192,7 @@ def _probe(
     inputs = tree_map_only(Tensor, torch.clone, example_input)  # a first layer may work in place
     devices = {x.device for x in [*weights, *tree_leaves(inputs)] if isinstance(x, Tensor)}
     # Some layers, such as quantisation observers, update their buffers in any mode.
-    with ExitStack() as restore, torch.no_grad(), torch.random.fork_rng([]), SpareBuffers(model):
+    with ExitStack() as restore, torch.no_grad(), torch.random.fork_rng([]), BufferCopies(model):
         for device in devices - {torch.device("cpu"), torch.device("meta")}:
             restore.enter_context(torch.random.fork_rng([device], device_type=device.type))
         for module in model.modules():

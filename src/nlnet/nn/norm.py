@@ -1,6 +1,4 @@
-"""Batch norm with fixed statistics, and ways to leave a layer's statistics as they are."""
-
-from typing import Any
+"""Batch norm with fixed statistics, and a way to leave a layer's statistics as they are."""
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +12,7 @@ class FrozenBatchNorm(nn.Module):
     """Normalises [B, C, ...] by stored statistics, in training mode too.
 
     It has batch norm's state-dict keys but is not a subclass, so nothing that looks for batch
-    norm layers (synchronised BN, precise BN) can thaw it.
+    norm layers (synchronised BN, precise BN) can unfreeze it.
     """
 
     running_mean: Tensor
@@ -38,20 +36,7 @@ class FrozenBatchNorm(nn.Module):
         return str(len(self.weight))
 
 
-def is_fixed(norm: nn.Module) -> bool:
-    """Whether `norm` is a batch norm that now reads its stored statistics, not the batch's."""
-    if isinstance(norm, BATCH_NORMS):
-        return not norm.training and norm.running_var is not None and norm.affine
-    return isinstance(norm, FrozenBatchNorm)
-
-
-def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
-    """For a norm that `is_fixed`, norm(x) = scale · x + shift."""
-    scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-    return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
-
-
-class SpareBuffers:
+class BufferCopies:
     """While it is entered, a module updates copies of its buffers, which are then thrown away."""
 
     def __init__(self, module: nn.Module) -> None:

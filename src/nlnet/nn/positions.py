@@ -46,8 +46,9 @@ def at_j(x_i: Tensor, subsample: str, *layers: Layer, pool: Layer = pool) -> lis
 def time_code(like: Tensor, valid: Tensor | None = None) -> Tensor:
     """Sinusoids of each frame's place in its clip, to add to [B, T, H, W, D]: [B, T, 1, 1, D].
 
-    They make from half a turn to two turns over the clip, whatever its length. Frames that are not
-    `valid` anywhere do not count.
+    Each pair of channels holds cos(π k u) and sin(π k u), where u = (t + ½) / T and k rises from 1
+    towards 4. So they make from half a turn to two turns over the clip, whatever its length.
+    Frames that are not `valid` anywhere do not count.
     """
     frames, width = like.shape[1], like.shape[-1]
     real = like.new_ones(1, frames, 1, 1, 1) if valid is None else valid.any((2, 3), keepdim=True)
@@ -59,7 +60,7 @@ def time_code(like: Tensor, valid: Tensor | None = None) -> Tensor:
     return torch.cos(math.pi * (place * half_turns - odd / 2)).to(like.dtype)
 
 
-def placed(position: str, *layers: Layer, valid: Tensor | None = None) -> Sequence[Layer]:
+def with_code(position: str, *layers: Layer, valid: Tensor | None = None) -> Sequence[Layer]:
     """The layers, which with position=time add `time_code` to their outputs."""
 
     def with_time(layer: Layer) -> Layer:

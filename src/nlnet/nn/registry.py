@@ -10,7 +10,7 @@ from torch import nn
 
 from nlnet.nn import relatives
 from nlnet.nn.block import NonLocalBlock
-from nlnet.nn.equations import KINDS
+from nlnet.nn.options import KINDS
 
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
 
@@ -29,15 +29,17 @@ class Registry(dict[str, Callable[..., Any]]):
 
         def add(factory: Factory) -> Factory:
             # A notebook's cell may run again, and so replace its own class.
-            if name in self and _home(self[name]) != _home(factory):
-                raise ValueError(f"{_home(self[name])} has a {self.what} {name}. Rename yours.")
+            if name in self and _module_of(self[name]) != _module_of(factory):
+                raise ValueError(
+                    f"{_module_of(self[name])} has a {self.what} {name}. Rename yours."
+                )
             self[name] = factory
             return factory
 
         return add
 
     def module_of(self, name: str) -> str:
-        return _home(self[name])
+        return _module_of(self[name])
 
     def takes(self, name: str, argument: str) -> bool:
         return argument in inspect.signature(self[name]).parameters
@@ -67,7 +69,7 @@ class Registry(dict[str, Callable[..., Any]]):
         return {key: value for key, value in defaults.items() if type(value) in plain} | dict(given)
 
 
-def _home(factory: Callable[..., Any]) -> str:
+def _module_of(factory: Callable[..., Any]) -> str:
     return getattr(factory, "func", factory).__module__
 
 

@@ -1,8 +1,9 @@
 """Four later blocks that also give each position the context of all others.
 
 Each takes [B, C, L], [B, C, H, W] or [B, C, T, H, W], with an optional mask, and starts as the
-identity. None depends on where positions lie. docs/relatives.md says how they differ from their
-authors' versions.
+identity. None depends on where positions lie, and every linear map has a bias. The authors put the
+first two inside many residual branches; here each follows a whole residual block, as the non-local
+block does, so that a sweep changes one thing. Each class says how else it differs.
 """
 
 from collections.abc import Sequence
@@ -30,17 +31,17 @@ class Relative(nn.Module):
         """Where `mask` [B, *positions] is False, x is padding: it is ignored, and left as it is."""
         rows = self.rows(x)
         if mask is None:
-            z = self.respond(rows, None)
+            z = self.output(rows, None)
         else:
             valid = padding.valid_positions(x, mask).flatten(1, 3)
-            z = self.respond(rows.where(valid, 0), valid).where(valid, rows)
+            z = self.output(rows.where(valid, 0), valid).where(valid, rows)
         return z.to(x.dtype).mT.reshape(x.shape)
 
     def rows(self, x: Tensor) -> Tensor:
         """[B, C, ...] -> [B, N, C], without a copy."""
         return positions.as_video(x, self.channels, "spacetime").flatten(1, 3)
 
-    def respond(self, x: Tensor, valid: Tensor | None) -> Tensor:
+    def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         """z from x, both [B, N, C]. `valid` is [B, N, 1]."""
         raise NotImplementedError
 
@@ -60,14 +61,18 @@ class AttentiveRelative(Relative):
 
 
 class SqueezeExcite(Relative):
-    """z_i = x_i · 2σ(W2 ReLU(W1 mean_j x_j)), after Hu, Shen and Sun (2018)."""
+    """z_i = x_i · 2σ(W2 ReLU(W1 mean_j x_j)), after Hu, Shen and Sun (2018).
+
+    Theirs has σ, which would start by halving a pretrained network's features. With 2σ, and W2 at
+    zero, ours starts as the identity.
+    """
 
     def __init__(self, channels: int, *, ratio: int = 16) -> None:
         super().__init__(channels)
         hidden = _hidden_width(channels, ratio)
         self.w1, self.w2 = nn.Linear(channels, hidden), _zeros(hidden, channels)
 
-    def respond(self, x: Tensor, valid: Tensor | None) -> Tensor:
+    def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         return x * (2 * self.w2(self.w1(_mean(x, valid)).relu()).sigmoid())
 
 
@@ -81,7 +86,7 @@ class GlobalContext(AttentiveRelative):
         self.w1, self.norm = nn.Linear(channels, hidden), nn.LayerNorm(hidden)
         self.w2 = _zeros(hidden, channels)
 
-    def respond(self, x: Tensor, valid: Tensor | None) -> Tensor:
+    def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         if x.stride(2) == 1 or not is_affine(self.w):
             context = _softmax_over_j(self.w(x), valid).mT @ x  # [B, 1, C]
         else:  # the same, transposed, so that x's gradients are laid out as x is
@@ -97,6 +102,9 @@ class Disentangled(AttentiveRelative):
     """z_i = x_i + W_z Σ_j (p_ij + u_j) g_j, after Yin et al. (2020).
 
     p_ij = softmax_j((θ_i - mean θ)·φ_j / (√D temperature)), and u_j = softmax_j(w·x_j).
+
+    This is MMSegmentation's form. The positions j are not pooled, so it has four times the pairs of
+    our networks' non-local block. No batch norm follows W_z.
     """
 
     plain = False  # see `use_plain_form`
@@ -111,7 +119,7 @@ class Disentangled(AttentiveRelative):
         self.w = nn.Linear(channels, 1)
         self.scale = self.g.out_features**-0.5 / temperature
 
-    def respond(self, x: Tensor, valid: Tensor | None) -> Tensor:
+    def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         rows = x.contiguous()
         theta, phi, g = (apply(layer, rows) for layer in (self.theta, self.phi, self.g))
         theta = theta - _mean(theta, valid)  # centring φ too would change no softmax
@@ -134,14 +142,16 @@ class Disentangled(AttentiveRelative):
 class DoubleAttention(AttentiveRelative):
     """z_i = x_i + W_z Σ_j (Q_i·K_j) g_j, after Chen et al. (2018).
 
-    Q is a softmax of θ over its channels, and K a softmax of φ over the positions.
+    Q is a softmax of θ over its channels, and K a softmax of φ over the positions. This is also the
+    efficient attention of Shen et al. (2021), with one head. Ours has the non-local block's width,
+    its W_z starts at zero, and no batch norm follows.
     """
 
     def __init__(self, channels: int, *, inner_channels: int | None = None) -> None:
         super().__init__(channels)
         self.theta, self.phi, self.g, self.w_z = _embeddings(channels, inner_channels)
 
-    def respond(self, x: Tensor, valid: Tensor | None) -> Tensor:
+    def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         rows = x.contiguous()
         theta, phi, g = (apply(layer, rows) for layer in (self.theta, self.phi, self.g))
         gathered = dots(g.mT, _softmax_over_j(phi, valid).mT)  # [B, D, D]: no pair is ever formed

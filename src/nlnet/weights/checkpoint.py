@@ -23,7 +23,7 @@ from nlnet.weights.sharing import shared_weights, write_shared
 FORMAT_VERSION = 1
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")  # in a run's folder
 FOLDER_FPS = 30.0  # the default of data.folder_fps, for an imported checkpoint
-_DRAWS = ("normal_", "uniform_", "kaiming_uniform_")  # by which layers initialise their weights
+_DRAWS = ("normal_", "uniform_", "kaiming_uniform_")  # how layers initialise their weights
 # All that is read. The rest of a run's file, such as the optimiser's state, is for resuming.
 KEYS = "format_version model preprocessing class_names state_dict origin global_step".split()  # noqa: SIM905
 
@@ -35,7 +35,7 @@ class Checkpoint:
     class_names: list[str]
     state_dict: dict[str, Tensor]
     origin: dict[str, Any] = field(default_factory=dict)  # the run, import or export that made it
-    steps: int | None = None  # that its run had taken; Lightning stores them
+    steps: int | None = None  # the optimiser steps that its run had taken
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -68,23 +68,23 @@ class Checkpoint:
 
     def build(self) -> VideoModel:
         """The network with its weights, in eval mode."""
-        model = self._unfilled()
+        model = self._without_weights()
         warn_of_edits(self.spec, self.origin.get("code", {}))
         load_exactly(model, self.state_dict, "The checkpoint")
         model.class_names = list(self.class_names)
         model.preprocessing = self.preprocessing
         return model.eval()
 
-    def _unfilled(self) -> VideoModel:
+    def _without_weights(self) -> VideoModel:
         try:
             # Loading leaves the caller's random stream alone.
-            with torch.random.fork_rng(devices=[]), _AboutToLoad(self):
+            with torch.random.fork_rng(devices=[]), _SkipInitialisation(self):
                 return build(self.spec)
         except (TypeError, ValueError, LookupError, ArithmeticError, RuntimeError) as error:
             raise InputError(f"The checkpoint's network cannot be built. {error}") from error
 
 
-class _AboutToLoad(TorchFunctionMode):
+class _SkipInitialisation(TorchFunctionMode):
     """Builds a network without drawing weights, and stops at one far larger than its checkpoint.
 
     The meta device would do both, but takes a second to load and leaves unsaved buffers empty.
@@ -142,8 +142,8 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
         ) from error
     spec = checkpoint.spec
     if "shared" in checkpoint.origin and spec.arch in BACKBONES and spec.nl in ("none", *BLOCKS):
-        # Before a run builds what a stranger describes.
-        check_fit(checkpoint._unfilled().state_dict(), checkpoint.state_dict, path)
+        # A shared file is untrusted, so check it before a run builds the network that it describes.
+        check_fit(checkpoint._without_weights().state_dict(), checkpoint.state_dict, path)
     if shared_weights(checkpoint.origin):  # a run from a shared file has lost the leak check too
         checkpoint.origin["shared"] = True
     return checkpoint

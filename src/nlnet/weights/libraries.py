@@ -1,5 +1,7 @@
-"""The weights of timm and torchvision, for the backbones that keep those libraries' keys."""
+"""A backbone's published weights, from timm or torchvision: fetching them, and loading them."""
 
+import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,102 @@ from nlnet.models.base import VideoModel
 from nlnet.models.timm_nets import PLAIN_NORM, TimmBackbone, create_network
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
 from nlnet.weights.files import load_exactly, read_weights
+
+FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pyth")
+
+
+def fetch(source: str | Path) -> Path:
+    """A file, or weights by name, from torchvision or Hugging Face. Each is downloaded once."""
+    if path := local_file(source):
+        return path
+    if str(source).startswith("torchvision/"):
+        return _fetch_torchvision(str(source).removeprefix("torchvision/"))
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(str(source), "model.safetensors")
+        return Path(
+            cached if isinstance(cached, str) else hf_hub_download(str(source), "model.safetensors")
+        )
+    except Exception as error:  # the client's errors share no base class
+        raise InputError(
+            f"{source} is not a file, and could not be fetched from Hugging Face "
+            f"({type(error).__name__}). Check the name and the connection, or set model.pretrained "
+            "to a file of weights, or to null."
+        ) from error
+
+
+def local_file(source: str | Path) -> Path | None:
+    """`source` as a path, or None if it is a name such as "timm/resnet50.tv_in1k"."""
+    path = Path(os.path.expanduser(source))
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) and path.suffix not in FILE_SUFFIXES
+    return None if is_name and not path.exists() else path
+
+
+def _fetch_torchvision(name: str) -> Path:
+    """The Kinetics-400 weights, kept where torchvision keeps them."""
+    if name not in TORCHVISION_NETS:
+        choices = ", ".join(f"torchvision/{each}" for each in TORCHVISION_NETS)
+        raise InputError(f"There are no weights torchvision/{name}. Choose from: {choices}.")
+    from torchvision.models import get_model_weights
+
+    url = get_model_weights(name).KINETICS400_V1.url
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.exists():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # The file's name ends with the start of its SHA-256.
+            torch.hub.download_url_to_file(url, str(path), path.stem.rpartition("-")[2])
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"torchvision/{name} could not be fetched ({error}). Check the connection, or "
+                f"download {url} elsewhere and set model.pretrained to that file."
+            ) from error
+    return path
+
+
+def load_imagenet(
+    model: VideoModel, source: str | Path, *, classifier: bool = False
+) -> tuple[str, ...]:
+    """Fill the backbone from a 2D ResNet with torchvision's keys.
+
+    `source` is a file or a Hugging Face name such as "timm/resnet50.tv_in1k". Non-local blocks
+    stay as they are, and so does the head unless `classifier` is set.
+
+    Returns the prefixes of the layers that stay new.
+    """
+    own = model.state_dict()
+    state = {}
+    for key_2d, tensor in read_weights(fetch(source)).items():
+        if not isinstance(tensor, Tensor):
+            raise InputError(
+                f"{source} is not the state dict of an image ResNet: '{key_2d}' is no tensor. "
+                "Convert another codebase's checkpoint with `nlnet import`."
+            )
+        renamed = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key_2d)
+        key = key_2d if key_2d in own else renamed
+        if tensor.dim() == 5 and key != key_2d:
+            # Its shapes may well fit, but its pooling and colours are not known.
+            raise InputError(
+                f"{source} holds another codebase's video network, not an image ResNet: '{key_2d}' "
+                "is a 3D kernel. If it was converted from the authors' release, as Tushar-N's "
+                "files were, convert the original with `nlnet import --from caffe2`."
+            )
+        if key.startswith("fc."):
+            if not classifier:
+                continue
+            key = f"head.{key}"
+        inflatable = tensor.dim() == 4 and key in own and own[key].dim() == 5
+        state[key] = inflate(tensor, own[key].shape[2]) if inflatable else tensor
+
+    new = (*(f"non_local.{key}." for key in model.non_local), *(() if classifier else ("head.",)))
+    load_exactly(model, state, source, new=new)
+    return new
+
+
+def inflate(kernel: Tensor, frames: int) -> Tensor:
+    """[out, in, k, k] -> [out, in, frames, k, k], with the same response to a still video."""
+    return kernel[:, :, None].repeat(1, 1, frames, 1, 1) / frames
 
 
 def load_timm(model: TimmBackbone, path: Path, source: str) -> tuple[str, ...]:
@@ -31,7 +129,7 @@ def load_timm(model: TimmBackbone, path: Path, source: str) -> tuple[str, ...]:
             raise InputError(f"{source} does not hold the weights of {model.network}.") from error
     classifier = whole.state_dict().keys() - own.keys()
     kept = {own.get(key, key): tensor for key, tensor in state.items() if key not in classifier}
-    load_exactly(model.net, model.fitted(kept), source)
+    load_exactly(model.net, model.resize_weights(kept), source)
     others = [name for name, part in model.named_children() if part.state_dict()]
     new = [f"non_local.{key}" for key in model.non_local] + others
     return tuple(f"{name}." for name in new if name not in ("net", "non_local"))
@@ -52,25 +150,3 @@ def _state_dict(path: Path, source: str) -> dict[str, Any]:
     if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
         raise InputError(f"{source} is not a state dict. Save the network's `state_dict()` alone.")
     return state
-
-
-def fetch_torchvision(name: str) -> Path:
-    """The Kinetics-400 weights, kept where torchvision keeps them."""
-    if name not in TORCHVISION_NETS:
-        choices = ", ".join(f"torchvision/{each}" for each in TORCHVISION_NETS)
-        raise InputError(f"There are no weights torchvision/{name}. Choose from: {choices}.")
-    from torchvision.models import get_model_weights
-
-    url = get_model_weights(name).KINETICS400_V1.url
-    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
-    if not path.exists():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # The file's name ends with the start of its SHA-256.
-            torch.hub.download_url_to_file(url, str(path), path.stem.rpartition("-")[2])
-        except (OSError, RuntimeError) as error:
-            raise InputError(
-                f"torchvision/{name} could not be fetched ({error}). Check the connection, or "
-                f"download {url} elsewhere and set model.pretrained to that file."
-            ) from error
-    return path

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 KEY = "nlnet"  # in the file's metadata, where it holds a `Description` as JSON
 FORMAT_VERSION = 1
 CODE = ("model.arch", "model.nl")  # the digests that tell whether a plugin has been edited since
-SHARED = "shared weights"  # beside those digests: that of the file that the weights began as
+SHARED = "shared weights"  # a key beside those: the checksum of the file that the weights came from
 # Far above the paper's largest protocol, 30 views of 128×256×256, and within a machine's memory.
 LIMITS = {"frames": 1024, "stride": 10_000, "test_size": 2048, "test_clips": 100, "test_crops": 3}
 MOST_PIXELS_A_CLIP, MOST_PIXELS_A_VIDEO = 2**25, 2**29

@@ -29,7 +29,11 @@ def convolve(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
-    """F.conv3d, with the same result."""
+    """F.conv3d, with the same result.
+
+    On a CPU it cuts off taps that meet only padding, and sends float32 to oneDNN even for one clip
+    or one thread, where torch would choose a slower kernel.
+    """
     if x.is_cpu and not is_traced() and max(dilation) == 1:
         padding = list(padding)
         for axis, (size, span) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
@@ -42,7 +46,7 @@ def convolve(
         if max(stride) == 1:
             dilation = onednn_dilation(x, weight.shape)
     if _is_half_on_a_cpu(x):
-        return _safely(F.conv3d, x, weight, bias, stride, padding, dilation, groups)
+        return _safe_convolution(F.conv3d, x, weight, bias, stride, padding, dilation, groups)
     if _is_one_large_clip(x, weight):
         if not torch.is_grad_enabled():
             return torch.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
@@ -62,7 +66,10 @@ def _is_one_large_clip(x: Tensor, weight: Tensor) -> bool:
 
 
 def guarded_convolutions(x: Tensor) -> AbstractContextManager[object]:
-    """Inside this, anybody's convolutions and layer norms are right on inputs like x."""
+    """Works round the CPU's half-precision faults in all convolutions and layer norms inside it.
+
+    That includes a user's own layers. It does nothing unless x is on a CPU and in half precision.
+    """
     return _Guard() if _is_half_on_a_cpu(x) else nullcontext()
 
 
@@ -75,7 +82,7 @@ class _Guard(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function in (F.conv1d, F.conv2d, F.conv3d):
-            return _safely(function, *args, **kwargs or {})
+            return _safe_convolution(function, *args, **kwargs or {})
         if function in (F.layer_norm, torch.layer_norm) and args and torch.is_grad_enabled():
             # Its parameters' gradients are summed in the input's type, where a long sum stalls.
             named = {name: _widened(value) for name, value in (kwargs or {}).items()}
@@ -87,7 +94,7 @@ def _widened(value: object) -> object:
     return at_least_float32(value) if isinstance(value, Tensor) else value
 
 
-def _safely(
+def _safe_convolution(
     function: Callable[..., Tensor],
     input: Tensor,
     weight: Tensor,

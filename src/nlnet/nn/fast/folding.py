@@ -1,4 +1,9 @@
-"""The block with its linear layers moved to where they cost least. Each move is exact algebra."""
+"""The block with its linear layers moved to where they cost least. Each move is exact algebra.
+
+y is linear in g, so W_z can be applied to the M values in place of the N outputs. Likewise,
+(W_θ x)ᵀφ = xᵀ(W_θᵀφ) moves θ to the keys. `cheaper_at_keys` decides from the shapes. A block with a
+mask, or with positions in time, keeps its layers where the paper has them.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +17,7 @@ from nlnet.nn import padding
 from nlnet.nn.equations import plain_non_local
 from nlnet.nn.fast.operation import non_local
 from nlnet.nn.fast.precision import has_free_sizes, linear, without_autocast, working_dtype
-from nlnet.nn.positions import Layer, at_j, placed
+from nlnet.nn.positions import Layer, at_j, with_code
 
 if TYPE_CHECKING:
     from nlnet.nn.block import NonLocalBlock
@@ -42,7 +47,7 @@ def fast_branch(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None) -> Te
 
 def _unfolded(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None, *layers: Layer) -> Tensor:
     """W_z y, with the layers in the paper's order: [groups, positions, C]."""
-    (theta, phi, g), w_z = placed(block.position, *layers[:3], valid=valid), layers[3]
+    (theta, phi, g), w_z = with_code(block.position, *layers[:3], valid=valid), layers[3]
     form = plain_non_local if block.plain else non_local
     operation = partial(form, kind=block.kind, w_f=block.w_f, scale=block.scale)
     query = block.group(theta(x_i))
@@ -80,7 +85,6 @@ def _folded(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
         query = theta(x)
     if not at_keys:
         return w_z(non_local(query, key, value, kind, w_f=w_f, scale=scale))
-    # y is linear in g, so W_z can come before the sum over j.
     z = non_local(query, key, linear(value, block.w_z.weight), kind, w_f=w_f, scale=scale)
     return z + block.w_z.bias.to(z.dtype)
 

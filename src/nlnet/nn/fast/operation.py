@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nlnet.nn.equations import GAUSSIANS, KINDS, plain_non_local, w_f_size
+from nlnet.nn.equations import GAUSSIANS, plain_non_local, w_f_size
 from nlnet.nn.fast.precision import (
     at_least_float32,
     dots,
@@ -18,13 +18,13 @@ from nlnet.nn.fast.precision import (
     without_autocast,
     working_dtype,
 )
-from nlnet.nn.options import check_choice
+from nlnet.nn.options import KINDS, check_choice
 
 # Up to these widths torch's fused attention beats separate matrix products.
 FUSED_WIDTH = {"cpu": 64, "cuda": 256}
 LONG = 4096  # keys; from here a chunk outgrows a CPU's caches, and fusing wins at twice the width
-FEW_CHUNKS = 4  # whose weights are kept for the backward pass; more are computed again
-MOST_GROUPS = 65_535  # that one call of a CUDA kernel takes
+FEW_CHUNKS = 4  # up to this many, the weights are kept for the backward pass
+MOST_GROUPS = 65_535  # the largest batch that one call of a CUDA kernel takes
 
 
 def non_local(
@@ -87,7 +87,11 @@ def _check_arguments(
 
 
 def _linear_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """(θφᵀ)g = θ(φᵀg), so take the order with fewer multiply-adds."""
+    """The dot product. (θφᵀ)g = θ(φᵀg), so take the order with fewer multiply-adds.
+
+    φᵀg is only D×Dv, which makes the cost linear in N. This is the regrouping of Shen et al.,
+    "Efficient Attention: Attention with Linear Complexities".
+    """
     (n, d), (m, d_value) = query.shape[1:], value.shape[1:]
     key = key * (scale / m)  # before the sum over j, which could overflow in half precision
     if has_free_sizes(query, value) or (n + m) * d * d_value < n * m * (d + d_value):
@@ -98,8 +102,12 @@ def _linear_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Ten
 def _sorted_form(a: Tensor, b: Tensor, value: Tensor) -> Tensor:
     """The mean over j of ReLU(a_i + b_j) · value_j: [B, N], [B, M], [B, M, Dv] -> [B, N, Dv].
 
-    With the keys in order of falling b, query i meets only the first k_i, where a_i + b_j > 0.
+    This is the concatenation, since w_fᵀ[θ_i, φ_j] = a_i + b_j. With the keys in order of falling
+    b, query i meets only the first k_i, where a_i + b_j > 0, and a binary search finds k_i.
     Its sum is a_i · S0[k_i] + S1[k_i], with S0 and S1 the running sums of g_j and of b_j g_j.
+
+    The cost is (N + M)(log M + Dv). Boufadène and Vialard sort in this way in "Sliced ReLU
+    attention" (arXiv 2512.11411). The sums stay in float32 under autocast.
     """
     groups, m, width = value.shape
     a, b = at_least_float32(a).contiguous(), at_least_float32(b).contiguous()
@@ -123,13 +131,17 @@ def _sorted_form(a: Tensor, b: Tensor, value: Tensor) -> Tensor:
 
 
 def _softmax_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """The Gaussians, softmax(θφᵀ) g, in memory that is linear in the number of positions."""
+    """The Gaussians, softmax(θφᵀ) g. The softmax needs every pair, so only memory is linear.
+
+    Narrow blocks take torch's fused attention, and wide ones take a few queries at a time.
+    """
     if query.dtype == torch.bfloat16 and _before_ampere(query):
         return _softmax_form(query.float(), key.float(), value.float(), scale).bfloat16()
     width = max(query.shape[-1], value.shape[-1])
     # A graph cannot hold a loop whose length depends on the sizes.
     if is_traced() or width <= _widest_fused(key):
-        if value.is_cpu:  # whose half-precision kernel loses θ's gradient if g has a large mean
+        # The CPU's half-precision kernel loses θ's gradient if g has a large mean.
+        if value.is_cpu:
             q, k, v = map(at_least_float32, (query, key, value))
             return _fused(q, k, v, scale, width).to(value.dtype)
         return _fused(query, key, value, scale, width)
@@ -140,7 +152,7 @@ def _widest_fused(key: Tensor) -> int:
     widest = FUSED_WIDTH.get(key.device.type, 0)
     if key.is_cpu:
         return 2 * widest if key.shape[1] >= LONG else widest
-    # Where no fused kernel exists, torch would store every pair without a word.
+    # Where no fused kernel exists, torch would silently store every pair.
     return 0 if key.dtype == torch.float64 else widest
 
 
@@ -166,7 +178,10 @@ def _fused(query: Tensor, key: Tensor, value: Tensor, scale: float, width: int) 
 
 
 class _InChunks(torch.autograd.Function):
-    """A few queries at a time, so that the pairs in hand take no more room than the features.
+    """A few queries at a time, so that a chunk's pairs take no more memory than the features.
+
+    The backward pass computes the pairs again, after Rabe and Staats (arXiv 2112.05682), unless
+    there are at most `FEW_CHUNKS` times as many keys as channels.
 
     Nothing that a chunk allocates outlives it. A small tensor left between large freed ones keeps
     the C library from reusing them, and resident memory then grows with the number of pairs.

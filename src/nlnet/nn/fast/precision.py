@@ -14,8 +14,8 @@ from torch.nn.grad import conv2d_weight
 
 from nlnet.nn.equations import GAUSSIANS
 
-LARGE = 2**26  # multiply-adds; under this, setting up a convolution costs more than it saves
-MANY_ROWS = 128  # and so does its copy of the weights, for fewer rows than this
+# With fewer multiply-adds or rows than these, setting up a convolution costs more than it saves.
+LARGE, MANY_ROWS = 2**26, 128
 
 
 def working_dtype(x: Tensor, kind: str) -> torch.dtype:
