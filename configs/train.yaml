@@ -17,7 +17,7 @@ callbacks: {} # Lightning callbacks by name, each with a _target_
 
 model:
   name: ??? # each config of this group sets it
-  arch: null # c2d, i3d (3×1×1), i3d_3x3x3, tsm, slow, another of docs/backbones.md, or your own
+  arch: null # c2d, i3d (3×1×1), i3d_3x3x3, tsm, slow, another of docs/method.md, or your own
   arch_options: {} # the arguments of your backbone; for timm, `network` and `shift`
   depth: null # 10, 18, 34, 50 or 101
   width: null # conv1's channels: 64

@@ -83,7 +83,9 @@ def test_training_commands_are_valid(page):
 
 def test_each_row_of_the_paper_builds():
     rows = re.findall(r"^\| 2[a-g].*`(.*)`", text_of(ROOT / "docs/paper.md"), re.MULTILINE)
-    specs = [resolve(options_of(["data=kinetics400", *row.split()])).model for row in rows]
+    commands = [f"data=kinetics400 model=c2d_r50 {row}" for row in rows]
+    commands.append(commands[-1].replace("c2d_r50", "c2d_r101"))
+    specs = [resolve(options_of(command.split())).model for command in commands]
     assert {len(spec.places) for spec in specs} == {0, 1, 5, 10}
     assert {(spec.depth, spec.geometry) for spec in specs} == {(50, "paper"), (101, "paper")}
 

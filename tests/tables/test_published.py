@@ -56,10 +56,14 @@ def figures(folder, contents):
 
 
 def test_every_row_of_tables_2a_to_2f(tmp_path):
-    rows = re.findall(r"^\| 2[a-f].*`(.*)` \| ([\d.]+) / ([\d.]+) \|", PAPER, re.M)
-    assert len(rows) > 20
-    for command, top1, top5 in rows:
-        assert figures(tmp_path, finished(command)) == (float(top1), float(top5)), command
+    listed = {
+        f"model=c2d_r{depth} {options}": tuple(map(float, cell.split("/")))
+        for options, *cells in re.findall(r"^\| 2[a-f] \| `(.*)` \|(.*)\|(.*)\|", PAPER, re.M)
+        for depth, cell in zip((50, 101), cells, strict=True)
+        if cell.strip()
+    }
+    assert len(listed) == 23
+    assert {command: figures(tmp_path, finished(command)) for command in listed} == listed
 
 
 def test_long_clips_and_charades_must_start_from_the_papers_runs(tmp_path):
