@@ -6,12 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nlnet.console import configure_console
-from nlnet.options.compose import (
-    check_evaluation,
-    compose_evaluation,
-    compose_options,
-    plugin_folders,
-)
+from nlnet.options.compose import compose_evaluation, compose_options, plugin_folders
 from nlnet.options.early import check_block
 from nlnet.runs.records import Result
 
@@ -39,17 +34,12 @@ def evaluate(
     checkpoint: str | Path, *overrides: str, config_dir: str | Path | None = None
 ) -> Result | None:
     """Score a checkpoint file or a run folder, by default on the videos that its run scored."""
-    if overrides:
-        check_evaluation(overrides, config_dir)
-
+    from nlnet.training.train import evaluate
     from nlnet.weights.checkpoint import read_checkpoint
     from nlnet.weights.files import pinned
 
     stored = read_checkpoint(checkpoint := pinned(str(checkpoint)))
     options = compose_evaluation(str(checkpoint), stored.to_dict(), overrides, config_dir)
-
-    from nlnet.training.train import evaluate
-
     with _as_a_function():
         return evaluate(stored, options, plugin_folders(config_dir))
 

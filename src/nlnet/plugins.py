@@ -15,11 +15,14 @@ from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from nlnet.errors import InputError
 from nlnet.models.build import BACKBONES
 from nlnet.models.spec import ModelSpec
-from nlnet.nn.registry import BLOCKS
-from nlnet.runs.identity import digest
+from nlnet.nn.equations import KINDS
+from nlnet.nn.registry import BLOCKS, build_block
+from nlnet.runs.identity import RELEASED_BLOCKS, digest
 
 _imported: dict[str, tuple[Path, str]] = {}  # the file and source of each module of the user's
 
@@ -83,6 +86,32 @@ def _import_edits() -> None:
             sys.modules.pop(_imported.popitem()[0], None)
         for name in again:
             source_digest(importlib.import_module(name), again)
+
+
+def code_digests(
+    model: ModelSpec, plugins: list[str], objects: dict[str, list[Any]] | None = None
+) -> dict[str, str]:
+    """A digest of the user's source, by the option that names it."""
+    named = {"model.arch": [BACKBONES[model.arch]], **(objects or {})}
+    named |= {"model.nl": [BLOCKS[model.nl]]} if model.places else {}
+    named |= {"plugins": list(map(importlib.import_module, sorted(plugins)))}
+    digests = {key: [source_digest(part, plugins) for part in named[key]] for key in named}
+    if digests.get("model.nl") == [None] and BLOCKS.module_of(model.nl).startswith("nlnet."):
+        digests["model.nl"] = [*{response_digest(model.nl)} - RELEASED_BLOCKS]
+    return {key: " ".join(filter(None, parts)) for key, parts in digests.items() if any(parts)}
+
+
+@torch.no_grad()
+def response_digest(name: str) -> str:
+    """A digest of one of our blocks' output. Unlike its source, that outlasts a release."""
+    with torch.random.fork_rng(devices=[]):
+        options = {"subsample": "before", "scale": True} if name in KINDS else {}
+        block = build_block(name, 16, **options).double()
+        x = torch.empty(2, 16, 2, 4, 4, dtype=torch.float64)
+        for number, tensor in enumerate([x, *dict(sorted(block.named_parameters())).values()]):
+            angles = number + torch.arange(tensor.numel(), dtype=torch.float64) ** 2
+            tensor.copy_(angles.sin().view(tensor.shape) / 2)
+        return digest(f"{(block(x) * x.flip(1)).sum():.6g}")
 
 
 def warn_of_edits(spec: ModelSpec, code: dict[str, str]) -> None:

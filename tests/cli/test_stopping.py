@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 import pytest
 
 from nlnet.runs import folder as run_folder
-from nlnet.training.callbacks.checkpoint import Progress
+from nlnet.training.callbacks.checkpoint import ResumePoint
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from runs import (
     assert_sigterm_saves,
@@ -97,7 +97,7 @@ def test_a_run_outlasts_the_reader_of_its_output(videos, tmp_path, capsys):
         os.close(reader)
 
     with open(writer, "w") as pipe, redirect_stdout(pipe), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Progress, "on_train_start", close_the_reader)
+        patch.setattr(ResumePoint, "on_train_start", close_the_reader)
         train(videos, tmp_path / "a", "trainer.enable_progress_bar=true")
     assert steps_saved(tmp_path / "a") == 6
     assert "Traceback" not in capsys.readouterr().err

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from nlnet.errors import InputError
-from nlnet.options.compose import compose_options
+from nlnet.options.compose import check_evaluation, compose_evaluation, compose_options
 from nlnet.sweep.plan import plan_sweep
 from runs import error_of, nlnet
 
@@ -93,3 +93,19 @@ def test_the_printed_options_are_the_chosen_ones(capsys):
 def test_the_jobs_of_one_multirun_get_the_same_defaults(tmp_path):
     line = "train", "-m", "data=folder", f"run_dir={tmp_path}", "model=dinov2,tsm_r18"
     assert "recipe=frozen or recipe=small. Set model and recipe" in error_of(*line)
+
+
+def test_every_job_of_a_multirun_is_checked(tmp_path):
+    line = "train", "-m", "data=folder", f"run_dir={tmp_path}", "recipe=finetune", "recipe.stride=4"
+    assert "recipe.stride has no effect" in error_of(*line, "model=c2d_r18,dinov2")
+
+
+def test_an_evaluation_is_not_held_to_the_default_recipe():
+    """The clips are the checkpoint's, so only they say whether a stride has an effect."""
+    overrides = ["data=folder", "recipe.fps=30"]
+    check_evaluation(overrides, None)
+    views = {"frames": 4, "stride": 2, "fps": 10, "test_size": 32, "test_clips": 1, "test_crops": 1}
+    dense, uniform = ({"preprocessing": views | {"sampling": s}} for s in ("dense", "uniform"))
+    assert compose_evaluation("run", dense, overrides, None).recipe.fps == 30
+    with pytest.raises(InputError, match="has no effect"):
+        compose_evaluation("run", uniform, overrides, None)

@@ -11,9 +11,8 @@ def main(arguments: list[str]) -> None:
     description = "Score a checkpoint, by default on the videos and views that its run scored."
     parser = parser_for("evaluate", description, _EXAMPLES)
     add_checkpoint(parser)
-    add_config_arguments(
-        parser, "data, data.*, trainer.*, run_dir, and the recipe's clip and test options"
-    )
+    views = "frames, stride, fps, sampling, test_size, test_clips and test_crops"
+    add_config_arguments(parser, f"data, data.*, trainer.*, run_dir, and the recipe's {views}")
     given = parser.parse_intermixed_args(arguments)
 
     with importing():

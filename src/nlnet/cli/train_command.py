@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--config-dir", "-cd", type=Path, metavar="DIR", help="your own configs")
     given, rest = parser.parse_known_args(arguments)
     pairs = [item for item in rest if "=" in item and not item.startswith("-")]
-    flags = [item for item in rest if item not in pairs]  # Hydra's, such as -m
+    flags = [item for item in rest if item not in pairs]  # Hydra's, such as -m and --cfg job
 
     if any(re.match(r"-|[+~]*hydra[./]", item) for item in rest):
         from nlnet.sweep.multirun import run_with_hydra

@@ -4,15 +4,21 @@ import os
 from importlib import import_module
 from typing import Any
 
-# The default network has one stage and no batch norm, and its clip has no stride. So any other
-# value of these options asks for a ResNet.
-UNASKED: dict[str, dict[str, Any]] = {
-    "model": dict.fromkeys(["arch", "depth", "width", "geometry", "nl_at", "frozen_bn"])
-    | {"arch_options": {}, "pretrained": "auto", "default_nl_at": "res4"},
-    "recipe": dict.fromkeys(["stride", "geometry", "train_from", "frozen_eval"])
-    | {"fps": 30, "frozen_bn": False},
+# The default network has one stage and no batch norm, and its clip has no stride. So a command
+# that changes one of these options from the value here means a ResNet.
+RESNET_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(["arch", "depth", "width", "geometry", "nl_at", "frozen_bn"]),
+    "arch_options": {},
+    "pretrained": "auto",
+    "default_nl_at": "res4",
 }
-FINETUNE = {"geometry": "slowfast", "train_from": "conv1"}  # the values that it has unasked
+# Likewise for the recipes that suit the default network. No other recipe does.
+_UNSET = {"stride": None, "fps": 30, "frozen_eval": None, "frozen_bn": False}
+RECIPES: dict[str, dict[str, Any]] = {
+    "auto": _UNSET | {"geometry": None, "train_from": None},
+    "finetune": _UNSET | {"geometry": "slowfast", "train_from": "conv1"},
+    "frozen": {},
+}
 
 
 def choose_model(values: dict[str, Any], *, in_sweep: bool) -> str:
@@ -23,23 +29,22 @@ def choose_model(values: dict[str, Any], *, in_sweep: bool) -> str:
         return "checkpoint"
     if weights.startswith("timm/vit_"):
         return "dinov2"
-    if in_sweep:  # whose rows must not get different networks by their options
+    # A user's recipe may build on frozen under another name.
+    is_frozen = recipe.get("clips_per_video") and recipe.get("train_from") == "head"
+    name = "frozen" if is_frozen else recipe.get("name")
+    if in_sweep or name not in RECIPES:  # a sweep's rows must all get the same network
         return "c2d_r18"
+    unchanged = _has(model, RESNET_OPTIONS) and _has(recipe, RECIPES[name])
+    return "dinov2" if unchanged else "c2d_r18"
 
-    name = recipe.get("name")
-    if recipe.get("clips_per_video") and recipe.get("train_from") == "head":
-        name = "frozen"  # or a user's recipe that builds on it
-    own = {"auto": {}, "finetune": FINETUNE, "frozen": recipe}.get(name)
-    is_suited = own is not None and all(
-        values[section].get(key) in ("vit", own.get(key, value) if section == "recipe" else value)
-        for section, unasked in UNASKED.items()
-        for key, value in unasked.items()
-    )
-    return "dinov2" if is_suited else "c2d_r18"
+
+def _has(section: dict[str, Any], values: dict[str, Any]) -> bool:
+    """`vit` is the default network's own arch and stage, so naming it changes nothing."""
+    return all(section.get(key) in (value, "vit") for key, value in values.items())
 
 
 def choose_arch(model: dict[str, Any]) -> str | None:
-    """The starting checkpoint's, if recipes have values for it. They look only at `model.arch`."""
+    """The starting checkpoint's arch, if recipes adapt to it. They can see only `model.arch`."""
     if model.get("arch") is not None or not isinstance(model.get("pretrained"), str):
         return None
     arch = _stored_arch(model["pretrained"])

@@ -1,4 +1,4 @@
-"""What follows from a backbone and its pretrained weights: each may name the other."""
+"""Matching a backbone with its pretrained weights, and with the colours that those expect."""
 
 from dataclasses import replace
 from typing import Any

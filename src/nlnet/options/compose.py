@@ -101,34 +101,7 @@ def combinations(overrides: list[str]) -> list[list[str]]:
 def compose_options(
     overrides: Sequence[str], config_dir: str | Path | None = None, *, in_sweep: bool = False
 ) -> Options:
-    options = parse(Options, settle_auto(overrides, config_dir, in_sweep=in_sweep)[1])
-    # A ResNet's config may have set these too, but those that were typed were meant.
-    sizes = {
-        f"model.{key}" for key in ("depth", "width", "geometry") if getattr(options.model, key)
-    }
-    keys = set(map(key_of, overrides))
-    sizes &= keys
-    if sizes and options.model.arch not in (None, *RESNETS):
-        raise InputError(f"{min(sizes)} is for our ResNets. Set model.arch_options for yours.")
-    if options.model.name == "dinov2":
-        remedy = "is for our ResNets, such as model=c2d_r18, and not for model=dinov2."
-        if options.model.arch in RESNETS:
-            raise InputError(f"model.arch={options.model.arch} {remedy}")
-        if "recipe.geometry" in keys:
-            raise InputError(f"recipe.geometry {remedy}")
-    _check_stride(options.recipe.sampling, keys)
-    return options
-
-
-def _check_stride(sampling: str | None, typed: Collection[str]) -> None:
-    """Someone who gives a stride, and has not asked for uniform clips, expects it to count."""
-    if sampling == "uniform" and "recipe.sampling" not in typed:
-        for key in ("recipe.stride", "recipe.fps"):
-            if key in typed:
-                raise InputError(
-                    f"{key} has no effect on clips that are spread over each video. "
-                    "Leave it out, or add recipe.sampling=dense."
-                )
+    return parse(Options, settle_auto(overrides, config_dir, in_sweep=in_sweep)[1])
 
 
 def settle_auto(
@@ -146,26 +119,46 @@ def settle_auto(
     if values["recipe"].get("name") == "auto":
         chosen.append(f"recipe={choose_recipe(values['model'])}")
         values = compose_values([*overrides, *chosen], config_dir)
+    typed = set(map(key_of, overrides))
+    _check_resnet_options(values["model"], typed)
+    _check_stride(values["recipe"].get("sampling"), typed)
     return chosen, values
 
 
-def check_evaluation(overrides: Sequence[str], config_dir: str | Path | None) -> dict[str, Any]:
-    """The composed values. Their faults show without the checkpoint, which needs torch."""
-    _, composed = settle_auto(overrides, config_dir)
-    valid = ["data", "run_dir", "plugins", *(f"recipe.{key}" for key in Protocol.model_fields)]
-    for key in map(key_of, overrides):
-        if key not in valid and not key.startswith(("data.", "trainer.")):
-            raise InputError(unknown_option("", key, [*valid, "data.*", "trainer.*"]))
-    parse(Options, composed)
-    return composed
+def _check_resnet_options(model: dict[str, Any], typed: Collection[str]) -> None:
+    """Another backbone would ignore them. A config may have set them, so only typed ones count."""
+    arch = model.get("arch")
+    for key in ("depth", "geometry", "width"):
+        if f"model.{key}" in typed and model.get(key) and arch not in (None, *RESNETS):
+            raise InputError(f"model.{key} is for our ResNets. Set model.arch_options for yours.")
+    if model.get("name") == "dinov2" and (arch in RESNETS or "recipe.geometry" in typed):
+        option = f"model.arch={arch}" if arch in RESNETS else "recipe.geometry"
+        raise InputError(
+            f"{option} is for our ResNets, such as model=c2d_r18, and not for model=dinov2."
+        )
+
+
+def _check_stride(sampling: str | None, typed: Collection[str]) -> None:
+    """Someone who gives a stride, and has not asked for uniform clips, expects it to count."""
+    if sampling == "uniform" and "recipe.sampling" not in typed:
+        for key in ("recipe.stride", "recipe.fps"):
+            if key in typed:
+                raise InputError(
+                    f"{key} has no effect on clips that are spread over each video. "
+                    "Leave it out, or add recipe.sampling=dense."
+                )
 
 
 def compose_evaluation(
     name: str, checkpoint: dict[str, Any], overrides: Sequence[str], config_dir: str | Path | None
 ) -> EvaluationOptions:
-    """The checkpoint's own data and views, but for what `overrides` set."""
-    composed, keys = check_evaluation(overrides, config_dir), list(map(key_of, overrides))
-    if composed["trainer"].get("precision") == "auto":  # as a run scores, and `nlnet predict`
+    """The checkpoint's own data and views, except for what `overrides` set."""
+    composed, keys = compose_values(overrides, config_dir), list(map(key_of, overrides))
+    valid = ["data", "run_dir", "plugins", *(f"recipe.{key}" for key in Protocol.model_fields)]
+    for key in keys:
+        if key not in valid and not key.startswith(("data.", "trainer.")):
+            raise InputError(unknown_option("", key, [*valid, "data.*", "trainer.*"]))
+    if composed["trainer"].get("precision") == "auto":  # a run also scores in float32
         composed["trainer"]["precision"] = "32-true"
 
     def typed(section: str) -> dict[str, Any]:
@@ -185,6 +178,12 @@ def compose_evaluation(
     values = {key: composed[key] for key in ("run_dir", "trainer", "plugins")}
     values |= {"checkpoint": name, "data": data, "recipe": views | typed("recipe")}
     return parse(EvaluationOptions, values)
+
+
+def check_evaluation(overrides: Sequence[str], config_dir: str | Path | None) -> None:
+    """Try `overrides` on a stand-in for the checkpoint, since reading that loads torch."""
+    views = {**dict.fromkeys(Protocol.model_fields, 1), "sampling": "dense"}
+    compose_evaluation("", {"preprocessing": views}, ["data=builtin", *overrides], config_dir)
 
 
 def plugin_folders(config_dir: str | Path | None) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The user's objects that options name: checking them early, and making them.
+"""The user's callbacks, transforms, losses and networks: making them, and checking them early.
 
 A `_target_` is only ever taken from the present command's config, never from a stored file.
 """
@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,12 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from nlnet.data.transforms import Augmentation, own_streams, transform_batch
 from nlnet.errors import InputError
-from nlnet.models.build import BACKBONES, build, is_ours
+from nlnet.models.build import build, is_ours
 from nlnet.models.spec import ModelSpec
-from nlnet.nn.equations import KINDS
-from nlnet.nn.registry import BLOCKS, Registry, build_block
+from nlnet.nn.registry import Registry
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import source_digest
 from nlnet.preprocessing import Preprocessing
-from nlnet.runs.identity import RELEASED_BLOCKS, digest
 
 
 def make(key: str, config: Any) -> Any:
@@ -133,29 +130,3 @@ def check_types(label: str, registry: Registry, name: str, given: dict[str, Any]
                 except ValidationError as error:
                     reason = error.errors()[0]["msg"]
                     raise ValueError(f"{label}.{key}={value} is not valid. {reason}.") from None
-
-
-def code_digests(
-    model: ModelSpec, plugins: list[str], objects: dict[str, list[Any]] | None = None
-) -> dict[str, str]:
-    """A digest of the user's source, by the option that names it."""
-    named = {"model.arch": [BACKBONES[model.arch]], **(objects or {})}
-    named |= {"model.nl": [BLOCKS[model.nl]]} if model.places else {}
-    named |= {"plugins": list(map(import_module, sorted(plugins)))}
-    digests = {key: [source_digest(part, plugins) for part in named[key]] for key in named}
-    if digests.get("model.nl") == [None] and BLOCKS.module_of(model.nl).startswith("nlnet."):
-        digests["model.nl"] = [*{response_digest(model.nl)} - RELEASED_BLOCKS]
-    return {key: " ".join(filter(None, parts)) for key, parts in digests.items() if any(parts)}
-
-
-@torch.no_grad()
-def response_digest(name: str) -> str:
-    """Our blocks get edited too. Their source changes with each release, but not their output."""
-    with torch.random.fork_rng(devices=[]):
-        options = {"subsample": "before", "scale": True} if name in KINDS else {}
-        block = build_block(name, 16, **options).double()
-        x = torch.empty(2, 16, 2, 4, 4, dtype=torch.float64)
-        for number, tensor in enumerate([x, *dict(sorted(block.named_parameters())).values()]):
-            angles = number + torch.arange(tensor.numel(), dtype=torch.float64) ** 2
-            tensor.copy_(angles.sin().view(tensor.shape) / 2)
-        return digest(f"{(block(x) * x.flip(1)).sum():.6g}")

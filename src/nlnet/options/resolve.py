@@ -1,4 +1,4 @@
-"""From the options to the plan of a run. Every null and default is settled here, once."""
+"""From the options to the plan of a run: its network, its clips and its batch."""
 
 import math
 from dataclasses import asdict, dataclass, fields, replace
@@ -14,15 +14,9 @@ from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import BLOCKS
 from nlnet.options.backbones import normalised_for, timm_options, with_fitting_weights
-from nlnet.options.objects import (
-    check_backbone,
-    check_objects,
-    check_types,
-    code_digests,
-    targets_in,
-)
+from nlnet.options.objects import check_backbone, check_objects, check_types, targets_in
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import load_plugins, look_in, warn_of_edits
+from nlnet.plugins import code_digests, load_plugins, look_in, warn_of_edits
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
@@ -32,7 +26,7 @@ from nlnet.weights.sharing import shared_weights
 
 
 class BatchPlan(NamedTuple):
-    """batch_size = devices × clips_per_pass × passes. A pass is one micro-batch."""
+    """batch_size = devices × clips_per_pass × passes, where a pass is one micro-batch."""
 
     devices: int
     clips_per_pass: int
@@ -41,14 +35,14 @@ class BatchPlan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RunPlan:
-    options: Options  # as they were given, until the run settles those left open
+    options: Options  # as given; `options.settle` later fills in the precision and frozen_eval
     model: ModelSpec
     pretrained: str | None
     preprocessing: Preprocessing
     batch: BatchPlan
     code: dict[str, str]  # a digest of the user's source, by the option that names it
-    start: Trained | None  # how the checkpoint in `pretrained` came about
-    origin: dict[str, Any] | None  # and all that it says of that
+    start: Trained | None  # how the checkpoint in `pretrained` was trained
+    origin: dict[str, Any] | None  # that checkpoint's whole record, with its training videos
     plugins: list[str]  # the user's modules
     plugin_folders: tuple[str, ...]
     commits: dict[str, str | None]  # empty until the run starts
@@ -77,7 +71,7 @@ class RunPlan:
 
 
 def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPlan:
-    """Finds every fault that shows without the videos."""
+    """Also raises every error that can be found without reading the videos."""
     if targets_in(options.model_dump()):
         look_in(plugin_folders)
     plugins = load_plugins(options.plugins, plugin_folders)
@@ -138,7 +132,7 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
             "Set model.pretrained to it, or choose a model such as model=i3d_r50."
         )
     archs = {start.spec.arch, model.arch or start.spec.arch} if start else set()
-    if start and len(archs) > 1 and not archs <= {*RESNETS}:  # before its options mislead
+    if start and len(archs) > 1 and not archs <= {*RESNETS}:  # before vaguer errors below
         raise InputError(
             f"The checkpoint in model.pretrained has model.arch={start.spec.arch}, and this run "
             f"has {model.arch}. Set model=checkpoint, which takes the network from it."

@@ -1,7 +1,7 @@
-"""The options that a command may leave open: `trainer.precision=auto`, `recipe.frozen_eval=null`.
+"""Fills in the two options that may be left open: `trainer.precision` and `recipe.frozen_eval`.
 
-One rule settles them. A run or a sweep that has begun keeps the value that it has, on any machine
-and in any release, and only a new one gets today's choice. Files store the settled value.
+A run or a sweep that has begun keeps the value that it has, on any machine and in any release.
+Only a new one gets today's choice. Files store the settled value.
 """
 
 import os

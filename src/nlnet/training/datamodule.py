@@ -109,7 +109,7 @@ class VideoData(LightningDataModule):
         rank, processes = self.trainer.global_rank, self.trainer.world_size
         pixels = views.test_clips * views.test_crops * views.frames * views.test_size**2
         together = max(min(PIXELS_PER_BATCH // pixels, len(split.videos) // FEWEST_BATCHES), 1)
-        if isinstance(limit, int) or limit < 1 or self.cache:  # Both of these count videos.
+        if isinstance(limit, int) or limit < 1 or self.cache:  # limits and cache go by video
             together = 1
         return DataLoader(
             EvaluationViews(split, views, self.frame_step, self.cache),

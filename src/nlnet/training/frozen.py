@@ -1,7 +1,7 @@
-"""Frozen layers that run once on each clip, for `recipe.clips_per_video`.
+"""Freezing the pretrained layers, and caching their features under `recipe.clips_per_video`.
 
-A loader gives a clip's features if the cache has them, and else its pixels. The network then runs
-on one clip at a time, so that the result is the same whatever the cache holds.
+A loader gives a clip's features if the cache has them, and otherwise its pixels. The frozen layers
+then run on one clip at a time, so that the result is the same whatever the cache holds.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from nlnet.data import clips
 from nlnet.data.datasets import Batch, EvaluationBatch
@@ -22,11 +22,25 @@ from nlnet.inference.views import pool_logits
 from nlnet.models.base import VideoModel
 from nlnet.models.build import is_ours
 from nlnet.options.resolve import RunPlan, accelerator
+from nlnet.options.schema import Recipe
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 
 log = logging.getLogger(__name__)
 
 READERS = ("clips.py", "datasets.py", "sampling.py", "transforms.py", "video/*.py")
+
+
+def freeze_early_layers(model: VideoModel, recipe: Recipe, loaded: set[nn.Parameter]) -> None:
+    """Freeze the `loaded` parameters before `recipe.train_from`. New ones always learn."""
+    whole = []  # layers with nothing left to learn, which can run in eval mode
+    for name, layer in model.with_blocks(model.layers()):
+        if not loaded or recipe.train_from in ("conv1", name.partition(".")[0]):
+            break
+        for parameter in loaded.intersection(layer.parameters()):
+            parameter.requires_grad_(False)
+        if loaded.issuperset(layer.parameters()):
+            whole.append(name)
+    model.freeze(() if recipe.frozen_eval is False else whole)
 
 
 def cache_for(model: VideoModel, plan: RunPlan) -> FeatureCache | None:
@@ -48,7 +62,7 @@ def cache_for(model: VideoModel, plan: RunPlan) -> FeatureCache | None:
         return None
     layers = dict(model.with_blocks(model.layers()))
     weights = [w for name in model.frozen_prefix for w in layers[name].state_dict().values()]
-    # Researchers edit code. The layers' is told by their response, and the loader's by its source.
+    # The key must notice edited code: the layers' by their output, and the loader's by its source.
     shape = plan.preprocessing.frames, recipe.crop, recipe.crop, 3
     noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     tensors = _digest(map(_as_bytes, [*weights, _compute(model, noise)]))
@@ -59,9 +73,9 @@ def cache_for(model: VideoModel, plan: RunPlan) -> FeatureCache | None:
 
 
 class Speed(Callback):
-    """Training clips a second, over the passes that found all their features kept, if any did.
+    """Training clips a second, over the micro-batches that came wholly from the cache, if any did.
 
-    Else a sweep's first job, which computes the features for the others, would look the slowest.
+    Otherwise a sweep's first job, which fills the cache for the others, would look the slowest.
     """
 
     def __init__(self, metrics: MetricsLogger) -> None:
@@ -104,11 +118,9 @@ def training_features(model: VideoModel, batch: Batch, cache: FeatureCache) -> T
         if key is not None:
             cache.put(key, {"features": features[-1], "target": target})
     x = torch.stack(features).movedim(-1, 1)
-    is_enough = (
-        torch.is_autocast_enabled(x.device.type)
-        and torch.get_autocast_dtype(x.device.type) == x.dtype
-    )
-    return x if is_enough else x.float()
+    device = x.device.type
+    in_bfloat16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == x.dtype
+    return x if in_bfloat16 else x.float()
 
 
 def score_video(model: VideoModel, batch: EvaluationBatch, cache: FeatureCache) -> Tensor:

@@ -40,7 +40,7 @@ class Rows(Logger):
 
 
 class Loggers(ExitStack):
-    """A run's loggers, which end with its true status. Only its first process is not `silent`."""
+    """A run's loggers, which end with its true status. All processes but one are `silent`."""
 
     def __init__(
         self, plan: RunPlan, folder: Path, columns: list[str], steps_done: int, *, silent: bool

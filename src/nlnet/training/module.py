@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,10 +25,19 @@ from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Recipe
 from nlnet.runs.records import PAPER_DROPS
 from nlnet.training.callbacks.metrics_logger import diverged
-from nlnet.training.frozen import cache_for, training_features
+from nlnet.training.frozen import cache_for, freeze_early_layers, training_features
 from nlnet.training.gpu import upload
-from nlnet.training.report import Predictions
+from nlnet.training.scoring import Predictions
 from nlnet.weights.checkpoint import Checkpoint
+
+
+class Seeds(NamedTuple):
+    """Separate random streams, so that a change to one part leaves the others' draws alone."""
+
+    head: int
+    batch_transforms: int
+    layers: int
+    callbacks: int
 
 
 class VideoClassifier(LightningModule):
@@ -48,20 +57,13 @@ class VideoClassifier(LightningModule):
         if plan is None:
             return
         self.recipe, self.seed = plan.options.recipe, plan.options.seed
-        self.origin, self.clips_gradients = origin, plan.options.trainer.get("gradient_clip_val")
+        self.origin, self.gradient_clip = origin, plan.options.trainer.get("gradient_clip_val")
         self.loaded = {p for name, p in model.named_parameters() if name in pretrained}
         with own_streams(self.seed):
             self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
             self.own_loss = make("recipe.loss", self.recipe.loss)
 
-        frozen = []
-        for name, layer in model.with_blocks(model.layers()):  # new layers always learn
-            if not pretrained or self.recipe.train_from in ("conv1", name.partition(".")[0]):
-                break
-            for parameter in self.loaded.intersection(layer.parameters()):
-                parameter.requires_grad_(False)
-            frozen += [name] if self.loaded.issuperset(layer.parameters()) else []
-        model.freeze(() if self.recipe.frozen_eval is False else frozen)
+        freeze_early_layers(model, self.recipe, self.loaded)
         model.checkpoint_activations = plan.options.model.checkpoint_activations
         self.cache = cache_for(model, plan)
         logits = model.from_frozen if self.cache else model.forward
@@ -78,14 +80,13 @@ class VideoClassifier(LightningModule):
             return upload(batch, device)
         return super().transfer_batch_to_device(batch, device, index)
 
-    def seeds(self, index: int) -> list[int]:
+    def seeds(self, index: int) -> Seeds:
         """Random numbers follow from the position in the run, so a checkpoint needs no state."""
         position = [self.seed, self.current_epoch, index, self.global_rank]
-        return np.random.SeedSequence(position).generate_state(4).tolist()
+        return Seeds(*np.random.SeedSequence(position).generate_state(4).tolist())
 
     def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        for_head, for_mixing, for_layers, _ = self.seeds(index)
-        labels = batch.require_targets()
+        seeds, labels = self.seeds(index), batch.require_targets()
         if self.cache:
             clips = training_features(self.model, batch, self.cache)
         else:
@@ -93,13 +94,13 @@ class VideoClassifier(LightningModule):
         targets, classes = labels, self.model.spec.num_classes
         if self.batch_transforms:
             targets = labels if labels.dim() == 2 else F.one_hot(labels, classes).float()
-            with own_streams(for_mixing):
+            with own_streams(seeds.batch_transforms):
                 clips, targets = transform_batch(self.batch_transforms, clips, targets)
-        with own_streams(for_head), ExitStack() as hooks:
+        with own_streams(seeds.head), ExitStack() as hooks:
             if self.model.spec.plugins:  # whose dropout must not shift the head's
-                seed_streams(for_layers)
+                seed_streams(seeds.layers)
                 head = self.model.head
-                hooks.push(head.register_forward_pre_hook(lambda *_: seed_streams(for_head)))
+                hooks.push(head.register_forward_pre_hook(lambda *_: seed_streams(seeds.head)))
             logits = self.logits(clips)
             loss = self.loss(logits, targets)
 
@@ -136,7 +137,7 @@ class VideoClassifier(LightningModule):
         optimiser: torch.optim.Optimizer
         if recipe.optimiser == "adamw":
             # On a CPU the fused step takes a third of the time, but Lightning cannot clip for it.
-            fused = self.device.type == "cpu" and not self.clips_gradients
+            fused = self.device.type == "cpu" and not self.gradient_clip
             optimiser = torch.optim.AdamW(
                 settings, betas=(recipe.momentum, 0.999), fused=fused or None
             )

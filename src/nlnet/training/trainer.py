@@ -45,7 +45,7 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
         "enable_progress_bar": bars,
         "plugins": [AtomicCheckpointIO(), cluster_environment()],
     }
-    if options.get("precision") == "auto":  # of options that are only being checked
+    if options.get("precision") == "auto":  # left open only while the options are being checked
         settled["precision"] = "32-true"
     if options.get("sync_batchnorm"):
         settled["plugins"].append(SyncBatchNormAnywhere(on_gpu=settled["accelerator"] != "cpu"))

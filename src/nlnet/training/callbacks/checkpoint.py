@@ -29,11 +29,11 @@ from nlnet.weights.files import read_weights, write_weights
 
 log = logging.getLogger(__name__)
 
-VALIDATION_SECONDS = 30  # that a request to stop waits for a validation which the save must follow
+VALIDATION_SECONDS = 30  # how long a late save, once asked to stop, waits for a validation to end
 
 
-class Progress(Callback):
-    """What an earlier try has left in a run's folder. Each node looks for itself."""
+class ResumePoint(Callback):
+    """Where the checkpoint in a run's folder stopped. It checks that all nodes see the same."""
 
     def __init__(self, folder: Path, digests: dict[str, str]) -> None:
         self.steps, self.position, self.digests = 0, Position(), digests
@@ -95,7 +95,8 @@ class SaveLast(Callback):
         self.last = LambdaCallback(on_train_end=self.end)  # after any that may change the weights
         self._finished = self._due = False
         self._saved_step = self._seen_step = 0
-        self._saved_time = self._calm_time = 0.0
+        self._saved_time = 0.0
+        self._calm_time = 0.0  # the latest moment of a validation with no request to stop
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._saved_step = self._seen_step = trainer.global_step
@@ -153,7 +154,7 @@ class SaveLast(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        """Restate Lightning's counters as "this epoch begins, with so many passes done".
+        """Restate Lightning's counters as "this epoch begins, with N micro-batches done".
 
         Left alone, they depend on the hook that saved, and some of those states repeat an epoch.
         """
@@ -172,7 +173,7 @@ class SaveLast(Callback):
         checkpoint["finished"] = self._finished
 
     def _save_if_due(self, trainer: Trainer) -> None:
-        """Decides once for each step."""
+        """Decides once for each optimiser step."""
         if trainer.global_step == self._seen_step:
             return
         self._seen_step = trainer.global_step
@@ -200,6 +201,6 @@ class SaveLast(Callback):
 
 
 def between_steps(trainer: Trainer) -> bool:
-    """Whether the latest pass ended an optimiser step, so that no gradient is half summed."""
+    """Whether the latest micro-batch ended an optimiser step, leaving no gradient half summed."""
     passes = trainer.fit_loop.batch_idx + 1
     return passes % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch

@@ -18,8 +18,8 @@ from nlnet.training.callbacks.checkpoint import between_steps
 
 log = logging.getLogger(__name__)
 
-SETTLING_SECONDS = 30  # before the wait for data says more than that the workers had to start
-MOST_UNREAD = 200  # passes, where rows are rare or turned off
+SETTLING_SECONDS = 30  # before this, a wait for data may only mean that the workers are starting
+MOST_UNREAD = 200  # micro-batches whose metrics may wait on a GPU, if rows are rare or turned off
 
 
 def diverged(sign: str) -> InputError:
@@ -53,8 +53,8 @@ class MetricsLogger(Callback):
         self.seconds = self.waited = 0.0
         self._at_last_row = (0.0, 0.0)
         self._since = self._lr = 0.0
-        self._sums: Counter[str] = Counter()  # over this epoch's passes
-        self._unread: list[tuple[int, dict[str, Tensor]]] = []  # each pass's step and metrics
+        self._sums: Counter[str] = Counter()  # over this epoch's micro-batches
+        self._unread: list[tuple[int, dict[str, Tensor]]] = []  # a step and metrics a micro-batch
         self._model, self._step, self._loss = model, 0, 0.0
         self._contributions: dict[str, Tensor] = {}
         for place, block in model.non_local.items():

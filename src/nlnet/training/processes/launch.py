@@ -41,7 +41,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def launcher() -> str | None:
-    """What has started this run's processes, unless starting them is ours."""
+    """The program that started this run's processes. None if we are to start them."""
     if distributed.is_available() and distributed.is_torchelastic_launched():
         return "torchrun"
     if "SLURM_PTY_PORT" in os.environ:
