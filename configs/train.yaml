@@ -12,8 +12,10 @@ defaults:
 seed: 0 # of the initial weights, the order of videos, the augmentation and dropout
 run_dir: null # null: a new folder under runs/. A run that is there already goes on.
 checkpoint_minutes: 10 # the most time between checkpoints; each epoch ends with one too
-plugins: [] # modules with blocks or backbones of your own, such as [my_lab]: see docs/extending.md
-callbacks: {} # Lightning callbacks by name, each with a _target_
+plugins: [] # modules or .py files with your own blocks, such as [my_lab]: see docs/extending.md
+# Lightning callbacks by name, each with a _target_. Their state may hold only tensors and plain
+# values. on_train_epoch_start runs again when a run resumes in the middle of an epoch.
+callbacks: {}
 
 model:
   name: ??? # each config of this group sets it
@@ -21,10 +23,11 @@ model:
   arch_options: {} # the arguments of your backbone; for timm, `network` and `shift`
   depth: null # 10, 18, 34, 50 or 101
   width: null # conv1's channels: 64
-  pretrained: null # timm/NAME, torchvision/NAME, a file of weights, an nlnet checkpoint, or null
+  pretrained: null # timm/NAME, torchvision/NAME, hf:owner/name, a file of weights, a run, or null
   default_nl_at: res4 # the stage for a single block
   # Below, null takes the value of the checkpoint in `pretrained`, or else the first one named.
-  nl: null # none, gaussian, embedded_gaussian, dot_product, concatenation, or your own
+  # nl also takes squeeze_excite, global_context, disentangled, double_attention, or your own block.
+  nl: null # none, gaussian, embedded_gaussian, dot_product or concatenation
   # With nl left as null, setting any of these asks for embedded_gaussian.
   nl_at: null # default_nl_at, another stage, 5, 10, sparse, dense, or a list such as [res3.1,res4.3]
   nl_extent: null # spacetime, space or time
@@ -32,7 +35,7 @@ model:
   nl_scale: null # true: embedded Gaussian logits × D^-0.5
   nl_norm: null # batch, frozen or none
   nl_position: null # none, or time: the block knows the order of frames
-  nl_options: {} # other arguments of the block
+  nl_options: {} # the block's other arguments; your own also gets a given nl_extent as `extent`, etc.
   head: null # mean, the paper's; or motion, which attends to what moves and sees order
   dropout: null # 0.5
   geometry: null # recipe.geometry
@@ -43,11 +46,11 @@ model:
 
 recipe:
   name: ??? # each config of this group sets it
-  # The clip. backbones_or: the one that torchvision's video weights need, or else the value given.
+  # The clip. backbones_or:X means X, unless the backbone's weights need a value of their own.
   frames: ${backbones_or:8} # null: that of the checkpoint in model.pretrained, or else 8
   stride: ${backbones_or:8} # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
-  fps: 30 # null counts the stride in each video's own frames
-  sampling: dense # a stride apart; uniform: one from each equal part; null: the checkpoint's, or dense
+  fps: 30 # a step is never under one frame; null counts the stride in each video's own frames
+  sampling: dense # or uniform: a frame from each equal part of the video; null: the checkpoint's
   whole_frame: null # true stretches each frame to a square first; null: the checkpoint's, or false
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
@@ -57,13 +60,14 @@ recipe:
   colour_jitter: 0 # the most that saturation, brightness and contrast change, as a share below 1
   transforms: null # more transforms of each clip, each with a _target_
   batch_transforms: null # of each micro-batch with its labels, such as MixUp
-  clips_per_video: null # so many fixed clips of each, whose frozen features are kept; null: all new
+  clips_per_video: null # N: each video gives N fixed clips in turn, whose frozen features are cached
   # Optimisation.
-  balance_classes: false # draw each class equally often
-  loss: null # a _target_; null: cross-entropy, which is binary for several labels a video
-  label_smoothing: 0
+  balance_classes: false # draw videos with replacement, so that all classes are equally likely
+  # A loss takes class weights as weight: {_target_: torch.tensor, data: [1.0, 4.0]}.
+  loss: null # a _target_, whose parameters learn too; null: cross-entropy, binary for several labels
+  label_smoothing: 0 # the share of each target that is spread evenly
   batch_size: 64 # clips a step, on all devices together
-  clips_per_device: 8 # the most in one forward pass; gradients accumulate to fill the batch
+  clips_per_device: 8 # the largest micro-batch; gradients accumulate to fill the batch
   # The length. With both null: enough epochs for 500 steps, but at least 6 and at most 30.
   epochs: null
   steps: null
@@ -77,7 +81,7 @@ recipe:
   lr_drops: null # for step: the shares of the run at which lr falls to a tenth; null: [0.375,0.75]
   warmup: 0 # the share of the run over which lr rises from 0
   train_from: conv1 # or res2 to res5, or head: pretrained layers before it get no gradient
-  frozen_eval: null # true: those layers run as in testing; false: their statistics follow the videos
+  frozen_eval: null # null or true: those layers run as in testing; false: their batch norm adapts
   frozen_bn: false # if true, batch norm keeps its pretrained statistics in every layer
   precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training
   # Testing.

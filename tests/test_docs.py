@@ -91,7 +91,7 @@ def test_each_row_of_the_paper_builds():
 
 
 def test_the_example_configs_work(tmp_path):
-    pages = text_of(ROOT / "docs/configs.md") + text_of(ROOT / "docs/sweeps.md")
+    pages = text_of(ROOT / "docs/training.md") + text_of(ROOT / "docs/sweeps.md")
     for name, contents in re.findall(r"```yaml\n# my_configs/(\S+)\n(.*?)```", pages, re.DOTALL):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text(contents)
@@ -116,7 +116,7 @@ def test_the_way_to_the_equation_is_short():
 
 def test_the_page_on_extending_shows_the_example_and_a_config_that_works(tmp_path):
     page = text_of(ROOT / "docs/extending.md")
-    block, backbone, _ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    block, backbone = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert text_of(ROOT / "examples/my_lab.py").endswith(f"{block}\n\n{backbone}")
     (tmp_path / "experiment").mkdir()
     (contents,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)

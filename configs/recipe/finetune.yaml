@@ -1,5 +1,5 @@
 # For your own videos on a GPU: trains every layer, from image weights or from a video checkpoint.
-# backbones_or: a vision transformer gets uniform clips of whole frames, label smoothing and a tenth of the lr.
+# A vision transformer gets uniform clips of whole frames, label smoothing and a tenth of the lr.
 name: finetune
 frames: ${backbones_or:null} # the checkpoint's clip, or else 8 frames, every 8th
 stride: ${backbones_or:null}
