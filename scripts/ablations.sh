@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The paper's Tables 2a to 2d on a folder of videos for each class, with three seeds.
+# The network is a C2D ResNet-18 unless you set `model`.
 # Jobs spread over this machine's GPUs. Run it again after an interruption.
 #
 #   scripts/ablations.sh videos/ [key=value ...]

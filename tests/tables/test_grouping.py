@@ -377,3 +377,17 @@ def test_imported_checkpoints_have_no_seed_and_can_be_compared(tmp_path):
     ]
     (table,) = tables_of(tmp_path, *scored, baseline=str(tmp_path / "0"))
     assert cells(table)["Δ"] == ["", "+3.0"]
+
+
+def test_runs_from_other_weights_at_the_same_path_are_neither_averaged_nor_paired(tmp_path):
+    def run(seed, weights, nl="none"):
+        code = {"weights file": weights}
+        return result(seed, nl=nl, options__model__pretrained="/w.pt", code=code)
+
+    (table,) = tables_of(tmp_path, run(0, "a"), run(1, "b"), run(0, "b", "gaussian"))
+    assert [(row.name, list(row.finished)) for row in table.rows] == [
+        ("baseline, digest of weights=a", [0]),
+        ("baseline, digest of weights=b", [1]),
+        ("Gaussian", [0]),
+    ]
+    assert table.rows[2].differences("top1") == {}

@@ -1,13 +1,14 @@
 """`nlnet sweep`: run an ablation, or what is left of it, and print its table."""
 
 import sys
-from pathlib import Path
 
 from nlnet.cli.arguments import add_config_arguments, parser_for
 
 _EXAMPLES = """the paper's tables:
   variants (2a)  stages (2b)  blocks (2c)  extents (2d)  versus_3d (2e)  i3d (2f)  long_clips (2g)
 and `relatives`, for four later blocks
+
+On your own videos a sweep trains model=c2d_r18, not the DINOv2 of a single run.
 
 examples:
   nlnet sweep variants
@@ -25,7 +26,10 @@ def main(arguments: list[str]) -> None:
     add_config_arguments(parser, "as for `nlnet train -m`; seed is 0,1,2 unless set")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
-        "--jobs", type=int, metavar="N", help="at once (default: as many as have GPUs, or 1)"
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="jobs to run at once (default: as many as have GPUs of their own, or 1)",
     )
     where.add_argument("--slurm", action="store_true", help="submit the jobs to Slurm")
     parser.add_argument(
@@ -38,7 +42,7 @@ def main(arguments: list[str]) -> None:
     from nlnet.sweep.plan import plan_sweep
 
     plan = plan_sweep(given.name, given.overrides, given.config_dir, slurm=given.slurm)
-    folder: Path = plan.folder
+    folder = plan.folder
     if given.dry_run:
         print(f"{plan.title}: {len(plan.jobs)} jobs in {folder}")
         for job in plan.jobs:
@@ -53,7 +57,7 @@ def main(arguments: list[str]) -> None:
 
     engine = Slurm(folder, plan.slurm) if given.slurm else LocalPool(given.jobs)
     run_sweep(folder, given.name, plan.title, plan.jobs, engine)
-    print(f"\n{write_tables(folder)}\n\nTables and plots: {folder}")
+    print(write_tables(folder))
     if failed := [job for job in plan.jobs if not job.is_finished]:
         sys.exit(
             f"Error: {len(failed)} of {len(plan.jobs)} jobs did not finish. Each one's folder has "

@@ -78,6 +78,7 @@ def _labels(names: list[str]) -> tuple[list[str], list[str]]:
     """The names as they can be drawn, and the font families that it takes.
 
     A shortened name ends in its class's number, and one that no font has is only that number.
+    A newly installed font is found once matplotlib's font cache has been deleted.
     """
 
     def label(number: int, name: str) -> str:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from nlnet.errors import InputError
 from nlnet.files import write_whole
-from nlnet.runs.identity import DATA_PATHS, LATER_OPTIONS
+from nlnet.runs.identity import DATA_PATHS, LATER_OPTIONS, WEIGHTS_FILE
 from nlnet.runs.records import Plan, Result
 
 ERROR_FILE = "error.txt"
@@ -85,6 +85,8 @@ def check_same_experiment(folder: Path, plan: Plan) -> None:
             for key in changed[:4]
         )
         raise _taken(folder, f"a different experiment, with {theirs}")
+    if len({code.get(WEIGHTS_FILE), plan.code.get(WEIGHTS_FILE)} - {None}) > 1:
+        raise _taken(folder, "a run that started from other weights than model.pretrained has now")
 
 
 @contextmanager

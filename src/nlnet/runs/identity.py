@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from typing import Any
 
 # These change where a run is kept, how it is watched or how fast it goes, but not what it computes.
@@ -51,6 +52,8 @@ LATER_OPTIONS: dict[str, Any] = {
 }
 # What the paper's four blocks compute, by `response_digest`. An edited one is another experiment.
 RELEASED_BLOCKS = {"421968ec5c2e", "d01771c04fca", "c41f17ae179c", "f3b6c61285b0"}
+# A key among the digests of code. It is no part of the identity, since older runs lack it.
+WEIGHTS_FILE = "weights file"
 # Stating one of Lightning's defaults is the same as leaving it out.
 _DEFAULTS = {"trainer.num_nodes": 1, "trainer.sync_batchnorm": False}
 
@@ -80,6 +83,14 @@ def experiment(options: dict[str, Any]) -> dict[str, Any]:
 def freezes_layers(run: dict[str, Any]) -> bool:
     """`run` is by dotted key. Only loaded layers are ever frozen."""
     return bool(run.get("model.pretrained")) and run.get("recipe.train_from", "conv1") != "conv1"
+
+
+def weights_digest(source: str | None) -> dict[str, str]:
+    """For a file that does not say how it was trained, and might be replaced at the same path."""
+    if not os.path.isfile(path := os.path.expanduser(source or "")):
+        return {}
+    with open(path, "rb") as file:
+        return {WEIGHTS_FILE: hashlib.file_digest(file, "sha256").hexdigest()[:12]}
 
 
 def digest(values: object) -> str:

@@ -1,7 +1,9 @@
 """95% intervals that cover both the seeds and the choice of test groups.
 
 Every seed is scored on every group, so the two are crossed. The groups' part of the variance is a
-jackknife's, and the seeds' part comes from the spread of their scores. See docs/scores.md.
+jackknife's, and the seeds' part comes from the spread of their scores. Folds are pooled first.
+Official splits are averaged, and a group that is in several is left out of all at once.
+docs/scores.md has the formula, and benchmarks/intervals.py measures its coverage.
 """
 
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ from pydantic import (
 from nlnet.errors import InputError
 from nlnet.files import write_whole
 from nlnet.models.spec import ModelSpec
-from nlnet.runs.identity import experiment, freezes_layers
+from nlnet.runs.identity import WEIGHTS_FILE, experiment, freezes_layers
 
 FORMAT_VERSION = 1
 CLIP = ("frames", "stride", "fps", "test_size", "test_clips", "test_crops")
@@ -88,7 +88,8 @@ class Plan(Record):
     commits: dict[str, str | None] = {}
 
     def experiment(self) -> dict[str, Any]:
-        return experiment(self.options) | {f"code of {k}": v for k, v in self.code.items()}
+        code = {f"code of {key}": value for key, value in self.code.items() if key != WEIGHTS_FILE}
+        return experiment(self.options) | code
 
     def clip(self) -> dict[str, Any]:
         """The sweep.json of 0.2.0 has no protocol, so there it is what the options state."""

@@ -134,7 +134,7 @@ class Scores:
 
     @classmethod
     def read(cls, folder: Path) -> "Scores | None":
-        """None if the folder holds no scores. Without scores.npz, only the best ones are known."""
+        """None if the folder holds no scores. predictions.csv alone gives each best class."""
         path = folder / "scores.npz"
         if not path.exists():
             return cls._read_predictions(folder)

@@ -42,7 +42,7 @@ class Job:
         return (self.folder / "result.json").exists()
 
     def identity(self) -> str:
-        """The same for jobs that compute the same, as a baseline does for every placement.
+        """Equal for identical jobs, such as the baselines of all placements of a block.
 
         A sweep's folder is named after these, so they must never change.
         """
@@ -82,7 +82,7 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
 
 
 def default_folder(stem: str, jobs: list[Job]) -> str:
-    """Named after the command, so that it finds its folder again on any machine, and no other."""
+    """Named after the jobs, so that the same command finds its folder again on any machine."""
     released = [job.changed(job.name, **as_first_released(job.options)) for job in jobs]
     now, then = (
         f"{stem}-{digest(sorted({job.identity() for job in these}))[:6]}"

@@ -1,5 +1,7 @@
 """`nlnet train` through Hydra's own command line, for -m and its other flags.
 
+Under torchrun or srun, -m needs a run_dir, and a failed job ends the sweep.
+
 Whatever needs torch is imported late, so that a misspelt option does not wait for it.
 """
 
@@ -70,7 +72,7 @@ def run_with_hydra(flags: list[str], overrides: list[str], config_dir: Path | No
         if (folder := CheckSweep.folder) and any(folder.glob("*/result.json")):
             from nlnet.tables.files import write_tables
 
-            print(f"\n{write_tables(folder)}\n\nTables and plots: {folder}")
+            print(write_tables(folder))
 
 
 @hydra.main(f"pkg://{compose.CONFIG_MODULE}", "train", version_base="1.3")

@@ -1,4 +1,4 @@
-"""Running what is left of a sweep, and each of its jobs."""
+"""Running the unfinished jobs of a sweep."""
 
 import logging
 import os
@@ -87,6 +87,7 @@ def train_unchanged(options: Options, plugin_folders: tuple[str, ...], sweep: Pa
     for job in listed.jobs if (listed := Sweep.read(sweep)) else []:
         if job.options["run_dir"] == options.run_dir and job.code != plan.code:
             raise InputError(
-                "Your code has been edited since the sweep began. Run the sweep again."
+                "Your code or starting weights have been edited since the sweep began. "
+                "Run the sweep again."
             )
     train(plan, sweep)

@@ -55,7 +55,7 @@ def chosen(table: Table) -> dict[str, Column]:
 
 
 def record(row: Row, table: Table) -> dict[str, object]:
-    """Unrounded, with the same keys for every row of every table. None is an empty cell."""
+    """A line of the CSV: unrounded, with the same keys for any table. None is an empty cell."""
     values: dict[str, object] = {"model": row.name, "seeds": len(row.finished)}
     for metric in METRICS:
         is_empty = metric == "top5" and metric not in table.metrics  # it is 100 with few classes

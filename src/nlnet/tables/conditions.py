@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from nlnet.runs.identity import digest
+from nlnet.runs.identity import WEIGHTS_FILE, digest
 from nlnet.runs.records import Plan, Trained
 from nlnet.tables.runs import Run
 
@@ -18,8 +18,8 @@ _BY_PART = ("training.steps", "digest of train", "start.steps")
 
 @dataclass
 class Conditions:
-    asked: dict[str, Any]
-    measured: dict[str, Any]  # an unfinished run or an older file lacks some of these
+    asked: dict[str, Any]  # options, by dotted key
+    measured: dict[str, Any]  # counts and digests, which an unfinished or older run may lack
 
     def agrees_with(self, other: "Conditions") -> bool:
         shared = self.measured.keys() & other.measured.keys()
@@ -59,10 +59,12 @@ def setting(run: Run) -> Conditions:
 
 
 def variant(run: Run) -> Conditions:
-    """The network and how it was trained: everything else but the seed and the part."""
+    """The network and how it was trained: everything else but the seed and the fold or split."""
     trained, clip = run.trained, run.plan.clip()
     asked = training(trained) if trained else run.plan.choices()
     measured: dict[str, Any] = {key: clip[key] for key in ("mean", "std") if key in clip}
+    if weights := (trained or run.plan).code.get(WEIGHTS_FILE):
+        measured["digest of weights"] = weights
     if trained:
         facts = {"steps", "devices", "clips_per_pass"}
         if not run.is_evaluation and any(key.startswith("callbacks.") for key in asked):
@@ -98,6 +100,7 @@ def variant(run: Run) -> Conditions:
 
 
 def training(trained: Trained) -> dict[str, Any]:
+    """The network and recipe, with a network's standard weights under one name for all sizes."""
     choices, depth = trained.choices(), trained.model.depth
     if choices.get("model.pretrained") == f"timm/resnet{depth}.tv_in1k":
         choices["model.pretrained"] = "ImageNet"  # the same choice at every depth

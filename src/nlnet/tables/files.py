@@ -20,13 +20,13 @@ def read_tables(
 ) -> list[Table]:
     runs = find_runs(folders)
     for run in runs:
-        run.stands_alone = by_fold
+        run.by_fold = by_fold
     tables = group(runs, baseline, layout or Layout())
     return only_groups(tables, groups) if groups else tables
 
 
 def write_tables(folder: Path) -> str:
-    """Write a sweep's table in every format and both plots. Returns the table for a terminal."""
+    """Write a sweep's table in every format, and both plots. Returns the text to print."""
     from nlnet.tables.plots import plot_curves, plot_scores  # matplotlib is slow to load
 
     name = re.sub(r"[^A-Za-z0-9]+", "-", folder.resolve().name)
@@ -35,4 +35,4 @@ def write_tables(folder: Path) -> str:
         save_output(folder / f"table.{suffix}", write(tables))
     save_output(folder / "table.png", plot_scores(tables, "png"))
     save_output(folder / "curves.png", plot_curves(tables, "png"))
-    return as_text(tables).rstrip("\n")
+    return f"\n{as_text(tables)}\nTables and plots: {folder}"

@@ -121,6 +121,7 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_latex(text: str) -> str:
+    """A character that plain pdflatex cannot set appears as its code, such as <U+4E2D>."""
     escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", one_line(text))))
     return re.sub(r"-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 

@@ -125,7 +125,7 @@ def _cluster(
     """Runs that agree, with all that is known of them, in the order of `runs`."""
     described = {run: describe(run) for run in runs}
     clusters: list[tuple[Conditions, list[Run]]] = []
-    # The best-described runs found the clusters, so that vaguer ones cannot bridge two of them.
+    # Runs that record the most come first, so that one that records less cannot join two clusters.
     for run in sorted(runs, key=lambda run: -len(described[run].measured)):
         own = described[run]
         fitting = [cluster for cluster in clusters if cluster[0].agrees_with(own)]
@@ -142,9 +142,10 @@ def _cluster(
 
 
 def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
-    """The same without blocks. For another ResNet that has none, the same as a C2D.
+    """The row that differs only in having no blocks.
 
-    For a network of timm with a shift, it is the one without.
+    A ResNet without blocks is compared with C2D, and a timm network with a temporal shift with
+    the same network without the shift.
     """
 
     def backbone(other: Row) -> Conditions:

@@ -40,7 +40,7 @@ _STYLE: Any = {
 
 
 def plot_scores(tables: Sequence[Table], kind: str) -> bytes:
-    """For each table, every seed's score and its difference from the baseline. `kind`: "png"."""
+    """For each table, every seed's score and its difference, as a png, pdf or svg (`kind`)."""
     with matplotlib.rc_context(_STYLE):
         labels = [[_label(row, table) for row in table.rows] for table in tables]
         lines = [len(each) * (3 + max(label.count("\n") for label in each)) for each in labels]

@@ -1,4 +1,8 @@
-"""The paper's figures, for the runs that repeat its experiments. Names of configs play no part."""
+"""The paper's figures, for the runs that repeat its experiments.
+
+A row gets one only if every value below is the paper's, whatever its configs are called. The number
+of devices and mixed precision are free. An imported checkpoint gets none.
+"""
 
 from typing import Any
 

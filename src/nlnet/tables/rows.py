@@ -60,7 +60,7 @@ class Seed:
         return len(set(videos)) < len(videos)
 
     def scores(self) -> list[Scores] | None:
-        """Those whose figures are averaged."""
+        """One for each of `_units`, or None if a run has stored none."""
         found = []
         for unit in self._units():
             parts = [scores for run in unit if (scores := run.scores())]
@@ -71,7 +71,7 @@ class Seed:
 
     @cached_property
     def figures(self) -> dict[str, float]:
-        """By metric, with "chance", and "uneven" as the share of units whose classes are."""
+        """Each metric, "chance", and "uneven", which is above 0 if the classes are uneven."""
         units = [[run.result for run in unit if run.result] for unit in self._units()]
         by_unit = [_recorded(results) for results in units]
         # Pooled folds need every video's scores for these, and so do the runs of 0.2.0.
@@ -94,7 +94,7 @@ class Seed:
 
 
 def _recorded(results: list[Result]) -> dict[str, float]:
-    """What results alone tell. Only an accuracy over videos can be pooled by their numbers."""
+    """The figures that result.json gives. Only top-1 and top-5 can be pooled from those."""
     results = [result for result in results if result.videos_scored] or results[:1]
     first, weights = results[0], [result.videos_scored for result in results]
     figures = {}

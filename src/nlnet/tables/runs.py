@@ -33,13 +33,13 @@ class Part(NamedTuple):
 @dataclass(eq=False)
 class Run:
     folder: Path
-    plan: Plan  # which is a result once the run has finished
-    # The rest is known for a job of a sweep.
+    plan: Plan  # a `Result` once the run has finished
+    # These four are known for a job of a sweep.
     sweep: Path | None = None
     title: str | None = None
     row: str | None = None
     start: "Run | None" = None  # the job that this one fine-tunes
-    stands_alone: bool = False  # the user wants a table for each fold or split
+    by_fold: bool = False  # the user wants a table for each fold or split
     groups: set[str] | None = None  # the user wants the scores of these alone
 
     @property
@@ -65,7 +65,7 @@ class Run:
 
     @property
     def part(self) -> Part | None:
-        if self.stands_alone:
+        if self.by_fold:
             return None
         if self.options.get("data.folds"):
             return Part("fold", self.options.get("data.fold", 0))
