@@ -4,11 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from nlnet.cli.main import main
 from nlnet.cli.table_command import _COLUMNS
 from results import RELEASED
-from runs import nlnet, rows_of, train, write_classes
+from runs import error_of, nlnet, rows_of, train, training, weights_of, write_classes
 
 
 def table(*arguments):
@@ -102,3 +103,25 @@ def test_real_folds_and_their_evaluations_each_pool_over_every_video(tmp_path):
         assert float(row["top1"]) == pytest.approx(100 * hits / 9)
         assert float(row["score_low"]) <= 100 * hits / 9 <= float(row["score_high"])
         assert "lr 0.003" in row["caption"]
+
+
+def test_plain_weights_replaced_at_their_path_are_another_experiment(run, videos, tmp_path):
+    state = {k: v for k, v in weights_of(run).items() if not k.startswith(("head.", "non_local."))}
+    options = "model.pretrained=weights.pt", "trainer.max_steps=1"
+    for seed, scale in ((0, 1), (1, 1), (2, 2)):
+        torch.save(state | {"conv1.weight": scale * state["conv1.weight"]}, "weights.pt")
+        train(videos, tmp_path / f"runs/{seed}", *options, f"seed={seed}")
+    nlnet("table", "runs", "--out", "table.csv")
+    assert [row["seeds"] for row in rows_of(Path("table.csv"))] == ["2", "1"]
+    assert "other weights" in error_of(*training(videos, "runs/0", *options, "seed=0"))
+
+
+def test_an_imported_checkpoint_replaced_at_its_path_gets_another_row(run, videos):
+    stored = torch.load(run / "checkpoints/last.ckpt") | {"origin": {}}
+    for number in (0, 1):
+        stored["state_dict"]["conv1.weight"] *= 2
+        torch.save(stored, "imported.ckpt")
+        data = "data=folder", f"data.root={videos}", "data.workers=0"
+        nlnet("evaluate", "imported.ckpt", *data, f"run_dir=scores/{number}")
+    nlnet("table", "scores", "--out", "table.csv")
+    assert len(rows_of(Path("table.csv"))) == 2

@@ -18,6 +18,7 @@ from nlnet.options.objects import check_backbone, check_objects, check_types, ta
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import code_digests, load_plugins, look_in, warn_of_edits
 from nlnet.preprocessing import Preprocessing
+from nlnet.runs.identity import weights_digest
 from nlnet.runs.records import Plan, Trained
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.files import pinned
@@ -107,6 +108,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
         )
 
     code = code_digests(model, plugins, check_objects(options, preprocessing))
+    code |= {} if start and start.trained() else weights_digest(pretrained)
     return RunPlan(
         options=options,
         model=model,

@@ -19,6 +19,7 @@ from nlnet.options.schema import EvaluationOptions
 from nlnet.options.settle import jobs_of, settle
 from nlnet.plugins import code_digests, commits, load_plugins
 from nlnet.runs.folder import check_same_experiment, check_unused, claim, finished_result
+from nlnet.runs.identity import weights_digest
 from nlnet.runs.records import Plan, Result, Training
 from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
 from nlnet.training.callbacks.failures import WatchFailures, open_a_few
@@ -147,10 +148,11 @@ def evaluate(
     catalog = list_videos(options.data, "evaluate", checkpoint.origin)
     check_kind_of_labels(catalog, options.data, spec.multi_label)
     warn_if_scaled_below(catalog.root, options.recipe.test_size)
+    weights = {} if trained else weights_digest(options.checkpoint)
     plan = Plan(
         options=options.model_dump(),
         model=spec,
-        code=code_digests(spec, plugins) | shared_weights(checkpoint.origin),
+        code=code_digests(spec, plugins) | shared_weights(checkpoint.origin) | weights,
         commits=commits(spec.plugins),
     )
     facts = dict(plan) | {"seed": trained and trained.options.get("seed"), "trained": trained}
