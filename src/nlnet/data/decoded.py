@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 
 from nlnet.data.video import open_video
+from nlnet.data.video.cache import file_status
 from nlnet.data.video.reader import VideoReader
 from nlnet.errors import InputError, VideoError
 
@@ -80,7 +81,7 @@ class DecodedVideos:
         if kept := self._find(path):
             yield kept
             return
-        before = _status(path)
+        before = file_status(path)
         with open_video(path) as video:
             # With no room or no locks, the video is read as a large one is.
             with suppress(OSError):
@@ -181,17 +182,9 @@ def byte_limit(variable: str, default_gb: float) -> int:
         raise InputError(f"{variable}={given} is not valid. Give a number, or 0.") from None
 
 
-def _status(path: str) -> tuple[int, ...]:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):  # Opening it says what is wrong.
-        return ()
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def stamp_of(path: str) -> tuple[int, ...]:
     """A folder's own times stay as they are when one of its images is written again."""
     images: list[str] = []
     with suppress(OSError, ValueError):  # It is a file, or opening it says what is wrong.
         images = sorted(os.listdir(path))
-    return *_status(path), hash(tuple(_status(f"{path}/{name}") for name in images))
+    return *file_status(path), hash(tuple(file_status(f"{path}/{name}") for name in images))

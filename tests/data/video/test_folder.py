@@ -62,6 +62,13 @@ def test_names_with_decimals_or_several_numbers(tmp_path, name):
     assert read_numbers(read_frames(tmp_path, range(12))) == list(range(12))
 
 
+def test_two_cameras_named_by_bare_numbers(tmp_path):
+    for camera in range(2):
+        write_images(tmp_path, f"{{}}_{camera}.jpg", 6)
+    with pytest.raises(VideoError, match=r"mixes series.*_0\.jpg and ._1\.jpg"):
+        count_frames(tmp_path)
+
+
 @pytest.mark.parametrize("flow", ["flow_x_ flow_y_", "x_ y_", "flow_u flow_v", "flow-"])
 def test_optical_flow_beside_the_frames_is_ignored(tmp_path, flow):
     write_images(tmp_path, "img_{}.jpg", 3)

@@ -1,6 +1,8 @@
 """Read frames from a video file or a folder of images.
 
-Frame k is the k-th frame of a straight decode, as a player shows it. See docs/videos.md.
+Frame k is the k-th frame of a straight decode, as a player shows it. Frames that an MP4 edit list
+hides do not count. Packets that were lost between keyframes do not show on opening, so the frames
+after them may be misnumbered; reading all frames then raises `VideoError`. See docs/data.md.
 """
 
 import operator

@@ -22,10 +22,18 @@ class Listing(Protocol):
 L = TypeVar("L", bound=Listing)
 
 
+def file_status(path: str) -> tuple[int, ...]:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):  # Opening it says what is wrong.
+        return ()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def remember(path: str, build: Callable[[], L]) -> L:
     """Return `build()`, or what it gave earlier if the file or folder has not changed since."""
-    status = os.stat(path)
-    key = (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    key = (path, file_status(path))
     listing = _kept.pop(key, None)
     if listing is None:
         listing = build()

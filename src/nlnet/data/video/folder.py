@@ -29,6 +29,7 @@ _COUNTER_AFTER_A_DOT = re.compile(r"[0-9]\.[1-9][0-9]*0(?![0-9])")  # as in take
 _WORD_AT_THE_END = re.compile(r"(?<![a-z0-9])[a-z]+[-_ ]?$")
 _FLOW = re.compile(r"(flow[-_]?[xyuv]?|[xy])[-_]?[0-9]", re.IGNORECASE)
 _IMAGES_FOR_LEVELS = 8
+_MAX_CAMERAS = 4  # A last number with more values may count the frames of each second.
 
 
 class _Listing(NamedTuple):
@@ -143,6 +144,10 @@ def _of_two_series(
         names_a_source = _WORD_AT_THE_END.search(before) and repeats and len(set(rest)) > 1
         if names_a_source and (two := _two_alike(names, rest)):  # cam1_0001 and cam2_0001
             return two
+    # A bare last number with a few values, as in 0001_0 and 0001_1, is a camera's too.
+    moments, cameras = [each[:-1] for each in numbers], {each[-1] for each in numbers}
+    if len(cameras) <= _MAX_CAMERAS < len(set(moments)) and (two := _two_alike(names, moments)):
+        return two
     return _two_alike(names, numbers)  # 0001.jpg and 0001.png
 
 
