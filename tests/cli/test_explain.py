@@ -12,7 +12,7 @@ from matplotlib.image import imread
 from checkpoints import write_checkpoint
 from nlnet import Predictor, load_model
 from nlnet.data.clips import read_views
-from nlnet.inference.explain import Intervened
+from nlnet.inference.interventions import IntervenedNetwork
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
 from nlnet.runs.intervals import interval
@@ -94,7 +94,7 @@ def by_name(path):
 
 @torch.no_grad()
 def logits_by_row(model, clips):
-    network = Intervened(model)
+    network = IntervenedNetwork(model)
     names = [(row.block, row.intervention) for row in network.rows if not row.note]
     return dict(zip(names, network.logits(clips, "a" * len(clips)).unbind(1), strict=True)), network
 
@@ -150,7 +150,7 @@ def test_views_are_pooled_as_a_predictor_pools_them(options, clips_per_pass, tmp
     clip = {"test_clips": 3, "test_crops": 3, "stride": 1}
     path = write_checkpoint(tmp_path / "a.ckpt", clip=clip, **options)
     predictor = Predictor(path, device="cpu")
-    network = Intervened(predictor.model)
+    network = IntervenedNetwork(predictor.model)
     network.clips_per_pass = clips_per_pass
     given = [(name, predictor.read(videos / name)) for name in ("ant/ant0.mp4", "cow/cow1.mp4")]
     found = list(network.scores(given))

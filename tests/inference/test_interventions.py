@@ -1,4 +1,4 @@
-"""Each stand-in and figure, against the equations with every pair stored."""
+"""Each intervention and statistic, against the equations with every pair stored."""
 
 import copy
 from itertools import combinations, product
@@ -8,13 +8,8 @@ import pytest
 import torch
 from scipy.stats import entropy
 
-from nlnet.inference.interventions import (
-    Unavailable,
-    Uniform,
-    WithinFrame,
-    share_of_output,
-    weight_figures,
-)
+from nlnet.inference.block_statistics import Unavailable, share_of_output, weight_statistics
+from nlnet.inference.interventions import Uniform, WithinFrame
 from nlnet.nn.block import NonLocalBlock, use_plain_form
 from nlnet.nn.equations import KINDS, pair_weights
 from nlnet.nn.registry import build_block
@@ -102,7 +97,7 @@ def test_a_subclass_is_not_taken_for_ours():
         ("global_context", {}),
     ],
 )
-def test_sampled_figures_come_near_those_of_all_queries(name, options):
+def test_sampled_statistics_come_near_those_of_all_queries(name, options):
     block, x = trained(name, **options)
     x, queries = x[:1], list(np.ndindex(4, 5, 4))
     run, is_time = getattr(block, "group_frames", 0) or 4, options.get("extent") == "time"
@@ -122,7 +117,7 @@ def test_sampled_figures_come_near_those_of_all_queries(name, options):
         "other_frames": np.mean([abs(np.delete(w, q[0], 0)).sum() for q, w in rows.items()]),
         "other_frames_if_uniform": (run - 1) / run,
     }
-    found = weight_figures(block, x, 2000, np.random.default_rng(0))
+    found = weight_statistics(block, x, 2000, np.random.default_rng(0))
     assert {key: found[key].nanmean().item() for key in found} == pytest.approx(expected, abs=0.03)
 
 

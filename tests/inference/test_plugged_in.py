@@ -115,6 +115,16 @@ def test_a_block_that_offers_its_weights_is_drawn_at_its_patches(checkpoint_of, 
     torch.testing.assert_close(torch.from_numpy(attention.weights), expected)
 
 
+def test_a_block_that_says_its_extent_is_compared_with_uniform_weights_within_it(checkpoint_of):
+    checkpoint_of("shown")
+    importlib.import_module("using_lab")
+    predictor, reach = Predictor("a.ckpt", device="cpu"), {}
+    for extent in ("spacetime", "space", "time"):
+        predictor.model.non_local["cut_up"].extent = extent
+        reach[extent] = predictor.attention("a.mp4").reach
+    assert reach == {"spacetime": 4 * 6 * 6, "space": 6 * 6, "time": 4}
+
+
 def test_a_block_that_cannot_be_exported_gets_a_short_error(checkpoint_of):
     checkpoint_of("gate", nl_options={"branches": True})
     error = error_of("export", "a.ckpt", "--out", "a.onnx", *PLUGINS)

@@ -23,7 +23,6 @@ from nlnet.inference.predictor import Predictor
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl")
 READERS = 4  # videos that are decoded while the network runs
-SMALL_PART = 0.5  # of a video's length
 
 Parts = Iterator[tuple[dict[str, float], Views]]  # of one video, each with its times
 
@@ -54,15 +53,15 @@ class Batch:
     def __init__(self, predictor: Predictor, videos: list[Sample], every: float | None) -> None:
         self.predictor, self.videos, self.every = predictor, videos, every
         self.failures = 0
-        self._glimpsed: dict[str, tuple[float, float]] = {}  # a video's seconds covered, and all
+        self._partly_seen: dict[str, tuple[float, float]] = {}  # seconds covered, and in all
 
     def results(self, compute: Callable[[Views], Tensor], doing: str) -> Iterator[Result]:
         """`compute` of each video or window in turn, or what is wrong with the video."""
         for video, parts in progress(self._readings(doing), len(self.videos), doing):
             try:
                 for times, views in parts:
-                    if views.covered < SMALL_PART * views.seconds:
-                        self._glimpsed.setdefault(video.id, (views.covered, views.seconds))
+                    if views.covered < views.seconds / 2:
+                        self._partly_seen.setdefault(video.id, (views.covered, views.seconds))
                     times = {key: round(seconds, 6) for key, seconds in times.items()}
                     yield Result(video.id, compute(views), times)
             except VideoError as error:
@@ -71,10 +70,10 @@ class Batch:
                 yield Result(video.id, error, {})
 
     def finish(self) -> None:
-        """Say what the results leave out."""
-        if self._glimpsed:
-            name, (covered, seconds) = next(iter(self._glimpsed.items()))
-            others = len(self._glimpsed) - 1
+        """Note the videos that were only partly seen, and fail if any could not be read."""
+        if self._partly_seen:
+            name, (covered, seconds) = next(iter(self._partly_seen.items()))
+            others = len(self._partly_seen) - 1
             say(
                 f"Note: the views cover only {covered:.1f} of the {seconds:.1f} seconds of "
                 f"{'each window of ' if self.every else ''}{name}"

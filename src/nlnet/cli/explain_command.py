@@ -13,17 +13,20 @@ _ABOUT = """Score a run's held-out videos again with each block switched off, wi
 uniform and with its reach cut to the frame, and with the frames reversed and shuffled."""
 _EXAMPLES = """examples:
   nlnet explain runs/mine
-  nlnet explain runs/mine data=folder data.root=more_videos/ --out more.pdf"""
+  nlnet explain runs/mine data=folder data.root=more_videos/ --out more.pdf
+
+With several blocks, each is changed alone and then all together. Intervals are paired by video,
+and cover the choice of test groups but not of the seed."""
 
 
 def main(arguments: list[str]) -> None:
     parser = using.parser_for("explain", _ABOUT, _EXAMPLES)
     add_config_arguments(parser, "data, data.*, and the recipe's clip and test options")
     add = parser.add_argument
-    where = "a .png or .pdf, with the table beside it as .csv (default: explain.png in the run)"
+    where = "a .png or .pdf, and a .csv beside it (default: explain.png in the run folder)"
     add("--out", type=os.path.expanduser, metavar="FILE", help=where)
     add("--overwrite", action="store_true", help="replace those two files if they exist")
-    add("--device", help="such as cpu or cuda:1 (default: CUDA if there is any)")
+    using.add_device(parser)
     given = parser.parse_intermixed_args(arguments)
 
     from nlnet.options.compose import compose_evaluation, key_of, plugin_folders
@@ -47,7 +50,7 @@ def main(arguments: list[str]) -> None:
     options = compose_evaluation(
         given.checkpoint, stored.to_dict(), given.overrides, given.config_dir
     )
-    picture = Path(given.out or _beside(Path(given.checkpoint).expanduser()))
+    picture = Path(given.out or _default_picture(Path(given.checkpoint).expanduser()))
     check_output(picture, "--out", [".png", ".pdf"], overwrite=given.overwrite)
     table = picture.with_suffix(".csv")
     lists = [getattr(options.data, key, None) for key in ("list", "train", "val", "test")]
@@ -59,15 +62,15 @@ def main(arguments: list[str]) -> None:
     if views != model.preprocessing:
         measure(model.spec, views.frames, views.test_size)
         model.preprocessing = views
-    found = explain(model, options.data, stored.origin)
+    explanation = explain(model, options.data, stored.origin)
 
-    using.say(report.as_text(found))
-    save_output(table, report.as_table(found))
-    save_output(picture, report.as_picture(found, picture.suffix[1:].lower()))
+    using.say(report.as_text(explanation))
+    save_output(table, report.as_table(explanation))
+    save_output(picture, report.as_picture(explanation, picture.suffix[1:].lower()))
     using.say(f"\nWrote {table} and {picture}.")
 
 
-def _beside(checkpoint: Path) -> Path:
+def _default_picture(checkpoint: Path) -> Path:
     if checkpoint.is_dir():
         return checkpoint / "explain.png"
     if not checkpoint.exists():  # it is on Hugging Face

@@ -18,7 +18,11 @@ TOP = 5
 _EXAMPLES = """examples:
   nlnet predict runs/mine holiday.mp4
   nlnet predict runs/mine new_videos/ --top 1 --json > predictions.json
-  nlnet predict runs/mine match.mp4 --every 2 --plot match.png --csv > match.csv"""
+  nlnet predict runs/mine match.mp4 --every 2 --plot match.png --csv > match.csv
+
+A JSON record has "video", "predicted" and "top", with the video's "seconds" and how many of them
+its clips "covered". With --every it has the window's "start" and "end" instead. A video that
+cannot be read has "error". The CSV has "video", "predicted", and "score_NAME" for each class."""
 
 
 def main(arguments: list[str]) -> None:

@@ -27,9 +27,7 @@ def add_videos(parser: argparse.ArgumentParser) -> None:
     kinds = "a video file, a folder of frames, a folder with videos at any depth, or a list file"
     add("videos", nargs="+", metavar="VIDEO", help=kinds)
     add("--root", type=_path, metavar="DIR", help="where a list's paths start (default: beside it)")
-    add(
-        "--every", type=_positive, metavar="SECONDS", help="a result for each window of this length"
-    )
+    add("--every", type=_positive, metavar="SECONDS", help="a result for each window this long")
 
 
 def add_output(parser: argparse.ArgumentParser, description: str, flag: str = "--out") -> None:
@@ -40,8 +38,12 @@ def add_output(parser: argparse.ArgumentParser, description: str, flag: str = "-
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
 
-def add_predictor_options(parser: argparse.ArgumentParser) -> None:
+def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is any)")
+
+
+def add_predictor_options(parser: argparse.ArgumentParser) -> None:
+    add_device(parser)
     rate = "the frame rate of folders of frames (default: the run's data.folder_fps)"
     parser.add_argument("--folder-fps", type=_positive, metavar="FPS", help=rate)
 

@@ -1,1 +1,1 @@
-"""Using a trained network: scores, features, attention and ONNX. Never imports Lightning."""
+"""Using a trained network: scores, features, attention, interventions and ONNX. No Lightning."""

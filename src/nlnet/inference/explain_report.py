@@ -11,11 +11,18 @@ from matplotlib.figure import Figure
 from nlnet.console import format_table
 from nlnet.files import as_csv
 from nlnet.fonts import families_for
-from nlnet.inference.explain import Explanation, Row
-from nlnet.inference.interventions import FIGURES
+from nlnet.inference.explain import Explanation
+from nlnet.inference.interventions import Row
 
 METRICS = {"top1": "top-1", "map": "mAP"}
-SCALES = {  # the figures that are drawn, and how to read each
+STATISTICS = {
+    "share": "share of output",
+    "entropy": "entropy",
+    "query_difference": "queries differ",
+    "other_frames": "on other frames",
+    "other_frames_if_uniform": "if uniform",
+}
+SCALES = {  # the statistics that are drawn, and how to read each
     "share": "‖z − x‖ / ‖z‖",
     "entropy": "1: uniform",
     "query_difference": "0: all alike, 1: no overlap",
@@ -45,15 +52,16 @@ def as_text(found: Explanation) -> str:
     parts = [_heading(found), format_table(table)]
 
     blocks = [
-        [place, *(f"{figures[key]:.2f}" if key in figures else "-" for key in FIGURES)]
-        for place, figures in found.figures.items()
+        [place, *(f"{statistics[key]:.2f}" if key in statistics else "-" for key in STATISTICS)]
+        for place, statistics in found.statistics.items()
     ]
     if blocks:
-        parts.append(format_table([["block", *FIGURES.values()], *blocks]))
+        parts.append(format_table([["block", *STATISTICS.values()], *blocks]))
     else:
         notes.append("This network has no block, so only the order of its frames was changed.")
     notes += [
-        f"Skipped the figures of {place}'s weights ({why})." for place, why in found.notes.items()
+        f"Skipped the statistics of {place}'s weights ({why})."
+        for place, why in found.notes.items()
     ]
     if len(set(found.scores.groups or ())) < 2:
         notes.append("The videos form one group, which gives no interval.")
@@ -61,17 +69,17 @@ def as_text(found: Explanation) -> str:
 
 
 def as_table(found: Explanation) -> str:
-    """A line for each intervention, and then one with each block's figures."""
+    """A line for each intervention, and then one with each block's statistics."""
     lines: list[dict[str, Any]] = []
     for row in found.rows:
         line = {"block": row.block, "intervention": row.intervention, found.metric: row.score}
         line |= dict(zip(("low", "high"), row.interval or (), strict=False))
         line |= {"change": row.change, "answers_changed": row.answers_changed, "note": row.note}
         lines.append(line | {"loss": row.loss, "videos": len(found.scores.videos)})
-    for place, figures in found.figures.items():
-        lines.append(figures | {"block": place, "note": found.notes.get(place)})
+    for place, statistics in found.statistics.items():
+        lines.append(statistics | {"block": place, "note": found.notes.get(place)})
     header = ["block", "intervention", "videos", found.metric, "change", "low", "high"]
-    header += ["answers_changed", "loss", *FIGURES, "note"]
+    header += ["answers_changed", "loss", *STATISTICS, "note"]
     cells = [[line.get(key) for key in header] for line in lines]
     rounded = [[round(c, 4) if isinstance(c, float) else c for c in line] for line in cells]
     return as_csv([header, *rounded])
@@ -79,18 +87,16 @@ def as_table(found: Explanation) -> str:
 
 def as_picture(found: Explanation, kind: str) -> bytes:
     """`kind`: "png" or "pdf"."""
-    blocks = len(found.figures)
+    blocks = len(found.statistics)
     heights = [1.4 + 0.24 * len(found.rows), *[0.95 + 0.24 * blocks] * bool(blocks)]
-    with matplotlib.rc_context(_STYLE | {"font.family": families_for("".join(found.figures))}):
+    with matplotlib.rc_context(_STYLE | {"font.family": families_for("".join(found.statistics))}):
         figure = Figure(figsize=(8, sum(heights)), layout="constrained")
-        parts = figure.subfigures(len(heights), height_ratios=heights, hspace=0.08, squeeze=False)[
-            :, 0
-        ]
-        parts[0].suptitle(textwrap.fill(_heading(found), 110), fontsize=9)
-        _draw_changes(parts[0].subplots(), found)
+        parts = figure.subfigures(len(heights), height_ratios=heights, hspace=0.08, squeeze=False)
+        parts[0, 0].suptitle(textwrap.fill(_heading(found), 110), fontsize=9)
+        _draw_changes(parts[0, 0].subplots(), found)
         if blocks:
-            for axes, key in zip(parts[1].subplots(1, 4, sharey=True), SCALES, strict=True):
-                _draw_figure(axes, found, key)
+            for axes, key in zip(parts[1, 0].subplots(1, 4, sharey=True), SCALES, strict=True):
+                _draw_statistic(axes, found, key)
         figure.savefig(picture := io.BytesIO(), format=kind, dpi=150)
     return picture.getvalue()
 
@@ -121,17 +127,17 @@ def _draw_changes(axes: Axes, found: Explanation) -> None:
     axes.set_xlabel(f"change in {METRICS[found.metric]} from {trained.score:.1f}% (points)\n{key}")
 
 
-def _draw_figure(axes: Axes, found: Explanation, key: str) -> None:
-    for y, figures in enumerate(found.figures.values()):
-        if key in figures:
-            axes.barh(y, figures[key], 0.6, color="#a6c8e4")
-        if (uniform := figures.get(f"{key}_if_uniform")) is not None:
+def _draw_statistic(axes: Axes, found: Explanation, key: str) -> None:
+    for y, statistics in enumerate(found.statistics.values()):
+        if key in statistics:
+            axes.barh(y, statistics[key], 0.6, color="#a6c8e4")
+        if (uniform := statistics.get(f"{key}_if_uniform")) is not None:
             axes.plot(uniform, y, "|", color="black", markersize=11, clip_on=False)
-        axes.text(0.03, y, f"{figures[key]:.2f}" if key in figures else "none", va="center")
-    axes.set_yticks(range(len(found.figures)), list(found.figures))
-    axes.set(xlim=(0, max(1, axes.dataLim.x1)), ylim=(len(found.figures) - 0.5, -0.5))
+        axes.text(0.03, y, f"{statistics[key]:.2f}" if key in statistics else "none", va="center")
+    axes.set_yticks(range(len(found.statistics)), list(found.statistics))
+    axes.set(xlim=(0, max(1, axes.dataLim.x1)), ylim=(len(found.statistics) - 0.5, -0.5))
     axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-    axes.set_title(FIGURES[key], fontsize=9)
+    axes.set_title(STATISTICS[key], fontsize=9)
     axes.set_xlabel(SCALES[key], fontsize=8)
 
 

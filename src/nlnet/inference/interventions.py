@@ -1,28 +1,35 @@
-"""Stand-ins for a trained block that lack one of its abilities, and figures of what it does."""
+"""Running a trained network with one ability taken from a block, or with its frames reordered."""
 
 import math
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass, field
+from itertools import dropwhile, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nlnet.data.clips import Views
+from nlnet.inference.block_statistics import (
+    Unavailable,
+    frames_in_reach,
+    share_of_output,
+    weight_statistics,
+)
+from nlnet.inference.views import PIXELS_PER_PASS, pool_logits
+from nlnet.models.base import VideoModel, block_key
 from nlnet.nn import positions
 from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.relatives import Disentangled, DoubleAttention, GlobalContext
 
-FIGURES = {
-    "share": "share of output",
-    "entropy": "entropy",
-    "query_difference": "queries differ",
-    "other_frames": "on other frames",
-    "other_frames_if_uniform": "if uniform",
-}
-
-
-class Unavailable(Exception):
-    """Why a block cannot offer something, in words for the table."""
+ALL_BLOCKS = "all blocks"
+ORDERS = ("frames reversed", "frames shuffled")
+PAIRS = 16  # of queries, drawn for each block in each forward pass
+MOST_CLIPS = 32  # in a forward pass, which small videos share
 
 
 class Uniform(nn.Module):
@@ -43,15 +50,15 @@ class Uniform(nn.Module):
         if isinstance(block, GlobalContext):
             with block.w.register_forward_hook(lambda *call: torch.zeros_like(call[2])):
                 return block(x)
-        # Σ_j mean(w_i) g_j = Σ_j w_ij mean(g), so level the values, and no pair need be stored.
-        with block.g.register_forward_hook(lambda *call: self._level(call[2])):
+        # Σ_j mean(w_i) g_j = Σ_j w_ij mean(g), so average the values, and store no pair.
+        with block.g.register_forward_hook(lambda *call: self._average(call[2])):
             return block(x)
 
-    def _level(self, g: Tensor) -> Tensor:
+    def _average(self, g: Tensor) -> Tensor:
         block = self.block
         if not isinstance(block, NonLocalBlock):
             return g.mean(1, keepdim=True).expand_as(g).contiguous()  # [B, N, D]
-        # The block goes on to add its code of time, and to pool. The mean is of what that gives.
+        # The block goes on to add its position encoding and to pool, so the mean allows for both.
         code = positions.time_code(g) if block.position == "time" else 0
         values = (positions.pool(g) if block.subsample == "after" else g) + code
         if block.extent == "time":
@@ -66,7 +73,7 @@ class WithinFrame(nn.Module):
 
     def __init__(self, block: Any, x: Tensor) -> None:
         super().__init__()
-        if _frames_in_reach(block, x.shape[2]) == 1:
+        if frames_in_reach(block, x.shape[2]) == 1:
             raise Unavailable("it sees one frame already")
         self.block = block
         if type(block) is NonLocalBlock:  # Its frames must keep their places in time.
@@ -82,43 +89,162 @@ class WithinFrame(nn.Module):
         return self.block(frames).squeeze(2).unflatten(0, (len(x), -1)).transpose(1, 2)
 
 
-def share_of_output(x: Tensor, z: Tensor) -> Tensor:
-    """‖z − x‖ / ‖z‖ for each clip: [B]."""
-    added, whole = (torch.linalg.vector_norm(t, dim=(1, 2, 3, 4)) for t in (z - x, z))
-    return added / whole
+REPLACEMENTS = {"off": nn.Identity, "uniform weights": Uniform, "cut to the frame": WithinFrame}
 
 
-def weight_figures(block: Any, x: Tensor, pairs: int, rng: np.random.Generator) -> dict[str, Any]:
-    """Some values of each figure, from so many random pairs of queries. NaN stands for none."""
-    if not hasattr(block, "attention"):
-        raise Unavailable("it has no attention(x, queries)")
-    frames, height, width = x.shape[2:]
-    run, is_time = _frames_in_reach(block, frames), getattr(block, "extent", None) == "time"
-    # The two of a pair have the same reach, or they would differ for that reason alone.
-    box: Any = np.array((run, 1, 1) if is_time else (run, height, width))
-    first = rng.integers((frames, height, width), size=(pairs, 3))
-    places = np.ravel_multi_index((first % box).T, box) + rng.integers(1, max(box.prod(), 2), pairs)
-    second = first // box * box + np.stack(np.unravel_index(places % box.prod(), box), axis=1)
-    queries = np.concatenate([first, second])
+@dataclass
+class Row:
+    """An intervention and its scores, in percent. One with a `note` was skipped."""
 
-    weights = block.attention(x, list(map(tuple, queries.tolist()))).float()
-    if weights.dim() != 5 or weights.shape[:3] != (len(x), len(queries), frames):
-        raise Unavailable("its attention does not return [B, queries, T, H, W]")
-    # A dot product's weights have signs and any sum. A query with only zeros becomes NaN.
-    weights = weights / weights.abs().sum((2, 3, 4), keepdim=True)
-    sizes, reach = weights.abs(), run if is_time else run * math.prod(weights.shape[3:])
-    own_frame = sizes.sum((3, 4))[:, range(len(queries)), queries[:, 0].tolist()]
-    figures = {"other_frames": (1 - own_frame).clamp(min=0)}
-    figures["other_frames_if_uniform"] = torch.tensor(1 - 1 / run)
-    if reach > 1:
-        figures["entropy"] = torch.special.entr(sizes).sum((2, 3, 4)) / math.log(reach)
-    if box.prod() > 1:
-        apart = weights[:, :pairs] - weights[:, pairs:]
-        figures["query_difference"] = apart.abs().sum((2, 3, 4)) / 2
-    return figures
+    block: str  # the layer that it follows, ALL_BLOCKS, or "" where no block is touched
+    intervention: str
+    note: str = ""
+    replacements: dict[str, nn.Module] = field(default_factory=dict)  # by the key of their block
+    score: float | None = None
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    answers_changed: int | None = None
+    loss: float | None = None
 
 
-def _frames_in_reach(block: Any, frames: int) -> int:
-    if getattr(block, "extent", None) == "space":
-        return 1
-    return positions.run_length(frames, getattr(block, "group_frames", None))
+class IntervenedNetwork:
+    """A network under each intervention of `rows`.
+
+    `totals[block, statistic]` gathers the sum and the count of that statistic's samples.
+    """
+
+    def __init__(self, model: VideoModel) -> None:
+        self.model, self.spec, self.preprocessing = model, model.spec, model.preprocessing
+        self.device = next(model.parameters()).device
+        self.blocks = {place: model.non_local[block_key(place)] for place in model.spec.places}
+        self.chain = list(model.with_blocks(model.layers()))
+        self.frames_read = math.ceil(self.preprocessing.frames / self.spec.frame_step)
+        pixels = self.preprocessing.frames * self.preprocessing.test_size**2
+        self.clips_per_pass = min(max(PIXELS_PER_PASS // pixels, 1), MOST_CLIPS)
+        self.rng, self.notes = np.random.default_rng(0), dict[str, str]()
+        self.totals: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
+        self.rows = self._plan()
+
+    def scores(self, videos: list[tuple[str, Views]]) -> Iterator[Tensor]:
+        """What `score_views` gives for each named video, in each row that runs: [rows, classes]."""
+        remaining = ((name, clip) for name, views in videos for clip in views.cut())
+        logits = []
+        while some := list(islice(remaining, self.clips_per_pass)):
+            names, clips = zip(*some, strict=True)
+            pixels = torch.stack(clips).to(self.device)
+            logits.append(self.logits(self.preprocessing.normalise(pixels), names).float())
+        for each in torch.cat(logits).chunk(len(videos)) if videos else ():
+            yield pool_logits(self.spec, each)
+
+    def order(self, intervention: str, video: str) -> np.ndarray:
+        """Of the frames that the network reads. A video's shuffle follows from its name alone."""
+        order = np.arange(self.frames_read)
+        if intervention == "frames reversed":
+            return order[::-1]
+        rng = np.random.default_rng(zlib.crc32(video.encode(errors="replace")))
+        while (np.diff(order) > 0).all():
+            rng.shuffle(order)
+        return order
+
+    def logits(self, clips: Tensor, videos: Sequence[str]) -> Tensor:
+        """[B, 3, T, H, W], and the name of each one's video -> [B, rows that run, classes]."""
+        as_trained, inputs, shares = self._run_as_trained(clips)
+        for place, block in self.blocks.items():
+            statistics = {"share": shares[block_key(place)]}
+            if place not in self.notes:
+                statistics |= weight_statistics(block, inputs[block_key(place)], PAIRS, self.rng)
+            for name, values in statistics.items():
+                found = values[values.isfinite()]
+                self.totals[place, name] += found.sum().item(), len(found)
+
+        logits = [as_trained]
+        for row in self.rows[1:]:
+            if row.replacements and self.can_resume:
+                logits.append(self._run_from(inputs, row.replacements))
+            elif row.replacements:
+                logits.append(self._run_whole(clips, row.replacements))
+            elif not row.note:
+                orders = np.stack([self.order(row.intervention, video) for video in videos])
+                logits.append(self.model(self._reorder(clips, orders)))
+        return torch.stack(logits, 1)
+
+    def _run_as_trained(self, clips: Tensor) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
+        """Logits, and each block's input and share. It copies, since layers may work in place."""
+        inputs, shares, hooks = {}, {}, []
+        for key, block in self.model.non_local.items():
+
+            def before(_: nn.Module, given: Any, key: str = key) -> None:
+                inputs[key] = given[0].clone()
+
+            def after(_: nn.Module, given: Any, z: Tensor, key: str = key) -> None:
+                shares[key] = share_of_output(inputs[key], z)
+
+            hooks += [block.register_forward_pre_hook(before), block.register_forward_hook(after)]
+        logits = self.model(clips.clone())
+        for hook in hooks:
+            hook.remove()
+        return logits, inputs, shares
+
+    def _run_from(self, inputs: dict[str, Tensor], replacements: dict[str, nn.Module]) -> Tensor:
+        """Only the layers from the first replaced block on, from that block's stored input."""
+        first = next(key for key in inputs if key in replacements)
+        x, named = inputs[first].clone(), {f"non_local.{k}": v for k, v in replacements.items()}
+        for name, layer in dropwhile(lambda link: link[0] not in named, self.chain):
+            x = named.get(name, layer)(x)
+        return self.model.head(x)
+
+    def _run_whole(self, clips: Tensor, replacements: dict[str, nn.Module]) -> Tensor:
+        blocks = self.model.non_local
+        self.model.non_local = nn.ModuleDict(dict(blocks.items()) | replacements)
+        logits = self.model(clips.clone())
+        self.model.non_local = blocks
+        return logits
+
+    def _reorder(self, clips: Tensor, orders: np.ndarray) -> Tensor:
+        """Move the frames that the network reads. The slots between them hold only copies."""
+        step, frames = self.spec.frame_step, clips.movedim(1, -1)  # [B, T, H, W, 3]
+        slots = torch.from_numpy(step * orders.repeat(step, 1)[:, : frames.shape[1]])
+        pairs = zip(frames, slots.to(self.device), strict=True)
+        return torch.stack([clip.index_select(0, order) for clip, order in pairs]).movedim(-1, 1)
+
+    def _plan(self) -> list[Row]:
+        """Find out on a clip of noise what this network and its blocks can do."""
+        shape = 1, 3, self.preprocessing.frames, *[self.preprocessing.test_size] * 2
+        noise = torch.from_numpy(self.rng.standard_normal(shape, np.float32))
+        logits, inputs, _ = self._run_as_trained(noise.to(self.device))
+        # A backbone's own `forward` may do more than run its layers.
+        unchanged = dict(self.model.non_local.items())
+        try:
+            again = self._run_from(inputs, unchanged) if unchanged else logits
+            self.can_resume = torch.allclose(again, logits, rtol=1e-5, atol=1e-7)
+        except RuntimeError:
+            self.can_resume = False
+
+        rows = [Row("", "as trained")]
+        for place, block in self.blocks.items():
+            x = inputs[block_key(place)]
+            try:
+                weight_statistics(block, x.clone(), 1, self.rng)
+            except Unavailable as why:
+                self.notes[place] = str(why)
+            rows += [_try_replacing(place, name, block, x) for name in REPLACEMENTS]
+        for name in REPLACEMENTS if len(self.blocks) > 1 else ():
+            each = [row for row in rows if row.intervention == name]
+            joint = {key: module for row in each for key, module in row.replacements.items()}
+            rows.append(Row(ALL_BLOCKS, name, "" if joint else each[0].note, joint))
+        note = "the network reads one frame" if self.frames_read == 1 else ""
+        return rows + [Row("", name, note) for name in ORDERS]
+
+
+def _try_replacing(place: str, intervention: str, block: nn.Module, x: Tensor) -> Row:
+    try:
+        replacement = REPLACEMENTS[intervention](block, x)
+        if replacement(x.clone()).shape != x.shape:
+            raise Unavailable("the result has another shape")
+    except Unavailable as why:
+        return Row(place, intervention, str(why))
+    except (RuntimeError, ValueError, IndexError, AssertionError) as error:  # as for a fixed T
+        if type(block).__module__.startswith("nlnet."):
+            raise
+        return Row(place, intervention, f"it fails: {' '.join(str(error).split())[:100]}")
+    return Row(place, intervention, replacements={block_key(place): replacement})

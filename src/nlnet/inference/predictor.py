@@ -66,7 +66,7 @@ class Predictor:
     def windows(
         self, video: VideoPath, every: float, *, segment: Segment | None = None
     ) -> Iterator[tuple[float, float, Views]]:
-        """(start, end, views) for each `every` seconds, from one pass and in flat memory."""
+        """(start, end, views) for each `every` seconds. The video is decoded once, as a stream."""
         if not every >= SHORTEST_WINDOW:
             raise InputError(
                 f"A window of {every:g} s is too short. Give {SHORTEST_WINDOW} or more."

@@ -22,7 +22,7 @@ def score_views(model: VideoModel, views: Views) -> Tensor:
 
 def score_videos(model: VideoModel, views: Views, videos: int) -> Tensor:
     """The probabilities [videos, classes], from equally many views of each video in turn."""
-    logits = _of_each_view(lambda clips: model(clips).float(), model, views)
+    logits = _run_each_view(lambda clips: model(clips).float(), model, views)
     return pool_logits(model.spec, logits.unflatten(0, (videos, -1)).transpose(0, 1))
 
 
@@ -38,7 +38,7 @@ def pool_logits(spec: ModelSpec, logits: Tensor) -> Tensor:
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:
     """A video's feature vector: the last map, averaged over positions and views, [channels]."""
-    pooled = _of_each_view(lambda x: model.features(x).float().mean((2, 3, 4)), model, views)
+    pooled = _run_each_view(lambda x: model.features(x).float().mean((2, 3, 4)), model, views)
     return pooled.mean(0)
 
 
@@ -49,16 +49,16 @@ def finite(values: Tensor) -> Tensor:
     return values
 
 
-def _of_each_view(run: Callable[[Tensor], Tensor], model: VideoModel, views: Views) -> Tensor:
+def _run_each_view(run: Callable[[Tensor], Tensor], model: VideoModel, views: Views) -> Tensor:
     """[views, outputs]. A short video's clips repeat, as do a square one's crops, but run once."""
     clips, order = views.clips.unique(dim=0, return_inverse=True)
     crops = 1 if views.frames.shape[1] == views.frames.shape[2] else views.crops
     distinct = views._replace(clips=clips, crops=crops)
-    outputs = torch.cat([run(part) for part in _passes(model, distinct)]).unflatten(0, (-1, crops))
+    outputs = torch.cat([run(part) for part in _batches(model, distinct)]).unflatten(0, (-1, crops))
     return outputs[order.to(outputs.device)].expand(-1, views.crops, -1).flatten(0, 1)
 
 
-def _passes(model: VideoModel, views: Views) -> Iterator[Tensor]:
+def _batches(model: VideoModel, views: Views) -> Iterator[Tensor]:
     """The views as normalised clips [B, 3, T, size, size], a few at a time."""
     pixels = views.clips.shape[1] * min(views.frames.shape[1:3]) ** 2
     most = PIXELS_PER_PASS

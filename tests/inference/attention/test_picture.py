@@ -69,7 +69,7 @@ def test_nearly_uniform_weights_look_faint_and_are_called_so():
     arrow, heat, heading = draw(weights)
     assert arrow < 0.35
     assert heat < 0.15
-    assert f"nearly uniform: entropy {entropy(weights.ravel(), base=48):.3f}" in heading
+    assert f"nearly uniform: normalised entropy {entropy(weights.ravel(), base=48):.3f}" in heading
     assert "dot_product, after res3.0" in heading
     assert "kick (80%)" in heading
 
@@ -78,7 +78,7 @@ def test_nearly_uniform_weights_look_faint_and_are_called_so():
     arrow, heat, heading = draw(weights)
     assert (arrow, heat) == pytest.approx((1, 0.75))
     assert "nearly" not in heading
-    assert f"strongest {20 / weights.mean():.1f}× uniform" in heading
+    assert f"largest {20 / weights.mean():.1f}× uniform" in heading
 
 
 @pytest.mark.parametrize("name", ["踢足球", r"$\nonsense$", "a\tb"])

@@ -41,15 +41,15 @@ class Axis(NamedTuple):
 def layer_axes(model: VideoModel, place: str, shape: tuple[int, int, int]) -> list[Axis]:
     """The positions of a layer's output along T, H and W, for clips of this shape."""
     x = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
-    with _Follower(shape) as follower:
+    with _StrideTracker(shape) as tracker:
         for name, layer in model.layers():
             x = layer(x)
             if name == place:
                 break
-    return [follower.axis(dim, x.shape[dim]) for dim in (-3, -2, -1)]
+    return [tracker.axis(dim, x.shape[dim]) for dim in (-3, -2, -1)]
 
 
-class _Follower(TorchDispatchMode):
+class _StrideTracker(TorchDispatchMode):
     """Follows the strides and padding of what a backbone runs, however its modules are nested.
 
     An axis is known by its length. After any other change of length, such as a reshape into

@@ -13,11 +13,12 @@ from nlnet.data.sampling import Timeline
 from nlnet.data.video import open_video
 from nlnet.errors import InputError
 from nlnet.inference.attention.positions import Axis, layer_axes
-from nlnet.inference.views import finite
+from nlnet.inference.block_statistics import positions_in_reach
+from nlnet.inference.views import finite, pool_logits
 from nlnet.models.base import VideoModel, block_key
 
 QUERIES_TRIED = 100
-NEARLY_UNIFORM = 0.98  # of the greatest entropy
+NEARLY_UNIFORM = 0.98  # in normalised entropy
 
 Point = tuple[float, float]  # x, y
 
@@ -57,21 +58,16 @@ class Attention:
 
     @property
     def entropy(self) -> float:
-        """Of the weights' sizes, as a share of the most: 1 if all are equal, 0 for one alone."""
+        """Normalised, of the absolute weights: 1 if all are equal, and 0 for one alone."""
         shares = abs(self.relative[self.weights != 0]) / self.reach
         return float(abs(shares @ np.log(shares)) / np.log(self.reach)) if self.reach > 1 else 1.0
-
-    @property
-    def is_nearly_uniform(self) -> bool:
-        return self.entropy >= NEARLY_UNIFORM and not self.weights.min() < 0 < self.weights.max()
 
     def describe_weights(self) -> str:
         if not self.weights.any():
             return "all 0 for this query"
-        figures = (
-            f"entropy {self.entropy:.3f} of the most, strongest {abs(self.relative).max():.1f}×"
-        )
-        return f"{'nearly uniform: ' if self.is_nearly_uniform else ''}{figures} uniform"
+        largest, is_signed = abs(self.relative).max(), self.weights.min() < 0 < self.weights.max()
+        text = f"normalised entropy {self.entropy:.3f}, largest {largest:.1f}× uniform"
+        return text if is_signed or self.entropy < NEARLY_UNIFORM else f"nearly uniform: {text}"
 
     def strongest(self, count: int = 20) -> list[tuple[Position, float]]:
         """The positions of greatest absolute weight, strongest first. None has weight 0."""
@@ -96,7 +92,7 @@ def attend(
     """Run one view of a video, and return the weights f / C of the position nearest the query.
 
     The view is the middle clip's middle crop, moved if it does not hold the query. A `frame` or
-    `point` that is left out is put where the most happens; see `_queries`.
+    `point` that is left out is put on what moves most; see `_queries`.
     """
     place = _choose_block(model, block)
     module: Any = model.non_local[block_key(place)]
@@ -149,14 +145,14 @@ def attend(
             break
 
     key_rows, key_columns = rows.cells(weights.shape[1]), columns.cells(weights.shape[2])
-    scores = (logits[0].sigmoid() if model.spec.multi_label else logits[0].softmax(0)).cpu()
+    scores = pool_logits(model.spec, logits).cpu()
     best = int(scores.argmax())
     x0, y0 = left * x_scale - 0.5, top * y_scale - 0.5
     return Attention(
         block=place,
         kind=model.spec.nl,
         weights=weights,
-        reach=_reach(module, *weights.shape),
+        reach=positions_in_reach(module, *weights.shape),
         frames=frames,
         ys=key_rows.centres,
         xs=key_columns.centres,
@@ -182,13 +178,6 @@ def _choose_block(model: VideoModel, name: str | None) -> str:
     if name not in places:
         raise InputError(f"No non-local block follows {name}. Choose from: {', '.join(places)}.")
     return name
-
-
-def _reach(block: Any, frames: int, height: int, width: int) -> int:
-    """How many positions j a query draws on."""
-    if getattr(block, "extent", None) == "time":
-        return frames
-    return min(getattr(block, "group_frames", None) or frames, frames) * height * width
 
 
 def _move_clip(clip: np.ndarray, length: int, shown: np.ndarray, tick: int) -> np.ndarray:
@@ -224,18 +213,18 @@ def _frames_to_show(
 def _queries(
     x: Tensor, frames: np.ndarray, rows: Axis, columns: Axis, frame: int | None, point: Point | None
 ) -> list[list[int]]:
-    """The positions (t, h, w) nearest to what was asked for, the most eventful first.
+    """The positions (t, h, w) nearest to what was asked for, those that move most first.
 
-    An event is a rise of the features above their mean over time, which finds what moves.
+    Motion is measured as the rise of the features above their mean over time.
     Where the block adds most is no guide: that is often an empty corner.
     """
-    event = (x - x.mean(2, keepdim=True)).relu().norm(dim=1)[0].cpu().numpy().ravel()
+    motion = (x - x.mean(2, keepdim=True)).relu().norm(dim=1)[0].cpu().numpy().ravel()
     t, h, w = positions = np.indices(x.shape[2:]).reshape(3, -1)
-    miss = np.zeros(len(event))
+    miss = np.zeros(len(motion))
     if frame is not None:
         miss += abs(frames[t] - frame)
     if point is not None:
         miss += np.hypot(columns.centres[w] - point[0], rows.centres[h] - point[1])
     off_centre = np.hypot(h - rows.length / 2, w - columns.length / 2)  # for a single time step
-    order = np.lexsort((off_centre, -event))
+    order = np.lexsort((off_centre, -motion))
     return positions.T[order[miss[order] == miss.min()][:QUERIES_TRIED]].tolist()
