@@ -1,12 +1,14 @@
 """The built wheel, installed and used away from the checkout."""
 
-import json
+import os
+import re
 import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
+import matplotlib
 import onnx
 import pytest
 
@@ -16,14 +18,16 @@ from runs import QUICK, result_of, rows_of, write_classes
 ROOT = Path(__file__).parents[1]
 # All in one process, which imports torch once.
 RUN_ALL = """
-import json, sys, nlnet.configs
+import subprocess, sys, nlnet.configs, nlnet.data.builtin
 from nlnet.cli.main import main
 assert nlnet.__file__.startswith(sys.prefix) and nlnet.configs.__file__.startswith(sys.prefix)
-for command in json.loads(sys.argv[1]):
+nlnet.data.builtin.SPLITS.update(train=40, val=4, test=24)
+for line in sys.argv[1:]:
+    program, *arguments = line.split()
     try:
-        main(command)
+        main(arguments) if program == "nlnet" else subprocess.run(line, shell=True, check=True)
     except SystemExit as error:
-        print(command[0], "stopped:", error)
+        print(arguments[0], "stopped:", error)
 """
 
 
@@ -51,44 +55,64 @@ def installed(tmp_path_factory):
 
 
 def run_all(scripts, commands, folder):
-    arguments = [scripts / "python", "-c", RUN_ALL, json.dumps(commands)]
-    done = subprocess.run(arguments, capture_output=True, text=True, cwd=folder)
+    """As a new user with no network. Only matplotlib's list of fonts is lent, to save time."""
+    own = {"HOME": str(folder), "HF_HUB_OFFLINE": "1", "MPLCONFIGDIR": matplotlib.get_cachedir()}
+    environment = os.environ | own | {"XDG_CACHE_HOME": str(folder / ".cache")}
+    arguments = [scripts / "python", "-c", RUN_ALL, *commands]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=folder, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout, [line for line in done.stdout.splitlines() if "stopped:" in line]
 
 
-def test_the_wheel_holds_every_file_and_every_command_works(installed, tmp_path):
+def test_the_wheel_holds_every_file(installed):
     scripts, package = installed
     for source, target, pattern in (("src/nlnet", "", "*.py"), ("configs", "configs", "*.yaml")):
         for path in (ROOT / source).rglob(pattern):
             assert (package / target / path.relative_to(ROOT / source)).is_file()
-    subprocess.run([scripts / "nlnet", "--help"], check=True, cwd=tmp_path)
+    subprocess.run([scripts / "nlnet", "--help"], check=True)
 
-    write_classes(tmp_path / "videos")
+
+def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8")
+    prose = re.sub(r"```.*?```", "", page, flags=re.DOTALL)
+    small = re.search(r"add `(.*?)` to every command", prose)[1] + " recipe.epochs=1 data.workers=0"
+    commands = re.findall(r"^    (\S.*)", prose, re.MULTILINE)
+    commands = [f"{line} {small}" if "data.root" in line else line for line in commands]
+
     (tmp_path / "mine/data").mkdir(parents=True)
     (tmp_path / "mine/data/ours.yaml").write_text("defaults: [folder, _self_]\nroot: videos\n")
-    ours = ["--config-dir", "mine", "data=ours", *QUICK]
-    commands = [
-        ["check-data", *ours],
-        ["summary", *ours],
-        ["train", *ours, "model.nl=gaussian", "run_dir=run"],
-        ["evaluate", "run", "run_dir=again", "data.workers=0"],
-        ["sweep", "variants", *ours, "--dry-run", "seed=0"],
-        ["table", "run", "--out", "table.tex"],
-        ["predict", "run", "videos/ant"],
-        ["attention", "run", "videos/ant/ant0.mp4", "--out", "attention.png"],
-        ["explain", "run", "data.workers=0"],
-        ["features", "run", "videos", "--out", "features.npz"],
-        ["export", "run", "--out", "model.onnx"],
-        ["prepare", "videos", "prepared", "--workers", "1"],
-        ["import", "--help"],
+    commands += [
+        f"nlnet summary --config-dir mine data=ours {small}",
+        f"nlnet sweep variants --config-dir mine data=ours {small} --dry-run seed=0",
+        "nlnet evaluate runs/first run_dir=again data.workers=0",
+        "nlnet explain runs/first data.workers=0",
+        "nlnet features runs/first videos --out features.npz",
+        "nlnet export runs/first --out model.safetensors",
+        "nlnet prepare videos prepared --workers 1",
+        "nlnet import --help",
     ]
-    assert {command[0] for command in commands} == set(COMMANDS)
-    assert run_all(scripts, commands, tmp_path)[1] == ["import stopped: 0"]
-    again, first = (rows_of(tmp_path / name / "predictions.csv") for name in ("again", "run"))
-    assert (again, len(again)) == (first, 3)
-    for name in ("table.tex", "attention.png", "features.npz", "model.onnx"):
-        assert (tmp_path / name).stat().st_size > 0
+    assert {line.split()[1] for line in commands if line.startswith("nlnet")} == set(COMMANDS)
+    printed, stopped = run_all(installed[0], commands, tmp_path)
+    assert stopped == ["import stopped: 0"]
+
+    # The page's output is from more videos and epochs, so only its numbers may differ.
+    shown = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
+    assert set(shapes_of(shown)) <= set(shapes_of(printed))
+    named = re.findall(r"`([\w/]+\.\w{2,3})`", prose)
+    for name in {*named, "attention.png", "features.npz", "model.safetensors"} - {"model.nl"}:
+        assert next(tmp_path.rglob(name)).stat().st_size > 0
+
+    baseline, block = rows_of(tmp_path / "runs/compare/table.csv")
+    top1 = [result_of(tmp_path / f"runs/compare/{job}")["video_top1"] for job in range(6)]
+    assert (baseline["seeds"], block["seeds"], block["baseline"]) == ("3", "3", "baseline")
+    assert float(block["difference"]) == pytest.approx((sum(top1[3:]) - sum(top1[:3])) / 3)
+    again, first = (rows_of(tmp_path / run / "predictions.csv") for run in ("again", "runs/first"))
+    assert (again, len(again)) == (first, 8)
+
+
+def shapes_of(text):
+    """Each line's words, with # for a number."""
+    return [" ".join(re.sub(r"[+-]?\d[\d.]*", "#", line).split()) for line in text.splitlines()]
 
 
 def test_the_example_plugin_sweeps_on_two_processes_and_then_works_everywhere(installed, tmp_path):
@@ -98,7 +122,7 @@ def test_the_example_plugin_sweeps_on_two_processes_and_then_works_everywhere(in
     options = ["data=folder", "data.root=videos", *QUICK, "model.arch=my_net", "model.width=null"]
     options += ["recipe.epochs=1"]
     options += ["--config-dir", "my_configs", "trainer.devices=2", "seed=0", "run_dir=a"]
-    printed, stopped = run_all(installed[0], [["sweep", "mine", *options]], tmp_path)
+    printed, stopped = run_all(installed[0], ["nlnet sweep mine " + " ".join(options)], tmp_path)
     assert not stopped, printed
     kinds = ["baseline", "gaussian", "embedded_gaussian", "dot_product", "concatenation", "mine"]
     rows = rows_of(tmp_path / "a/table.csv")
@@ -107,12 +131,12 @@ def test_the_example_plugin_sweeps_on_two_processes_and_then_works_everywhere(in
     assert result_of(tmp_path / "a/mine/seed0")["training"]["devices"] == 2
 
     first, *_ = rows_of(tmp_path / "a/mine/seed0/predictions.csv")
-    run = ["a/mine/seed0", "--plugins", "my_configs/my_lab.py"]
+    run = "a/mine/seed0 --plugins my_configs/my_lab.py"
     commands = [
-        ["table", "a"],
-        ["predict", "a/mine/seed0", "videos"],
-        ["predict", *run, f"videos/{first['video']}", "--top", "1"],
-        ["export", *run, "--out", "mine.onnx"],
+        "nlnet table a",
+        "nlnet predict a/mine/seed0 videos",
+        f"nlnet predict {run} videos/{first['video']} --top 1",
+        f"nlnet export {run} --out mine.onnx",
     ]
     printed, (refused,) = run_all(installed[0], commands, tmp_path)
     assert "--plugins my_lab" in refused
