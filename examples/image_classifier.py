@@ -2,7 +2,8 @@
 
 Each image has a red or blue square at its left edge, and another at its right. The label says
 whether they match. The task is made to need the block: no convolution here sees both squares, and
-the head only adds up what the convolutions found.
+the head only adds up what the convolutions found. Such a sum can get at most three of the four
+pairs of colours right, so the baseline may reach 75%.
 """
 
 import copy
