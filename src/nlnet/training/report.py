@@ -6,6 +6,8 @@ from pathlib import Path
 from pytorch_lightning import Trainer
 
 from nlnet.data.samples import Catalog
+from nlnet.models.resnet import TOTAL_STRIDE
+from nlnet.models.spec import RESNETS
 from nlnet.options.objects import targets_in
 from nlnet.options.resolve import RunPlan
 from nlnet.runs.records import Result
@@ -49,6 +51,14 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
         *(recipe.name, recipe.batch_size, plan.batch.devices, trainer.strategy.root_device.type),
         *(*plan.batch[1:], trainer.precision, count_workers(options.data.workers, trainer)),
     )
+    is_new_resnet = plan.model.arch in RESNETS and not plan.pretrained
+    if is_new_resnet and recipe.crop <= TOTAL_STRIDE < clip.test_size:
+        log.warning(
+            "On crops of %d, res5 has one position, so only the middle of its kernels is trained. "
+            "Test views of %d use the untrained rest, and may score no better than chance. "
+            "Set recipe.test_size=%d, or raise recipe.crop above %d.",
+            *(recipe.crop, clip.test_size, recipe.crop, TOTAL_STRIDE),
+        )
 
 
 def announce(folder: Path) -> Result | None:
