@@ -25,6 +25,7 @@ def chosen(line, **how):
         ("model.pretrained=timm/vit_base_patch14_dinov2.lvd142m", "dinov2 frozen", "dinov2 frozen"),
         ("recipe=finetune", "dinov2 finetune", "c2d_r18 finetune"),
         ("recipe=finetune recipe.stride=4", "c2d_r18 finetune", "c2d_r18 finetune"),
+        ("recipe=scratch", "tiny scratch", "tiny scratch"),
         ("recipe=small", "c2d_r18 small", "c2d_r18 small"),
         ("recipe=kinetics_8x8", "c2d_r18 kinetics_8x8", "c2d_r18 kinetics_8x8"),
         ("model=i3d_r50", "i3d_r50 small", "i3d_r50 small"),

@@ -29,6 +29,8 @@ def choose_model(values: dict[str, Any], *, in_sweep: bool) -> str:
         return "checkpoint"
     if weights.startswith("timm/vit_"):
         return "dinov2"
+    if recipe.get("name") == "scratch":  # which must not get pretrained weights unasked
+        return "tiny"
     # A user's recipe may build on frozen under another name.
     is_frozen = recipe.get("clips_per_video") and recipe.get("train_from") == "head"
     name = "frozen" if is_frozen else recipe.get("name")
