@@ -50,6 +50,8 @@ def test_a_folder_without_frames(tmp_path):
         lambda n: f"t={n / 4:g}s.png",
         lambda n: f"take1.{n}.png",
         lambda n: f"img_2024-01-31_12.{n // 5:02}.{n % 5 * 200:03}.png",
+        lambda n: f"20240131_1200{n // 2:02}_{n % 2 * 500:03}.png",
+        lambda n: f"12-{n // 2:02}-{n % 2 * 30:02}.png",
         lambda n: f"frame{n}_{n * 33}ms.png",
         lambda n: f"frame{n}_cam2.png",
         lambda n: f"frame_{n:04}_{1700000000 + n // 3}.png",

@@ -144,9 +144,11 @@ def _of_two_series(
         names_a_source = _WORD_AT_THE_END.search(before) and repeats and len(set(rest)) > 1
         if names_a_source and (two := _two_alike(names, rest)):  # cam1_0001 and cam2_0001
             return two
-    # A bare last number with a few values, as in 0001_0 and 0001_1, is a camera's too.
+    # A bare last number with a few adjacent values, as in 0001_0 and 0001_1, is a camera's too.
+    # Values that lie apart, as in 12-00-00 and 12-00-30, are a clock's.
     moments, cameras = [each[:-1] for each in numbers], {each[-1] for each in numbers}
-    if len(cameras) <= _MAX_CAMERAS < len(set(moments)) and (two := _two_alike(names, moments)):
+    are_few = max(len(cameras), max(cameras) - min(cameras) + 1) <= _MAX_CAMERAS
+    if are_few and len(set(moments)) > _MAX_CAMERAS and (two := _two_alike(names, moments)):
         return two
     return _two_alike(names, numbers)  # 0001.jpg and 0001.png
 
