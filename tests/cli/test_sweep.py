@@ -4,9 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from nlnet.data import decoded
 from nlnet.data.decoded import DecodedVideos
+from nlnet.models.build import build
 from nlnet.options.compose import compose_values
 from nlnet.options.schema import Options, parse
 from nlnet.sweep.local import share_gpus
@@ -110,7 +112,10 @@ def test_long_clips_start_from_their_own_short_run(quick, tmp_path):
     (tmp_path / "mine/sweep/long.yaml").write_text(
         "title: Long\nlonger_clips: 2\nrows:\n  nl: [model.nl=dot_product]\n"
     )
-    nlnet("sweep", "long", "--config-dir", "mine", *quick, "seed=0", "run_dir=a")
+    network = build(plan_sweep("i3d", [*quick, "seed=0"], None, slurm=False).jobs[0].plan.model)
+    torch.save({k: v for k, v in network.state_dict().items() if "head." not in k}, "plain.pt")
+    options = *quick, "seed=0", "run_dir=a", "model.pretrained=plain.pt"
+    nlnet("sweep", "long", "--config-dir", "mine", *options)
     short, long = (tmp_path / "a" / stage / "nl/seed0" for stage in ("short", "long"))
     assert [result_of(run)["protocol"]["frames"] for run in (short, long)] == [4, 8]
     assert weights_of(long)["bn1.running_mean"].equal(weights_of(short)["bn1.running_mean"])

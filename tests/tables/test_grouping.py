@@ -329,6 +329,16 @@ def test_runs_that_found_other_checkpoints_at_one_path_are_not_averaged(tmp_path
     assert [list(row.finished) for row in table.rows] == [[0, 1], [2]]
 
 
+def test_fine_tuning_keeps_apart_starts_that_came_from_other_weights(tmp_path):
+    starts = [account(result()) | {"code": {"weights file": weights}} for weights in "aab"]
+    results = [
+        result(seed, options__model__pretrained="/run", start=start)
+        for seed, start in enumerate(starts)
+    ]
+    (table,) = tables_of(tmp_path, *results)
+    assert [list(row.finished) for row in table.rows] == [[0, 1], [2]]
+
+
 def test_seeds_that_fine_tune_their_own_earlier_jobs_share_a_row(tmp_path):
     variants = [(nl, seed) for nl in ("none", E) for seed in (0, 1)]
     jobs = [(nl, result(seed, nl=nl), "finished") for nl, seed in variants]

@@ -15,7 +15,7 @@ from nlnet.options.settle import as_first_released, jobs_of, settle
 from nlnet.plugins import commits
 from nlnet.runs import records
 from nlnet.runs.folder import check_same_experiment, finished_result
-from nlnet.runs.identity import digest
+from nlnet.runs.identity import WEIGHTS_FILE, digest
 from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.pretrained import fetch
 
@@ -131,6 +131,8 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
         raise InputError(f"Longer clips take 1/{times} of the batch, and {error}") from None
     model = replace(job.plan.model, frozen_bn=True)
     plan = replace(job.plan, options=options, model=model, preprocessing=clip, batch=batch)
+    # It starts from the short job's checkpoint, and no longer from a file of weights.
+    plan = replace(plan, code={k: v for k, v in plan.code.items() if k != WEIGHTS_FILE})
     short = replace(job, name=f"short/{job.name}")
     return [short, Job(f"long/{job.name}", job.row, plan, short.name)]
 

@@ -63,7 +63,10 @@ def variant(run: Run) -> Conditions:
     trained, clip = run.trained, run.plan.clip()
     asked = training(trained) if trained else run.plan.choices()
     measured: dict[str, Any] = {key: clip[key] for key in ("mean", "std") if key in clip}
-    if weights := (trained or run.plan).code.get(WEIGHTS_FILE):
+    first = trained
+    while first and first.start:
+        first = first.start
+    if weights := (first or run.plan).code.get(WEIGHTS_FILE):
         measured["digest of weights"] = weights
     if trained:
         facts = {"steps", "devices", "clips_per_pass"}
