@@ -147,7 +147,7 @@ def _of_two_series(
     # A bare last number with a few adjacent values, as in 0001_0 and 0001_1, is a camera's too.
     # Values that lie apart, as in 12-00-00 and 12-00-30, are a clock's.
     moments, cameras = [each[:-1] for each in numbers], {each[-1] for each in numbers}
-    are_few = max(len(cameras), max(cameras) - min(cameras) + 1) <= _MAX_CAMERAS
+    are_few = len(cameras) <= _MAX_CAMERAS and max(cameras) - min(cameras) < _MAX_CAMERAS
     if are_few and len(set(moments)) > _MAX_CAMERAS and (two := _two_alike(names, moments)):
         return two
     return _two_alike(names, numbers)  # 0001.jpg and 0001.png
