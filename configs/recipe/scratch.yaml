@@ -6,7 +6,7 @@ sampling: uniform
 crop: 32
 short_side: [32, 36]
 flip: false
-colour_jitter: 0.7
+colour_jitter: ${unless_own_data:0.7,0} # off for data=folder and data=list, where colour may matter
 label_smoothing: 0.1
 batch_size: 16
 clips_per_device: 16
