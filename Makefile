@@ -61,7 +61,7 @@ constraints:
 		--output-file .venv-uv/pins.txt
 	grep -Ev '^(cuda-|nvidia-|triton=)' .venv-uv/pins.txt > constraints.txt
 
-# Installs nothing, so that it runs without a network: see docs/gpu.md.
+# Installs nothing, so that it runs without a network: see docs/performance.md.
 gpu-check:
 	$(PYTHON) scripts/gpu_check.py $(if $(VIDEOS),--videos "$(VIDEOS)")
 

@@ -11,6 +11,10 @@ prepared   each side as it comes, but nlnet reads the copy that `nlnet prepare` 
 Both train a ResNet-50 from random weights, save a checkpoint and score the same videos. A tuned
 peer gets the settings that the `nlnet` command makes for itself. No ratio is printed unless both
 sides did the same work.
+
+Training and test videos are about 12 to 1, as in Kinetics-400. Of UCF101, only groups 8 and above
+are used. "processor" is the time of all threads and workers, and "exit" is all that follows the
+last test video. Memory is the main process's resident memory plus its workers' private pages.
 """
 
 import argparse

@@ -4,6 +4,14 @@
 
 Each step has a process and a time limit of its own, so a crash or a hang costs only that step.
 Without a GPU the same steps run on the CPU, much smaller.
+
+The steps train a small network, stop and resume it, compare its predictions with the CPU's, and run
+a sweep, the CUDA tests and the main benchmarks. The report is rewritten after each. If the variable
+OUT names a folder, the report and the log go there too. The network benchmark takes eight clips of
+up to 128 frames, which a small GPU may not hold. On a slow machine, --slower 3 triples each limit.
+
+The targets, for I3D ResNet-50: five blocks add at most 15% to a step, which is 1.5 times as fast as
+with plain blocks. With 16 cores and prepared videos, under 10% of a step waits for data.
 """
 
 import argparse

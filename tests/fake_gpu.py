@@ -3,6 +3,9 @@
 Torch's own `FakeTensorMode` has no values and no backward pass, so no whole command runs on it.
 Here each operation checks its devices as CUDA would, and then takes the CPU's kernel. Everything
 above the kernels is real: `is_cuda`, CUDA's autocast, the derivatives, and Lightning.
+
+It cannot reach CUDA's kernels, random numbers, streams and pinned memory, forking once CUDA has
+started, NCCL, or torch's synchronised batch norm. Those are left to `make gpu-check`.
 """
 
 import os

@@ -1,4 +1,10 @@
-"""What keeps a GPU busy in training. None of it does anything on a CPU."""
+"""What keeps a GPU busy in training. None of it does anything on a CPU.
+
+The host reads a loss only to log, validate or save. So it waits for the GPU in a step only when
+several GPUs agree on whether to save or stop, when 16-mixed checks its gradients, or when new
+frozen features are stored. The GPU may still be busy while the host waits for data, so
+`data_wait_share` is an upper bound.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
