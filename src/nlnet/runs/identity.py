@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 # These change where a run is kept, how it is watched or how fast it goes, but not what it computes.
@@ -54,6 +56,8 @@ LATER_OPTIONS: dict[str, Any] = {
 RELEASED_BLOCKS = {"421968ec5c2e", "d01771c04fca", "c41f17ae179c", "f3b6c61285b0"}
 # A key among the digests of code. It is no part of the identity, since older runs lack it.
 WEIGHTS_FILE = "weights file"
+# A key among a result's versions. An edit of nlnet may change nothing, so it only gets a warning.
+OUR_SOURCE = "nlnet source"
 # Stating one of Lightning's defaults is the same as leaving it out.
 _DEFAULTS = {"trainer.num_nodes": 1, "trainer.sync_batchnorm": False}
 
@@ -91,6 +95,13 @@ def weights_digest(source: str | None) -> dict[str, str]:
         return {}
     with open(path, "rb") as file:
         return {WEIGHTS_FILE: hashlib.file_digest(file, "sha256").hexdigest()[:12]}
+
+
+@cache
+def our_source() -> str:
+    """A digest of nlnet's own files, which researchers edit between runs."""
+    files = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))  # editors leave hidden ones
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
 
 def digest(values: object) -> str:

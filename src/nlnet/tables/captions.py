@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from nlnet.models.spec import ModelSpec
-from nlnet.runs.identity import LATER_OPTIONS
+from nlnet.runs.identity import LATER_OPTIONS, OUR_SOURCE
 from nlnet.tables.cells import chosen
 from nlnet.tables.grouping import Table
 from nlnet.tables.row_names import assignment, backbone_name, kind_name, places_name
@@ -106,6 +106,8 @@ def notes(table: Table, tables: Sequence[Table]) -> list[str]:
     for package in ("nlnet", "torch"):
         if len(used := sorted({each.versions.get(package, "unknown") for each in results})) > 1:
             found.append(f"The runs used {package} {' and '.join(used)}.")
+    if len({each.versions.get(OUR_SOURCE) for each in results} - {None}) > 1:
+        found.append("nlnet's source changed between these runs, which may affect their scores.")
     return found
 
 

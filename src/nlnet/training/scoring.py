@@ -18,6 +18,7 @@ from nlnet.files import as_csv, write_whole
 from nlnet.inference.views import score_videos
 from nlnet.models.base import VideoModel
 from nlnet.models.build import summarise
+from nlnet.runs.identity import OUR_SOURCE, our_source
 from nlnet.runs.intervals import interval
 from nlnet.runs.records import Result
 from nlnet.runs.scores import Scores
@@ -28,6 +29,8 @@ from nlnet.training.processes.launch import merge_processes
 log = logging.getLogger(__name__)
 
 _PACKAGES = ("nlnet", "torch", "torchvision", "pytorch-lightning", "av")
+# Read on import, since the files may be edited while a run goes on.
+_VERSIONS = {"python": platform.python_version(), OUR_SOURCE: our_source()}
 
 
 @dataclass
@@ -120,6 +123,6 @@ def write_scores(
         data_digests=catalog.digests(),
         folds_digest=catalog.folds_digest() if data.options.folds else None,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        versions=_VERSIONS | {p: version(p) for p in _PACKAGES},
         **{key: value for key, value in facts.items() if key != "protocol"},
     )

@@ -36,6 +36,7 @@ def groups_in(catalog):
         ("{c}/person{i:02}_{c}_d{n}_uncomp.avi", "{p}"),
         ("{c}/subject_{i}_take_{n}.mp4", "{p}"),
         ("{c}/S001P00{i}R00{n}A00{k}_rgb.avi", "{p}"),
+        ("{c}/S00{n}C001P00{i}R001A00{k}_rgb.avi", "{p}"),
         ("{c}/{p}/{n}.mp4", "{p}"),
         ("{c}/{p}/{c}_{n}.mp4", "{p}"),
         ("{c}/raw/{p}/day{n}/video.mp4", "{p}"),

@@ -17,7 +17,7 @@ from nlnet.options.schema import DataOptions
 
 log = logging.getLogger(__name__)
 
-BY_RECORDING = "the recording in each name"
+BY_RECORDING = "the recording or person in each name"
 BY_NAME = "their name"
 BY_PATH = "the first word in which a class's paths differ"
 BY_WORD = "a name in their paths"
@@ -25,6 +25,7 @@ BY_WORD = "a name in their paths"
 # 50_FIRST_DATES_punch_f_nm_np1_ri_med_15 in HMDB51.
 UCF101_GROUP = re.compile(r"v_[a-z]+_g\d+(?=_c\d+)")
 HMDB51_GROUP = re.compile(r".+(?=_[a-z]_[cn]m_np\d+_[a-z]{2}_[a-z]{3}_\d+$)")
+NTU_PERSON = re.compile(r"(?<=s\d{3}c\d{3})p\d{3}")  # P003 in NTU RGB+D's S001C002P003R002A013
 # Splits, and the prefixes that cameras write, name no source.
 NO_SOURCE = "|".join([*SPLIT_OF_FOLDER, "img|vid|mov|mvi|dsc|pxl|dji|video|clip"])
 # The next word that may, and the rest.
@@ -144,6 +145,7 @@ def _from_paths(
     found = [
         ("_c" in stem and UCF101_GROUP.search(stem))
         or ("m_np" in stem and HMDB51_GROUP.match(stem))
+        or ("p" in stem and NTU_PERSON.search(stem))
         for stem in stems
     ]
     if 2 * sum(map(bool, found)) > len(stems):
