@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The study of docs/results.md: about 90 minutes on 2 cores. Run it again to go on.
+# The study of docs/results.md: about 100 minutes on 2 cores. Run it again to go on.
 #
 #     study/run.sh DATA OUT [JOBS]
 #
@@ -8,7 +8,7 @@
 #
 # The main comparison is C2D against C2D with one embedded Gaussian block, over seeds 0 to 5, on
 # each data set. A gain counts if its 95% interval over people and seeds lies above zero. All other
-# rows are exploratory, and have seeds 0 to 2.
+# rows are exploratory.
 set -euo pipefail
 data=$1 out=$2 jobs=${3:-2}
 export OMP_NUM_THREADS=1
@@ -25,3 +25,5 @@ sweep miracl 3 main 3,4,5
 sweep utd-mhad 2 main 3,4,5
 sweep utd-mhad 2 utd_mhad 0,1,2
 sweep miracl 3 miracl 0,1,2
+sweep miracl 3 larger 0
+sweep utd-mhad 2 larger 0
