@@ -1,6 +1,10 @@
-"""The study's controls are what they claim to be."""
+"""The study's controls are what they claim to be, and its figures follow from its results."""
 
+import os
+import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -37,3 +41,17 @@ def test_the_time_code_tells_frames_apart_and_nothing_else(controls):
     code = controls["TimeCode"](8)(torch.zeros(2, 8, 6, 4, 4))
     assert torch.equal(code, code[:1, :, :, :1, :1].expand_as(code))
     assert len(code[0, :, :, 0, 0].unique(dim=1).T) == 6
+
+
+def test_every_figure_in_the_docs_is_printed_from_the_stored_results(tmp_path):
+    subprocess.run(["tar", "xf", ROOT / "study/results.tar.xz", "-C", tmp_path], check=True)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    printed = subprocess.check_output(
+        [ROOT / "study/tables.sh", tmp_path / "results"],
+        env=os.environ | {"PATH": path},
+        encoding="utf-8",
+    )
+    figures = re.compile(r"\d+\.\d ± \d\.\d|[+-]?\d+\.\d +\[.*?\]").findall
+    pages = "".join((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
+    assert len(figures(pages)) > 100
+    assert set(figures(pages)) <= set(figures(re.sub(" +", " ", printed)))

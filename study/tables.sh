@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Prints every table behind the study in docs/results.md.
+#
+#     study/tables.sh OUT
+#
+# OUT is the folder that run.sh wrote, or the one in results.tar.xz.
+set -euo pipefail
+cd "$1"
+table() { nlnet table --columns seeds,top1,difference "$@"; }
+
+# tables DATA_SET SWEEP PEOPLE, where PEOPLE had no part in choosing the recipe.
+tables() {
+  rows=$1/$2
+  for people in "" "--groups=$3"; do
+    table "$1/main" "$rows/c2d" "$rows/embedded_gaussian" $people
+    table "$rows" $people
+    nlnet table "$1/larger" --columns top1,interval $people
+  done
+  table "$rows/no_reach" "$rows/embedded_gaussian" --baseline no_reach
+  table "$rows/time" "$rows/embedded_gaussian" --baseline time
+  table "$rows/i3d" "$rows/embedded_gaussian" --baseline i3d
+  table "$rows/time_code" "$rows/position" --baseline time_code
+}
+
+tables miracl miracl F04,F08,F11,M02,M08
+tables utd-mhad utd_mhad s2,s4,s6,s8
+if [ -d default ]; then nlnet table default --columns top1,interval; fi
