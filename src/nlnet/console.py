@@ -8,6 +8,7 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import timedelta
+from functools import cache
 from itertools import starmap
 from typing import Any, TextIO, TypeVar
 
@@ -110,3 +111,8 @@ def _width(text: str) -> int:
     """In a terminal, where a Chinese character takes two columns and an accent none."""
     spacing = [c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf")]
     return sum(1 + (unicodedata.east_asian_width(c) in ("W", "F")) for c in spacing)
+
+
+@cache
+def warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)

@@ -1,10 +1,8 @@
 """The user's own code: importing it, and recording which version of it made a run."""
 
 import ast
-import functools
 import importlib
 import inspect
-import logging
 import os
 import re
 import shutil
@@ -17,10 +15,11 @@ from typing import Any
 
 import torch
 
+from nlnet.console import warn_once
 from nlnet.errors import InputError
 from nlnet.models.build import BACKBONES
 from nlnet.models.spec import ModelSpec
-from nlnet.nn.equations import KINDS
+from nlnet.nn.options import KINDS
 from nlnet.nn.registry import BLOCKS, build_block
 from nlnet.runs.identity import RELEASED_BLOCKS, digest
 
@@ -119,13 +118,10 @@ def warn_of_edits(spec: ModelSpec, code: dict[str, str]) -> None:
     parts = {"model.arch": BACKBONES.get(spec.arch), "model.nl": BLOCKS.get(spec.nl)}
     now = {key: source_digest(part, spec.plugins) for key, part in parts.items() if part}
     if any(key in code and now[key] not in (None, code[key]) for key in now):
-        _warn_once(
+        warn_once(
             f"{', '.join(spec.plugins)} has been edited since this checkpoint was trained. If the "
             "edit changed the network, its weights no longer fit it."
         )
-
-
-_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 def source_digest(thing: Any, plugins: list[str]) -> str | None:

@@ -11,7 +11,7 @@ from nlnet.errors import InputError
 from nlnet.models.base import BLOCK_OPTIONS
 from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
 from nlnet.models.spec import RESNETS, ModelSpec
-from nlnet.nn.equations import KINDS
+from nlnet.nn.options import KINDS
 from nlnet.nn.registry import BLOCKS
 from nlnet.options.backbones import normalised_for, timm_options, with_fitting_weights
 from nlnet.options.objects import check_backbone, check_objects, check_types, targets_in

@@ -1,12 +1,10 @@
 """A run's folder: who may write to it, and how its run ended."""
 
 import json
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,12 +12,11 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from nlnet.console import warn_once
 from nlnet.errors import InputError
 from nlnet.files import write_whole
 from nlnet.runs.identity import DATA_PATHS, LATER_OPTIONS, OUR_SOURCE, WEIGHTS_FILE, our_source
 from nlnet.runs.records import Plan, Result
-
-_warn_once = cache(logging.getLogger(__name__).warning)
 
 ERROR_FILE = "error.txt"
 LOCK_SECONDS = 6  # a killed run's loader workers share its lock until they have ended too
@@ -154,7 +151,7 @@ def finished_result(folder: Path, digests: dict[str, str]) -> Result | None:
     if result := Result.read(folder):
         check_same_videos(folder, result.data_digests or digests, digests)  # 0.1.0 has none
         if result.versions.get(OUR_SOURCE) not in (None, our_source()):
-            _warn_once(
+            warn_once(
                 "nlnet's source has changed since a run here finished, and its result is kept. If "
                 "the change affects training or scoring, choose another run_dir."
             )

@@ -17,7 +17,7 @@ from nlnet.runs import records
 from nlnet.runs.folder import check_same_experiment, finished_result
 from nlnet.runs.identity import WEIGHTS_FILE, digest
 from nlnet.training.trainer import build_trainer, user_callbacks
-from nlnet.weights.pretrained import fetch
+from nlnet.weights.libraries import fetch
 
 log = logging.getLogger(__name__)
 

@@ -36,7 +36,8 @@ from nlnet.training.report import announce, describe_run
 from nlnet.training.scoring import write_scores
 from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.checkpoint import Checkpoint
-from nlnet.weights.pretrained import fetch, load_pretrained
+from nlnet.weights.libraries import fetch
+from nlnet.weights.pretrained import load_pretrained
 from nlnet.weights.sharing import shared_weights
 
 log = logging.getLogger(__name__)
