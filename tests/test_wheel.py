@@ -88,6 +88,7 @@ def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path)
         "nlnet explain runs/first data.workers=0",
         "nlnet features runs/first videos --out features.npz",
         "nlnet export runs/first --out model.safetensors",
+        "nlnet export runs/first --out model.onnx",
         "nlnet prepare videos prepared --workers 1",
         "nlnet import --help",
     ]
@@ -99,7 +100,8 @@ def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path)
     shown = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
     assert set(shapes_of(shown)) <= set(shapes_of(printed))
     named = re.findall(r"`([\w/]+\.\w{2,3})`", prose)
-    for name in {*named, "attention.png", "features.npz", "model.safetensors"} - {"model.nl"}:
+    named += ["attention.png", "features.npz", "model.safetensors", "model.onnx"]
+    for name in set(named) - {"model.nl"}:
         assert next(tmp_path.rglob(name)).stat().st_size > 0
 
     baseline, block = rows_of(tmp_path / "runs/compare/table.csv")
