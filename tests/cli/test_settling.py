@@ -6,7 +6,7 @@ import yaml
 
 from nlnet import Predictor
 from nlnet.options import settle
-from nlnet.sweep.jobs import write_sweep_file
+from nlnet.sweep.folder import write_sweep_file
 from nlnet.sweep.plan import plan_sweep
 from runs import (
     QUICK,

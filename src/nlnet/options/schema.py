@@ -259,6 +259,7 @@ Trainer = Annotated[dict[str, Any], AfterValidator(_check_trainer)]
 class Options(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     run_dir: LocalPath | None
+    after_edit: Literal["stop", "keep", "retrain"]
     checkpoint_minutes: Annotated[float, Field(ge=0)]
     model: ModelOptions
     data: DataOptions

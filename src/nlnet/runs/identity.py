@@ -10,6 +10,7 @@ from typing import Any
 # These change where a run is kept, how it is watched or how fast it goes, but not what it computes.
 INCIDENTAL = (
     "run_dir",
+    "after_edit",
     "checkpoint_minutes",
     "logger",
     "plugins",  # their source counts, and not their names

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from nlnet.data.decoded import DecodedVideos
 from nlnet.runs.folder import record_error
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.run import run_job
@@ -54,7 +53,7 @@ class LocalPool:
         cores = max(usable_cores() // len(shares), 1)
         # Sums round by the number of threads, so one job at a time gets those of `nlnet train`.
         threads = max(torch.get_num_threads() // len(shares), 1)
-        given = cores, threads, DecodedVideos.current()
+        given = cores, threads
         free: SimpleQueue[str | None] = SimpleQueue()
         for share in shares:
             free.put(share)
@@ -94,11 +93,8 @@ class LocalPool:
         return job
 
 
-def _enter(
-    job: Job, environment: dict[str, str], cores: int, threads: int, decoded: DecodedVideos
-) -> None:
+def _enter(job: Job, environment: dict[str, str], cores: int, threads: int) -> None:
     enter_child(environment | {CORES_VARIABLE: str(cores)}, threads)
-    decoded.make_current()
     run_job(job)
 
 

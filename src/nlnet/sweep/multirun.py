@@ -97,7 +97,7 @@ def _run(config: DictConfig) -> None:
 
 def _run_job(config: DictConfig, hydra_config: Any) -> str | None:
     """Why the job failed, if it did."""
-    from nlnet.sweep.jobs import in_sweep
+    from nlnet.sweep.folder import in_sweep
     from nlnet.sweep.run import record_failure, train_unchanged
     from nlnet.training.processes.children import forget_start_method
     from nlnet.training.processes.launch import launcher
@@ -142,14 +142,15 @@ class CheckSweep(Callback):
             every = compose.combinations(list(config.hydra.overrides.task))
             composed = [_options(hydra.compose(config_name, overrides)) for overrides in every]
 
-            from nlnet.sweep import jobs as sweep
+            from nlnet.sweep import folder as sweep
+            from nlnet.sweep.jobs import Job, plan_job, shared_run_dir
             from nlnet.training.processes.launch import check_shared_folder, launcher
 
-            jobs: list[sweep.Job] = []
+            jobs: list[Job] = []
             for options in composed:
                 check_shared_folder(options.run_dir)
-                jobs.append(sweep.plan_job(f"{len(jobs)}", None, options, folders, elsewhere=away))
-            sweep.shared_run_dir(jobs)
+                jobs.append(plan_job(f"{len(jobs)}", None, options, folders, elsewhere=away))
+            shared_run_dir(jobs)
             digests = sweep.data_digests(jobs)
 
             folder = Path(config.hydra.sweep.dir).absolute()

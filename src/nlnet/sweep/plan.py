@@ -68,12 +68,13 @@ def plan_sweep(
             composed.append((name_in_sweep, row, check_block(options)))
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
-    from nlnet.sweep.jobs import default_folder, place, plan_job, shared_run_dir, with_longer_clips
+    from nlnet.sweep.folder import default_folder, identity, place
+    from nlnet.sweep.jobs import plan_job, shared_run_dir, with_longer_clips
 
     jobs: dict[str, Job] = {}
     for given in composed:
         job = plan_job(*given, compose.plugin_folders(config_dir), elsewhere=slurm)
-        first = jobs.setdefault(job.identity(), job)
+        first = jobs.setdefault(identity(job), job)
         if first.row != job.row:
             log.info("Here the row %s is the row %s, so it runs once.", job.row, first.row)
 

@@ -13,7 +13,8 @@ from nlnet.options.resolve import resolve
 from nlnet.options.schema import Options
 from nlnet.runs.folder import ERROR_FILE, locked, record_error
 from nlnet.runs.records import Result, Sweep
-from nlnet.sweep.jobs import Job, check_folders, data_digests, write_sweep_file
+from nlnet.sweep.folder import check_folders, data_digests, write_sweep_file
+from nlnet.sweep.jobs import Job
 from nlnet.training.train import train
 
 log = logging.getLogger(__name__)

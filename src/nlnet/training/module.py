@@ -27,7 +27,7 @@ from nlnet.runs.records import PAPER_DROPS
 from nlnet.training.callbacks.metrics_logger import diverged
 from nlnet.training.frozen import cache_for, freeze_early_layers, training_features
 from nlnet.training.gpu import upload
-from nlnet.training.scoring import Predictions
+from nlnet.training.predictions import Predictions
 from nlnet.weights.checkpoint import Checkpoint
 
 

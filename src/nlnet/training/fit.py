@@ -1,0 +1,106 @@
+"""What the process of each device does: it builds the network, fits it and tests it."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.callbacks import LambdaCallback
+
+from nlnet.data.catalog.choose import start_training_record
+from nlnet.data.samples import Catalog
+from nlnet.data.transforms import own_streams, seed_streams
+from nlnet.errors import InputError
+from nlnet.models.base import VideoModel
+from nlnet.models.build import build
+from nlnet.options.resolve import RunPlan
+from nlnet.options.schema import EvaluationOptions
+from nlnet.runs.records import Training
+from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
+from nlnet.training.callbacks.failures import WatchFailures
+from nlnet.training.callbacks.metrics_logger import MetricsLogger
+from nlnet.training.callbacks.precise_bn import precise_batch_norm
+from nlnet.training.datamodule import VideoData
+from nlnet.training.frozen import Speed
+from nlnet.training.gpu import fast_kernels
+from nlnet.training.loggers import Loggers
+from nlnet.training.module import VideoClassifier
+from nlnet.training.scoring import write_scores
+from nlnet.training.trainer import build_trainer, user_callbacks
+from nlnet.weights.checkpoint import Checkpoint
+from nlnet.weights.pretrained import load_pretrained
+
+
+def fit_and_test(
+    plan: RunPlan, catalog: Catalog, folder: Path, resume: ResumePoint, rank: int
+) -> None:
+    """What the process of each device does."""
+    options, recipe, videos = plan.options, plan.options.recipe, len(catalog.splits["train"])
+    with own_streams(options.seed):
+        model = build(plan.model)
+    model.class_names, model.preprocessing = catalog.class_names, plan.preprocessing
+    pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
+
+    # Each checkpoint records how it was trained, so that it needs no run folder.
+    origin = plan.record().model_dump(exclude={"model", "protocol"})
+    origin |= {"start": plan.start and plan.start.model_dump(), "videos": videos}
+    origin |= plan.batch._asdict()
+    record = start_training_record(catalog) if rank == 0 else dict
+    module = VideoClassifier(model, plan, pretrained, lambda: origin | record())
+    data = VideoData(catalog, model, options.data, plan, resume.position, module.cache)
+
+    users = user_callbacks(options.callbacks, folder, catalog.scored)
+    precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)
+    watch, metrics = WatchFailures(videos, plan.batch.clips_per_pass), MetricsLogger(model)
+    save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(users))
+    speed = Speed(metrics)
+    reseed = LambdaCallback(  # for the user's callbacks
+        on_train_batch_start=lambda _, __, batch, index: seed_streams(module.seeds(index).callbacks)
+    )
+    with Loggers(plan, folder, metrics.columns, resume.steps, silent=rank > 0) as loggers:
+        trainer = build_trainer(
+            options.trainer,
+            **plan.length(videos),
+            accumulate_grad_batches=plan.batch.passes,
+            limit_val_batches=None if "val" in catalog.splits else 0,
+            callbacks=[resume, watch, metrics, speed, save, reseed, *users, save.last],
+            logger=loggers.all,
+            default_root_dir=folder,
+        )
+        with fast_kernels(options.trainer):
+            trainer.fit(module, datamodule=data, ckpt_path=save.path if resume.steps else None)
+        if trainer.global_step == 0:
+            raise InputError("No training step ran. Raise trainer.limit_train_batches.")
+        trainer.test(module, datamodule=data, verbose=False)
+        if rank > 0:
+            return
+
+        facts = dict(plan.record()) | {"seed": options.seed, "start": plan.start}
+        facts["training"] = Training(
+            videos=videos,
+            videos_unreadable=len(watch.failures),
+            steps=trainer.global_step,
+            seconds=metrics.seconds,
+            clips_per_second=speed.of(trainer.global_step * recipe.batch_size),
+            data_wait_share=metrics.waited / metrics.seconds,
+            **plan.batch._asdict(),
+        )
+        result = write_scores(folder, module, catalog, facts, watch.failures)
+        loggers.conclude(result)
+    result.write(folder)
+
+
+def test(
+    checkpoint: Checkpoint,
+    model: VideoModel | None,
+    options: EvaluationOptions,
+    catalog: Catalog,
+    folder: Path,
+    facts: dict[str, Any],
+    rank: int,
+) -> None:
+    """`model` is the checkpoint's network, if it has been built already."""
+    module = VideoClassifier(checkpoint.build() if model is None else model)
+    data = VideoData(catalog, module.model, options.data)
+    build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
+    if rank == 0:
+        write_scores(folder, module, catalog, facts).write(folder)
