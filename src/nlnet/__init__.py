@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.4.0.dev0"
+
 if TYPE_CHECKING:
     from nlnet.api import evaluate as evaluate
     from nlnet.api import train as train

@@ -5,8 +5,9 @@ import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
+
+from nlnet import __version__
 
 
 def parser_for(command: str, description: str, examples: str) -> ArgumentParser:
@@ -17,7 +18,7 @@ def parser_for(command: str, description: str, examples: str) -> ArgumentParser:
         formatter_class=RawDescriptionHelpFormatter,
         allow_abbrev=command != "train",  # where Hydra's own flags pass through
     )
-    parser.add_argument("--version", action="version", version=f"nlnet {version('nlnet')}")
+    parser.add_argument("--version", action="version", version=f"nlnet {__version__}")
     return parser
 
 
