@@ -1,0 +1,1 @@
+from released.stored_0_3_0 import place, untouched  # noqa: F401

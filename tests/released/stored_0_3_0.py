@@ -1,0 +1,59 @@
+"""Working on a copy of the files that 0.3.0 wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from released.commands import PLACE
+from released.commands_0_3_0 import unpack
+
+STORED = Path(__file__).parent / "0.3.0"
+VALUES = json.loads((STORED / "values.json").read_text())
+
+
+def moved(value, place):
+    """The value, with every path under /data now under `place`."""
+    if isinstance(value, dict):
+        return {key: moved(item, place) for key, item in value.items()}
+    if isinstance(value, list):
+        return [moved(item, place) for item in value]
+    if isinstance(value, str) and value.startswith(f"{PLACE}/"):
+        return str(place / Path(value).relative_to(PLACE))
+    return value
+
+
+def copy_files(untouched, place):
+    """A copy of the unpacked files, as if they had been written in `place`."""
+    shutil.copytree(untouched, place)
+    for path in [*place.rglob("*.json"), *place.rglob("*.yaml")]:
+        path.write_text(path.read_text().replace(f"{PLACE}/", f"{place}/"))
+    for path in place.rglob("*.ckpt"):
+        contents = torch.load(path, weights_only=True)
+        contents["origin"] = moved(contents["origin"], place)
+        torch.save(contents, path)
+    for path in (place / "prepared").rglob("*"):
+        path.touch()  # the copies were made after their originals, which git does not record
+    return place
+
+
+@pytest.fixture(scope="session")
+def untouched(tmp_path_factory):
+    """The files as 0.3.0 wrote them, byte for byte. Tests only read these."""
+    folder = shutil.copytree(STORED, tmp_path_factory.mktemp("released") / "0.3.0")
+    unpack(folder)
+    return folder
+
+
+@pytest.fixture
+def place(untouched, tmp_path, monkeypatch):
+    """The working folder, which holds a copy that the test may change."""
+    place = copy_files(untouched, tmp_path / "data")
+    monkeypatch.chdir(place)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(place))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(place / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    yield place
+    shutil.rmtree(place)  # pytest would keep 10 MB for each test
