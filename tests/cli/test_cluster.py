@@ -5,18 +5,15 @@ import pty
 import socket
 import subprocess
 import sys
-import weakref
 
 import pytest
-import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
 from nlnet.sweep.slurm import Slurm
 from nlnet.training.datamodule import count_workers
-from nlnet.training.module import VideoClassifier
 from nlnet.training.processes import launch
 from nlnet.training.trainer import build_trainer
-from runs import PATIENCE, error_of, result_of, start, train, training
+from runs import PATIENCE, result_of, start, train, training
 
 
 def srun(monkeypatch, tasks, rank=0, job="bash", **others):
@@ -91,19 +88,3 @@ def test_a_sweep_fetches_its_weights_before_any_job(videos, tmp_path):
     )
     assert "timm/misspelt is not a file, and could not be fetched" in done.stderr
     assert not (tmp_path / "a").exists()
-
-
-def test_a_job_that_runs_out_of_memory_leaves_it_to_the_next(videos, tmp_path, monkeypatch):
-    step, held, alive = VideoClassifier.training_step, [], []
-
-    def fail_once(*arguments):
-        if not held:
-            activations = torch.zeros(1)
-            held.append(weakref.ref(activations))
-            raise torch.OutOfMemoryError
-        alive.append(held[0]() is not None)
-        return step(*arguments)
-
-    monkeypatch.setattr(VideoClassifier, "training_step", fail_once)
-    assert "out of memory" in error_of(*training(videos, "a", "-m", "seed=0,1"))
-    assert alive == [False] * 6

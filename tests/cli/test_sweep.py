@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 from pathlib import Path
@@ -22,7 +21,6 @@ from runs import (
     result_of,
     rows_of,
     start,
-    training,
     wait_for,
     weights_of,
 )
@@ -121,17 +119,6 @@ def test_long_clips_start_from_their_own_short_run(quick, tmp_path):
     assert weights_of(long)["bn1.running_mean"].equal(weights_of(short)["bn1.running_mean"])
 
 
-def test_hydras_own_sweep_with_two_processes_a_job(videos, tmp_path, capsys):
-    options = ("-m", "recipe.optimiser=sgd", "recipe.lr=1e30,0.1", "trainer.devices=2")
-    assert "Lower recipe.lr" in error_of(*training(videos, "a", *options))
-    assert list(results_in(tmp_path / "a")) == ["1"]
-    jobs = json.loads((tmp_path / "a/sweep.json").read_text())["jobs"]
-    assert [job["options"]["recipe"]["lr"] for job in jobs] == [1e30, 0.1]
-    assert "1 failed" in capsys.readouterr().out  # in the table that it ends with
-    assert len(rows_of(tmp_path / "a/table.csv")) == 2
-    assert "different experiment" in error_of(*training(videos, "a", "-m", "seed=0,1"))
-
-
 @pytest.mark.parametrize(
     ("name", "rows"),
     [
@@ -176,12 +163,6 @@ def test_commas_in_a_path_are_not_a_sweep(tmp_path):
     assert [job.options.data.root for job in made.jobs] == [str(tmp_path / "a,b")] * 3
 
 
-def test_hydras_own_sweep_under_torchrun_needs_a_folder(monkeypatch):
-    for name, value in {"TORCHELASTIC_RUN_ID": "0", "WORLD_SIZE": "2"}.items():
-        monkeypatch.setenv(name, value)
-    assert "set run_dir" in error_of("train", "-m", "seed=0,1", "trainer.devices=2")
-
-
 def test_the_folder_follows_the_experiment_and_not_the_seeds():
     same, more, other = (
         plan("i3d", options).folder for options in ("", "seed=4 data.workers=3", "recipe.lr=0.1")
@@ -200,7 +181,7 @@ def test_the_folder_follows_the_experiment_and_not_the_seeds():
         ("variants seed=range(0)", "no jobs"),
         ("variants videos/", "videos/ is not an option"),
         ("long_clips trainer.devices=16 trainer.accelerator=cpu", "1/4 of the batch"),
-        ("variants slurm.time=5", "needs --slurm"),
+        ("variants slurm.time=5", "need --slurm"),
         ("variants --config-dir gone", "gone is not a folder"),
         ("variants data=folder data.root=gone", "is not a folder"),
     ],

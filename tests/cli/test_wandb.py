@@ -73,8 +73,9 @@ def read_run(folder):
 
 def test_a_sweep_has_one_run_a_job_with_its_true_status(videos, tmp_path):
     options = ("-m", "model.nl=gaussian", "recipe.optimiser=sgd", "recipe.lr=0.1,1e30,0.2")
-    assert "Lower recipe.lr" in error_of(*training(videos, "rates", *WANDB, *options))
-    runs = [read_run(tmp_path / "rates" / job) for job in "012"]
+    assert "1 of 3 jobs did not finish" in error_of(*training(videos, "rates", *WANDB, *options))
+    folders = [tmp_path / f"rates/recipe.lr={lr}/seed0" for lr in (0.1, 1e30, 0.2)]
+    runs = [read_run(folder) for folder in folders]
     assert len({run.id for run in runs}) == 3
     assert [run.group for run in runs] == ["rates"] * 3
     assert [run.config["recipe"]["lr"] for run in runs] == [0.1, 1e30, 0.2]
@@ -82,7 +83,7 @@ def test_a_sweep_has_one_run_a_job_with_its_true_status(videos, tmp_path):
     for job in (0, 2):
         assert runs[job].steps == list(range(6))
         assert {"contribution_res3_0", "data_wait_share", "val_clip_top1"} <= runs[job].columns
-        assert runs[job].summary["video_top1"] == result_of(tmp_path / f"rates/{job}")["video_top1"]
+        assert runs[job].summary["video_top1"] == result_of(folders[job])["video_top1"]
 
 
 def test_a_resumed_job_keeps_its_run(videos, tmp_path):

@@ -1,8 +1,20 @@
 """`nlnet sweep`: run an ablation, or what is left of it, and print its table."""
 
+import re
 import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from nlnet.cli.arguments import add_config_arguments, parser_for
+from nlnet.errors import InputError
+
+_INSTEAD_OF_HYDRA = {
+    "launcher": "Add --jobs N to run a sweep's jobs at once, or --slurm for a cluster.",
+    "sweeper": "List the values after -m, or call nlnet.train() from your search library.",
+    "sweep": "Set run_dir for the sweep's folder.",
+    "run": "Set run_dir for the run's folder.",
+    "searchpath": "Give your folder of configs as --config-dir DIR.",
+    "mode": "Add -m for a sweep.",
+}
 
 _EXAMPLES = """the paper's tables:
   variants (2a)  stages (2b)  blocks (2c)  extents (2d)  versus_3d (2e)  i3d (2f)  long_clips (2g)
@@ -24,29 +36,53 @@ def main(arguments: list[str]) -> None:
     parser = parser_for("sweep", description, _EXAMPLES)
     parser.add_argument("name", help="a file in configs/sweep/, without .yaml")
     add_config_arguments(parser, "as for `nlnet train -m`; seed is 0,1,2 unless set")
-    where = parser.add_mutually_exclusive_group()
+    add_sweep_flags(parser)
+    given = parser.parse_intermixed_args(arguments)
+    refuse_hydra_options(given.overrides)
+    sweep(given.name, given)
+
+
+def add_sweep_flags(parser: ArgumentParser) -> None:
+    """`nlnet train -m` has them too."""
+    flags = parser.add_argument_group("running a sweep")
+    where = flags.add_mutually_exclusive_group()
     where.add_argument(
         "--jobs",
-        type=int,
+        type=_job_count,
         metavar="N",
-        help="jobs to run at once (default: as many as have GPUs of their own, or 1)",
+        help="run N jobs at once (default: one for each GPU, or 1)",
     )
     where.add_argument("--slurm", action="store_true", help="submit the jobs to Slurm")
-    parser.add_argument(
-        "--dry-run", action="store_true", help="check the options and list the jobs"
-    )
-    given = parser.parse_intermixed_args(arguments)
-    if given.jobs is not None and given.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    flags.add_argument("--dry-run", action="store_true", help="check and list the jobs, and stop")
 
+
+def _job_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError("give a number from 1")
+    return int(text)
+
+
+def refuse_hydra_options(overrides: list[str]) -> None:
+    """Hydra only composes the options, so it would accept these and they would do nothing."""
+    for item in overrides:
+        key = item.lstrip("+~").partition("=")[0]
+        if not key.startswith(("hydra.", "hydra/")):
+            continue
+        section = re.split(r"[./]", key)[1]
+        remedy = _INSTEAD_OF_HYDRA.get(section, "Leave it out.")
+        raise InputError(f"{key} is an option of Hydra's that nlnet does not use. {remedy}")
+
+
+def sweep(name: str | None, given: Namespace) -> None:
+    """Run the sweep in the file `name`, or with None that of `nlnet train -m`."""
     from nlnet.sweep.plan import plan_sweep
 
-    plan = plan_sweep(given.name, given.overrides, given.config_dir, slurm=given.slurm)
-    folder = plan.folder
+    plan = plan_sweep(name, given.overrides, given.config_dir, slurm=given.slurm)
     if given.dry_run:
-        print(f"{plan.title}: {len(plan.jobs)} jobs in {folder}")
+        print(plan.summary())
         for job in plan.jobs:
-            print(f"{job.name}{' (finished)' * job.is_finished}: {job.plan.model}")
+            state = " (finished)" if job.is_finished else ""
+            print(f"{job.name}{state}: {job.plan.model}")
         return
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
@@ -55,11 +91,12 @@ def main(arguments: list[str]) -> None:
     from nlnet.sweep.slurm import Slurm
     from nlnet.tables.files import write_tables
 
-    engine = Slurm(folder, plan.slurm) if given.slurm else LocalPool(given.jobs)
-    run_sweep(folder, given.name, plan.title, plan.jobs, engine)
-    print(write_tables(folder))
-    if failed := [job for job in plan.jobs if not job.is_finished]:
+    engine = Slurm(plan.folder, plan.slurm) if given.slurm else LocalPool(given.jobs)
+    run_sweep(plan, engine)
+    print(write_tables(plan.folder))
+    failed = [job for job in plan.jobs if not job.is_finished]
+    if failed:
         sys.exit(
-            f"Error: {len(failed)} of {len(plan.jobs)} jobs did not finish. Each one's folder has "
-            "its log.txt. The same command tries them again."
+            f"Error: {len(failed)} of {len(plan.jobs)} jobs did not finish. The first one's output "
+            f"is in {failed[0].log_file}. The same command tries them again."
         )

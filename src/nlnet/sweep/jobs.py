@@ -8,13 +8,15 @@ from nlnet.errors import InputError
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import Options
 from nlnet.runs.identity import WEIGHTS_FILE
+from nlnet.sweep.grid import GridPoint
+from nlnet.training.processes.launch import launcher
 from nlnet.training.trainer import build_trainer, user_callbacks
 
 
 @dataclass(frozen=True)
 class Job:
     name: str  # its folder within the sweep's
-    row: str | None
+    row: str | None  # its row's name in the sweep's file
     plan: RunPlan
     start: str | None = None  # the job whose network this one fine-tunes
 
@@ -30,23 +32,49 @@ class Job:
     def is_finished(self) -> bool:
         return (self.folder / "result.json").exists()
 
+    @property
+    def log_file(self) -> Path:
+        return self.folder / "log.txt"
+
     def changed(self, name: str, **options: Any) -> "Job":
         plan = replace(self.plan, options=self.options.changed(**options))
         return replace(self, name=name, plan=plan)
 
 
-def plan_job(
-    name: str, row: str | None, options: Options, folders: tuple[str, ...], *, elsewhere: bool
-) -> Job:
-    """Check the options. A job that runs `elsewhere` may ask for devices that are not here."""
-    trainer = options.trainer
-    if elsewhere and {type(trainer["devices"]), type(trainer.get("num_nodes", 1))} != {int}:
+def plan_jobs(
+    points: list[GridPoint], plugin_folders: tuple[str, ...], *, elsewhere: bool
+) -> list[Job]:
+    """Check the options. Jobs that run `elsewhere` may ask for devices that are not here."""
+    # A check builds the network, so it is done once for all the seeds and folds of a row.
+    checked: dict[str, RunPlan] = {}
+    jobs = []
+    for point in points:
+        options = point.options
+        key = repr(options.changed(seed=0, data={"fold": None}))
+        if key not in checked:
+            checked[key] = _check(options, plugin_folders, elsewhere)
+        job = Job(point.name, point.row.label, checked[key])
+        jobs.append(job.changed(job.name, seed=options.seed, data={"fold": options.data.fold}))
+    return jobs
+
+
+def _check(options: Options, plugin_folders: tuple[str, ...], elsewhere: bool) -> RunPlan:
+    if launcher():
+        raise InputError(
+            f"A sweep starts its own processes, so run it without {launcher()}. Set "
+            "trainer.devices for each job's GPUs, and add --slurm for a cluster's nodes."
+        )
+    trainer = dict(options.trainer)
+    counts = [trainer["devices"], trainer.get("num_nodes", 1)]
+    if elsewhere and any(type(count) is not int for count in counts):
         raise InputError("For Slurm, trainer.devices and trainer.num_nodes must be numbers.")
-    plan = resolve(options, folders)
-    here = {"accelerator": "cpu", "devices": plan.batch.devices, "num_nodes": 1, "precision": 32}
-    build_trainer(trainer | here if elsewhere else trainer)
+
+    plan = resolve(options, plugin_folders)
+    if elsewhere:
+        trainer.update(accelerator="cpu", devices=plan.batch.devices, num_nodes=1, precision=32)
+    build_trainer(trainer)
     user_callbacks(options.callbacks, Path(), scored="none")
-    return Job(name, row, plan)
+    return plan
 
 
 def with_longer_clips(job: Job, times: int) -> list[Job]:
@@ -54,7 +82,9 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
     recipe, clip = job.options.recipe, job.plan.preprocessing
     clip = replace(clip, frames=clip.frames * times, stride=max(clip.stride // 2, 1))
     longer = {
-        **{key: getattr(clip, key) for key in ("frames", "stride", "fps")},
+        "frames": clip.frames,
+        "stride": clip.stride,
+        "fps": clip.fps,
         "batch_size": max(recipe.batch_size // times, 1),
         "clips_per_device": max(recipe.clips_per_device // times, 1),
         "lr": recipe.lr / times,
@@ -72,9 +102,3 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
     plan = replace(plan, code={k: v for k, v in plan.code.items() if k != WEIGHTS_FILE})
     short = replace(job, name=f"short/{job.name}")
     return [short, Job(f"long/{job.name}", job.row, plan, short.name)]
-
-
-def shared_run_dir(jobs: list[Job]) -> str | None:
-    if len({job.options.run_dir for job in jobs}) > 1:
-        raise InputError("A sweep has one run_dir. Each job gets a folder in it.")
-    return jobs[0].options.run_dir

@@ -3,12 +3,12 @@
 import logging
 import os
 import signal
-import threading
+import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -21,81 +21,121 @@ from nlnet.training.processes.stopping import stop_request
 
 log = logging.getLogger(__name__)
 
+PROGRESS_SECONDS = 30  # between the lines that say how far each running job is
+_TAIL_BYTES = 4096  # of a log, which hold its last line
+
 
 def share_gpus(
     gpus: list[str], trainers: list[dict[str, Any]], jobs: int | None
 ) -> list[str | None]:
     """CUDA_VISIBLE_DEVICES for each job that runs at once. None leaves it as it is.
 
-    By default there are as many jobs as have GPUs of their own. More `jobs` than that share them.
+    By default there are as many jobs as have GPUs to themselves. More `jobs` than that share them.
     """
     wanted = [trainer["devices"] for trainer in trainers]
     on_gpus = gpus and any(trainer["accelerator"] != "cpu" for trainer in trainers)
     if not on_gpus or any(type(count) is not int or count < 1 for count in wanted):
-        return [None] * (jobs or 1)  # a list of GPUs, or all of them, is the user's own choice
+        return [None] * (jobs or 1)  # a list of GPUs, or all of them, is the user's choice
     each = max(wanted)
     sets = [",".join(gpus[k : k + each]) for k in range(0, len(gpus) - each + 1, each)]
     return [sets[slot % len(sets)] for slot in range(jobs or len(sets))]
 
 
+@dataclass
+class RunningJob:
+    job: Job
+    process: BaseProcess
+    gpus: str | None
+    last_line: str  # of its log, when we last looked
+
+
 class LocalPool:
     def __init__(self, at_once: int | None) -> None:
         self.at_once = at_once
-        self._running: set[BaseProcess] = set()
-        self._stopping = False
-        # Starting a process polls the others, and only one thread may read an exit status.
-        self._lock = threading.Lock()
 
     def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
-        self._server = fork_server()
         trainers = [job.options.trainer for job in jobs]
-        shares = share_gpus(_visible_gpus(), trainers, self.at_once)[: len(jobs)]
-        cores = max(usable_cores() // len(shares), 1)
-        # Sums round by the number of threads, so one job at a time gets those of `nlnet train`.
-        threads = max(torch.get_num_threads() // len(shares), 1)
-        given = cores, threads
-        free: SimpleQueue[str | None] = SimpleQueue()
-        for share in shares:
-            free.put(share)
+        free_gpus = share_gpus(_visible_gpus(), trainers, self.at_once)[: len(jobs)]
+        at_once = len(free_gpus)
+        waiting = deque(jobs)
+        running: dict[int, RunningJob] = {}  # by the handle that is ready once its process ends
+        next_report = time.monotonic() + PROGRESS_SECONDS
 
-        with stop_request.handled(), ThreadPoolExecutor(len(shares)) as pool:
+        with stop_request.handled():
             try:
-                for done in as_completed(pool.submit(self._run, job, free, given) for job in jobs):
-                    on_end(done.result())
-            except BaseException:  # Ctrl-C or SIGTERM: the running jobs save and stop
-                with self._lock:
-                    self._stopping = True
-                    for process in self._running:
-                        process.terminate()
+                while waiting or running:
+                    while waiting and free_gpus:
+                        started = _start(waiting.popleft(), free_gpus.pop(0), at_once)
+                        running[started.process.sentinel] = started
+
+                    ready = wait(list(running), timeout=max(next_report - time.monotonic(), 0))
+                    for handle in list(running):
+                        if handle in ready:
+                            ended = running.pop(handle)
+                            free_gpus.append(ended.gpus)
+                            _record_exit(ended)
+                            on_end(ended.job)
+
+                    if time.monotonic() >= next_report:
+                        _report_progress(list(running.values()))
+                        next_report = time.monotonic() + PROGRESS_SECONDS
+            except BaseException:  # such as Ctrl-C or SIGTERM
+                for each in running.values():
+                    each.process.terminate()
                 log.warning("\nThe running jobs save and stop. To go on, run the same command.")
+                for each in running.values():
+                    each.process.join()
                 raise
 
-    def _run(self, job: Job, free: "SimpleQueue[str | None]", given: tuple) -> Job:
-        gpus = free.get()
-        try:
-            environment = os.environ | ({} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus})
-            process = self._server.Process(target=_enter, args=(job, environment, *given))
-            with self._lock:
-                if self._stopping:
-                    return job
-                process.start()
-                self._running.add(process)
-            wait([process.sentinel])
-            with self._lock:
-                process.join()
-                self._running.remove(process)
-        finally:
-            free.put(gpus)
-        if (code := process.exitcode) not in (0, 1) and not self._stopping:
-            killed = "was killed, as happens when memory runs out"
-            how = killed if code == -signal.SIGKILL else f"ended with status {code}"
-            record_error(job.folder, f"The job {how}.")
-        return job
+
+def _start(job: Job, gpus: str | None, at_once: int) -> RunningJob:
+    environment = dict(os.environ)
+    environment[CORES_VARIABLE] = str(max(usable_cores() // at_once, 1))
+    if gpus is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = gpus
+    # Sums round by the number of threads, so one job at a time gets those of `nlnet train`.
+    threads = max(torch.get_num_threads() // at_once, 1)
+
+    log.info("Starting %s. Its output goes to %s", job.name, job.log_file)
+    earlier_line = _last_line(job)  # from an attempt that was stopped
+    process = fork_server().Process(target=_run_in_child, args=(job, environment, threads))
+    process.start()
+    return RunningJob(job, process, gpus, earlier_line)
 
 
-def _enter(job: Job, environment: dict[str, str], cores: int, threads: int) -> None:
-    enter_child(environment | {CORES_VARIABLE: str(cores)}, threads)
+def _run_in_child(job: Job, environment: dict[str, str], threads: int) -> None:
+    enter_child(environment, threads)
     run_job(job)
+
+
+def _record_exit(ended: RunningJob) -> None:
+    """A job that fails with status 1 has recorded its reason itself."""
+    ended.process.join()
+    status = ended.process.exitcode
+    if status == -signal.SIGKILL:
+        record_error(ended.job.folder, "The job was killed, as happens when memory runs out.")
+    elif status not in (0, 1):
+        record_error(ended.job.folder, f"The job ended with status {status}.")
+
+
+def _report_progress(running: list[RunningJob]) -> None:
+    for each in running:
+        line = _last_line(each.job)
+        if line != each.last_line:
+            log.info("  %s: %s", each.job.name, line)
+            each.last_line = line
+
+
+def _last_line(job: Job) -> str:
+    try:
+        with job.log_file.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - _TAIL_BYTES, 0))
+            tail = file.read().decode("utf-8", errors="replace")
+    except OSError:  # the job has not written yet
+        return ""
+    lines = tail.strip().splitlines()
+    return lines[-1] if lines else ""
 
 
 def _visible_gpus() -> list[str]:

@@ -15,6 +15,7 @@ from nlnet.runs.folder import ERROR_FILE, locked, record_error
 from nlnet.runs.records import Result, Sweep
 from nlnet.sweep.folder import check_folders, data_digests, write_sweep_file
 from nlnet.sweep.jobs import Job
+from nlnet.sweep.plan import SweepPlan
 from nlnet.training.train import train
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,13 @@ log = logging.getLogger(__name__)
 Engine = Callable[[list[Job], Callable[[Job], None]], None]
 
 
-def run_sweep(folder: Path, name: str, title: str, jobs: list[Job], engine: Engine) -> None:
-    check_folders(folder, name, jobs, data_digests(jobs))
+def run_sweep(plan: SweepPlan, engine: Engine) -> None:
+    folder, jobs = plan.folder, plan.jobs
+    check_folders(folder, plan.name, jobs, data_digests(jobs))
     with locked(folder):
-        write_sweep_file(folder, name, title, jobs)
+        write_sweep_file(folder, plan.name, plan.title, jobs)
         left = [job for job in jobs if not job.is_finished]
-        log.info("%s: %d jobs, %d left to do, in %s", title, len(jobs), len(left), folder)
+        log.info("%s", plan.summary())
         ended = len(jobs) - len(left)
 
         def on_end(job: Job) -> None:
@@ -38,29 +40,36 @@ def run_sweep(folder: Path, name: str, title: str, jobs: list[Job], engine: Engi
 
         for job in left:
             (job.folder / ERROR_FILE).unlink(missing_ok=True)
-        if first := [job for job in left if job.start is None]:
-            engine(first, on_end)
+        independent = [job for job in left if job.start is None]
+        if independent:
+            engine(independent, on_end)
 
         finished = {job.name for job in jobs if job.is_finished}
+        fine_tuning = []
         for job in left:
-            if job.start and job.start not in finished:
+            if job.start in finished:
+                fine_tuning.append(job)
+            elif job.start is not None:
                 record_error(job.folder, f"It starts from {job.start}, which did not finish.")
                 on_end(job)
-        if second := [job for job in left if job.start in finished]:
-            engine(second, on_end)
+        if fine_tuning:
+            engine(fine_tuning, on_end)
 
 
 def _outcome(job: Job) -> str:
-    if result := Result.read(job.folder):
+    result = Result.read(job.folder)
+    if result is not None:
         return str(result)
     error = job.folder / ERROR_FILE
-    return f"FAILED. {error.read_text('utf-8').strip() if error.exists() else ''}"
+    if error.exists():
+        return f"FAILED. {error.read_text('utf-8').strip()}"
+    return f"FAILED. See {job.log_file}."
 
 
 def run_job(job: Job, *, is_first_process: bool = True) -> None:
     """Train in a process of its own, with all output in the job's log. A failure exits with 1."""
     job.folder.mkdir(parents=True, exist_ok=True)
-    with (job.folder / "log.txt").open("ab") as log_file:
+    with job.log_file.open("ab") as log_file:
         for descriptor in (1, 2):
             os.dup2(log_file.fileno(), descriptor)
     configure_console(logging.INFO if is_first_process else logging.WARNING)
@@ -68,18 +77,20 @@ def run_job(job: Job, *, is_first_process: bool = True) -> None:
         sweep = job.folder.parents[job.name.count("/")]
         train_unchanged(job.options, job.plan.plugin_folders, sweep)
     except Exception as error:
-        record_failure(job.folder, error)
+        _record_failure(job.folder, error)
         sys.exit(1)
 
 
-def record_failure(folder: Path, error: Exception) -> str:
-    is_ours = isinstance(error, InputError)
-    reason = str(error) if is_ours else traceback.format_exc().strip().splitlines()[-1]
-    log.error("This job failed: %s", reason if is_ours else traceback.format_exc())
+def _record_failure(folder: Path, error: Exception) -> None:
+    if isinstance(error, InputError):
+        log.error("This job failed: %s", error)
+        record_error(folder, str(error))
+        return
+    trace = traceback.format_exc().strip()
+    log.error("This job failed: %s", trace)
     # The process that fails first knows why. The others only lose their connection to it.
-    if is_ours or not (folder / ERROR_FILE).exists():
-        record_error(folder, reason)
-    return reason
+    if not (folder / ERROR_FILE).exists():
+        record_error(folder, trace.splitlines()[-1])
 
 
 def train_unchanged(options: Options, plugin_folders: tuple[str, ...], sweep: Path) -> None:

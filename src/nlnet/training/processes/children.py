@@ -52,16 +52,9 @@ def enter_child(environment: dict[str, str], threads: int) -> None:
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", threads)))
-    forget_start_method()
-    die_with_parent()
-
-
-def forget_start_method() -> None:
-    """A child inherits the way it was started, and would start its loader's workers that way.
-
-    Our server's children would each start a server. Under joblib's way, the workers fail.
-    """
+    # A child inherits the way it was started. It would start another server for its loader.
     multiprocessing.set_start_method(None, force=True)
+    die_with_parent()
 
 
 def usable_cores() -> int:

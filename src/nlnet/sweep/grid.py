@@ -1,0 +1,156 @@
+"""From the command line, and the sweep's file if it has one, to the options of every job.
+
+Nothing here loads torch, so that a misspelt option is refused at once.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from nlnet.errors import InputError
+from nlnet.options.compose import (
+    combinations,
+    compose_options,
+    compose_sweep,
+    key_of,
+)
+from nlnet.options.early import check_block
+from nlnet.options.schema import Count, Options, Section, parse
+from nlnet.runs.identity import digest
+
+DEFAULT_SEEDS = "seed=0,1,2"  # for a sweep with a file; -m keeps the one seed of a single run
+
+
+class SweepConfig(Section):
+    """A file of configs/sweep/. A row's overrides beat the command line's, which beat `options`."""
+
+    title: str
+    rows: Annotated[dict[str, list[str]], Field(min_length=1)]
+    options: list[str] = Field(default_factory=list)
+    longer_clips: Count | None = None
+
+
+@dataclass(frozen=True)
+class GridRow:
+    """One network and its training, before a seed and a fold are chosen."""
+
+    path: list[str]  # the folders above its jobs, within the sweep's
+    label: str | None  # its name in the sweep's file
+    overrides: list[str]
+    options: Options
+
+
+@dataclass(frozen=True)
+class GridPoint:
+    """A row with one seed and one fold, which becomes a job."""
+
+    name: str  # its folder within the sweep's
+    row: GridRow
+    options: Options
+
+
+def read_sweep_config(name: str, config_dir: Path | None) -> SweepConfig:
+    return parse(SweepConfig, compose_sweep(name, config_dir))
+
+
+def compose_grid(
+    config: SweepConfig | None, arguments: list[str], config_dir: Path | None
+) -> list[GridPoint]:
+    """Every row with every seed and fold. A seed's jobs are together, so a table fills early."""
+    if config is not None:
+        _refuse_overrides_of_rows(config, arguments)
+        arguments = [DEFAULT_SEEDS, *config.options, *arguments]
+    arguments = _last_wins(arguments)
+    seeds = combinations([item for item in arguments if key_of(item) == "seed"])
+    settings = combinations([item for item in arguments if key_of(item) != "seed"])
+    if not seeds or not settings:
+        raise InputError("The sweep has no jobs, since a range of values is empty.")
+    for seed in seeds:
+        _refuse_list_of_seeds(seed)
+
+    rows = _compose_rows(config, settings, config_dir)
+    points = []
+    for seed in seeds:
+        for row in rows:
+            points += _compose_points(row, seed, config_dir)
+    return points
+
+
+def _compose_rows(
+    config: SweepConfig | None, settings: list[list[str]], config_dir: Path | None
+) -> list[GridRow]:
+    """Each setting is one combination of the command line's values."""
+    constant = set(settings[0]).intersection(*settings)
+    rows = []
+    for setting in settings:
+        path = [folder_name(item) for item in setting if item not in constant]
+        if config is None:
+            rows.append(GridRow(path, None, setting, _compose(setting, config_dir)))
+            continue
+        for label, row_overrides in config.rows.items():
+            overrides = _last_wins([*setting, *row_overrides])
+            options = check_block(compose_options(overrides, config_dir, in_sweep=True))
+            if options.model.name == "c2d_r18":
+                overrides = _last_wins([*overrides, "model=c2d_r18"])
+            rows.append(GridRow([*path, folder_name(label)], label, overrides, options))
+    return rows
+
+
+def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> list[GridPoint]:
+    """Each is composed anew, since other options may refer to ${seed} or ${data.fold}."""
+    data = row.options.data
+    if data.folds and data.fold is None:
+        folds = [([f"fold{k}"], [f"data.fold={k}"]) for k in range(data.folds)]
+    else:
+        folds = [([], [])]
+
+    points = []
+    for fold_path, fold in folds:
+        options = _compose(_last_wins([*row.overrides, *fold, *seed]), config_dir)
+        name = "/".join([*row.path, *fold_path, f"seed{options.seed}"])
+        points.append(GridPoint(name, row, options))
+    return points
+
+
+def _compose(overrides: list[str], config_dir: Path | None) -> Options:
+    return check_block(compose_options(overrides, config_dir))
+
+
+def _last_wins(overrides: list[str]) -> list[str]:
+    """One override for each key."""
+    by_key = {key_of(item): item for item in overrides}
+    return list(by_key.values())
+
+
+def _refuse_overrides_of_rows(config: SweepConfig, arguments: list[str]) -> None:
+    values = defaultdict(set)
+    for overrides in config.rows.values():
+        for item in overrides:
+            values[key_of(item)].add(item)
+    for item in arguments:
+        key = key_of(item)
+        if len(values[key]) > 1:
+            raise InputError(
+                f"The rows of this sweep differ in {key}, so it cannot be set. Leave it out, or "
+                "choose the values yourself with `nlnet train -m`: see docs/sweeps.md."
+            )
+
+
+def _refuse_list_of_seeds(seed: list[str]) -> None:
+    for item in seed:
+        value = item.partition("=")[2]
+        if value.startswith("["):
+            raise InputError(f"Give the seeds without brackets: seed={value.strip('[]')}")
+
+
+def folder_name(text: str) -> str:
+    """Readable, safe as one part of a path, and different for different texts."""
+    text = text.lstrip("+")
+    if re.fullmatch(r"\w[\w.=+-]{0,60}", text):
+        return text
+    readable = re.sub(r"[^A-Za-z0-9=]+", "_", text)[-50:].strip("_")
+    return f"{readable}-{digest(text)[:6]}"
