@@ -6,8 +6,6 @@ import sys
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
-from nlnet import read_frames
-from nlnet.data import decoded
 from runs import (
     TRAIN_PY,
     error_of,
@@ -55,15 +53,6 @@ def test_synchronised_batch_norm_gives_one_devices_weights(videos, tmp_path):
     )
     torch.testing.assert_close(synced, one, rtol=1e-3, atol=1e-4)
     assert not torch.allclose(apart["conv1.weight"], one["conv1.weight"], rtol=1e-3, atol=1e-4)
-
-
-def test_devices_share_their_decoded_videos(videos, tmp_path, monkeypatch):
-    monkeypatch.setattr(decoded.DecodedVideos, "_current", None)
-    train(videos, tmp_path / "a", "trainer.devices=2")
-    monkeypatch.delattr(decoded, "open_video")  # so only what those processes kept can be read
-    for path in videos.glob("*/*.mp4"):
-        with decoded.DecodedVideos.current().open(path) as video:
-            assert torch.equal(video.gather(range(12)), read_frames(path, range(12)))
 
 
 def test_two_nodes_under_torchrun_train_one_model(videos, tmp_path):

@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from nlnet.data import decoded
-from nlnet.data.decoded import DecodedVideos
 from nlnet.models.build import build
 from nlnet.options.compose import compose_values
 from nlnet.options.schema import Options, parse
@@ -15,7 +13,6 @@ from nlnet.sweep.plan import plan_sweep
 from runs import (
     GATE,
     QUICK,
-    assert_same_run,
     error_of,
     nlnet,
     result_of,
@@ -59,31 +56,6 @@ def test_a_killed_sweep_goes_on_with_what_is_left(quick, tmp_path, monkeypatch, 
     assert len(rows_of(folder / "table.csv")) == 5
     assert "concatenation" in capsys.readouterr().out.split("jobs,")[1].split("\n\n", 1)[1]
     assert "Run folder" in (folder / "gaussian/seed0/log.txt").read_text("utf-8")
-
-
-def test_jobs_decode_each_video_once_and_give_a_lone_runs_result(quick, tmp_path, monkeypatch):
-    (tmp_path / "spy.py").write_text(
-        "from nlnet.data import decoded\n"
-        "def note(path, open_video=decoded.open_video):\n"
-        "    with open('opened', 'a') as file:\n"
-        "        print(ascii(path), file=file)\n"
-        "    return open_video(path)\n"
-        "decoded.open_video = note\n"
-    )
-    (tmp_path / "mine/sweep").mkdir(parents=True)
-    (tmp_path / "mine/sweep/one.yaml").write_text("title: One\nrows:\n  row: [model.nl=none]\n")
-    options = (*quick, "trainer.max_steps=3", "trainer.log_every_n_steps=1")  # a whole epoch
-    monkeypatch.setenv("NLNET_DECODED_GB", "0")
-    monkeypatch.setattr(DecodedVideos, "_current", None)
-    nlnet("train", *options, "seed=1", "run_dir=lone")
-
-    monkeypatch.setattr(decoded, "open_video", decoded.open_video)  # to undo the spy's change
-    DecodedVideos(2**30).make_current()
-    own = ("seed=0,1", "plugins=[spy]", "data.workers=1", "run_dir=a")
-    nlnet("sweep", "one", "--config-dir", "mine", *options, *own)
-    opened = (tmp_path / "opened").read_text().splitlines()
-    assert len(opened) == len(set(opened)) == 15
-    assert_same_run(tmp_path / "a/row/seed1", tmp_path / "lone")
 
 
 def test_a_failed_job_does_not_stop_the_others(quick, tmp_path, capsys):

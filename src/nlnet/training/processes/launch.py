@@ -1,7 +1,7 @@
 """One process for each device.
 
-Lightning's own launcher runs the command line again in each child, which under `-m` would start
-the whole sweep again. Here a job is prepared once and handed to its processes.
+Lightning's own launcher runs the command line again in each child, which in a sweep would start
+every job again. Here a job is prepared once and handed to its processes.
 """
 
 import atexit
@@ -24,7 +24,6 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from nlnet.console import LastingOutput, configure_console
-from nlnet.data.decoded import DecodedVideos
 from nlnet.errors import InputError
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
@@ -139,7 +138,7 @@ def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
     threads = max(torch.get_num_threads() // processes, 1)
     # Unlike torch's, this pickle copies tensors, and takes along a block defined in a notebook.
     packed = cloudpickle.dumps((work, dict(BLOCKS), dict(BACKBONES), plugins))
-    arguments = (packed, environment, threads, errors, DecodedVideos.current())
+    arguments = (packed, environment, threads, errors)
     stop_request.deferred = True  # from here, so that no child is left with half its arguments
     with without_main():
         children = start_processes(_run_child, arguments, processes, False, False, "forkserver")
@@ -161,11 +160,8 @@ def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
             child.kill()
 
 
-def _run_child(
-    rank: int, packed: bytes, environment: dict, threads: int, errors: Any, decoded: DecodedVideos
-) -> None:
+def _run_child(rank: int, packed: bytes, environment: dict, threads: int, errors: Any) -> None:
     enter_child(environment | {"LOCAL_RANK": str(rank)}, threads)
-    decoded.make_current()
     try:
         with stop_request.handled():
             work, blocks, backbones, plugins = cloudpickle.loads(packed)
