@@ -7,17 +7,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from nlnet.models.geometry import GEOMETRIES
+from nlnet.models.block_options import BLOCK_OPTIONS as BLOCK_OPTIONS
+from nlnet.models.block_options import block_arguments
 from nlnet.models.head import Head, MotionHead
 from nlnet.models.spec import ModelSpec
 from nlnet.models.speedups import recomputed
 from nlnet.nn.fast.convolution import guarded_convolutions
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
-from nlnet.nn.options import KINDS
 from nlnet.nn.registry import build_block
 
 Layers = Iterable[tuple[str, nn.Module]]
-BLOCK_OPTIONS = ("extent", "subsample", "scale", "norm", "position")  # a spec has nl_<name>
 
 
 class VideoModel(nn.Module):
@@ -130,16 +129,7 @@ def _make_contiguous(block: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 
 
 def block_after(place: str, spec: ModelSpec) -> nn.Module:
-    return build_block(spec.nl, spec.layers[place], **_block_options(spec, place))
-
-
-def _block_options(spec: ModelSpec, place: str) -> dict[str, Any]:
-    if spec.nl not in KINDS:
-        return spec.nl_options
-    options = {name: getattr(spec, f"nl_{name}") for name in BLOCK_OPTIONS}
-    if spec.geometry and place.startswith("res3.") and spec.nl_extent == "spacetime":
-        options["group_frames"] = GEOMETRIES[spec.geometry].res3_group_frames
-    return options | spec.nl_options
+    return build_block(spec.nl, spec.layers[place], **block_arguments(spec, place))
 
 
 def _freeze_batch_norms(model: nn.Module, *, learn_affine: bool) -> None:

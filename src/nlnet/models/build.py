@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from nlnet.models.base import BLOCK_OPTIONS, VideoModel, block_after, block_key
+from nlnet.models.base import VideoModel, block_after, block_key
+from nlnet.models.block_options import fold_block_options
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.models.timm_nets import TimmConvNet
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.models.vit import VisionTransformer
 from nlnet.nn.block import use_plain_form
-from nlnet.nn.options import CHOICES, KINDS, check_choice
+from nlnet.nn.options import KINDS, check_choice
 from nlnet.nn.registry import BLOCKS, Factory, Registry
 
 BACKBONES = Registry("backbone", first_arguments=0)
@@ -44,11 +45,7 @@ def is_ours(arch: str) -> bool:
 
 def build_model(arch: str = "c2d", depth: int | None = 50, **options: Any) -> VideoModel:
     """A randomly initialised network. `options` are the other fields of `ModelSpec`."""
-    # Any other block gets nl_extent as its option `extent`, and fails if it has no such option.
-    if options.get("nl", "none") not in ("none", *KINDS):
-        stated = {name: options.get(f"nl_{name}") for name in BLOCK_OPTIONS}
-        stated = {name: value for name, value in stated.items() if value is not None}
-        options["nl_options"] = options.get("nl_options", {}) | stated
+    options.update(fold_block_options(options.get("nl", "none"), options))
     return build(complete(ModelSpec(arch=arch, depth=depth, **options)))
 
 
@@ -82,21 +79,20 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
         check_choice("nl", spec.nl, ["none", *BLOCKS])
     except ValueError as error:
         raise ValueError(f"{error} One of your own needs plugins=[its_module].") from None
-    found: dict[str, Any] = {"nl_options": {}}
-    modules = [BACKBONES.module_of(spec.arch)]
-    if spec.nl in ("none", *KINDS):
-        for key, choices in CHOICES.items():
-            check_choice(key, getattr(spec, key), choices)
-        if spec.nl != "none":
-            BLOCKS.check(spec.nl, spec.nl_options, "nl_options")
-            found["nl_options"] = spec.nl_options
-    else:
-        found = {f"nl_{name}": None for name in BLOCK_OPTIONS}
-        found["nl_options"] = BLOCKS.with_defaults(spec.nl, spec.nl_options, "nl_options")
-        modules.append(BLOCKS.module_of(spec.nl))
-    found["arch_options"] = BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options")
-    found["plugins"] = sorted({name for name in modules if not name.startswith("nlnet.")})
-    spec = replace(spec, **found)
+    spec = replace(spec, **fold_block_options(spec.nl, _until_resolve_folds(spec)))
+    modules = {BACKBONES.module_of(spec.arch)}
+    nl_options = spec.nl_options
+    if spec.nl in KINDS:
+        BLOCKS.check(spec.nl, nl_options, "nl_options")
+    elif spec.nl != "none":
+        nl_options = BLOCKS.with_defaults(spec.nl, nl_options, "nl_options")
+        modules.add(BLOCKS.module_of(spec.nl))
+    spec = replace(
+        spec,
+        nl_options=nl_options,
+        arch_options=BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options"),
+        plugins=sorted(name for name in modules if not name.startswith("nlnet.")),
+    )
     if spec.arch not in RESNETS:
         spec = replace(spec, channels=_channels(spec, frames))
     if spec.nl_options:  # only the block knows which values it takes
@@ -106,6 +102,10 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
         except ValueError as error:
             raise ValueError(f"nl_options does not suit the block {spec.nl}: {error}") from error
     return spec
+
+
+def _until_resolve_folds(spec: ModelSpec) -> dict[str, Any]:
+    return vars(spec) if spec.nl in ("none", *KINDS) else {"nl_options": spec.nl_options}
 
 
 def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
