@@ -1,13 +1,13 @@
 # Every option, with the value that it has unless the chosen model, recipe or data sets another.
 defaults:
   - _self_
-  - model: tiny
-  - recipe: builtin
-  - data: builtin # after the two above, because it chooses them
+  - needs
+  # Each of these three may choose those above it, and the command line overrules them all.
+  - recipe: small # unless the data or the model names another
+  - model: tiny # unless the data names another
+  - data: builtin
   - trainer: default
   - logger: csv
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
 seed: 0 # of the initial weights, the order of videos, the augmentation and dropout
 run_dir: null # null: a new folder under runs/. A run that is there already goes on.
@@ -47,17 +47,18 @@ model:
 
 recipe:
   name: ??? # each config of this group sets it
-  # The clip. backbones_or:X means X, unless the backbone's weights need a value of their own.
-  frames: ${backbones_or:8} # null: that of the checkpoint in model.pretrained, or else 8
-  stride: ${backbones_or:8} # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
+  made_for: c2d_r18 # the model to suggest if the data's default is of another kind; null suits any
+  # The clip.
+  frames: ${oc.select:needs.${model.arch}.frames,8} # null: that of the checkpoint in model.pretrained, or else 8
+  stride: ${oc.select:needs.${model.arch}.stride,8} # between its frames, counted at `fps`; null: the checkpoint's with its fps, or else 8
   fps: 30 # a step is never under one frame; null counts the stride in each video's own frames
   sampling: dense # or uniform: a frame from each equal part of the video; null: the checkpoint's
   whole_frame: null # true stretches each frame to a square first; null: the checkpoint's, or false
   geometry: slowfast # the stem, poolings and head that suit the clip: see docs/paper.md
   # Augmentation.
-  crop: ${backbones_or:224}
-  short_side: ${backbones_or:[256,320]} # scaled to a random length in this range before cropping
-  flip: ${unless_own_data:true,false} # off for data=folder and data=list, where left may matter
+  crop: ${oc.select:needs.${model.arch}.crop,224}
+  short_side: ${oc.select:needs.${model.arch}.short_side,[256,320]} # scaled to a random length in this range before cropping
+  flip: ${oc.select:needs.${data.name}.flip,true} # off for your own videos
   colour_jitter: 0 # the most that saturation, brightness and contrast change, as a share below 1
   transforms: null # more transforms of each clip, each with a _target_
   batch_transforms: null # of each micro-batch with its labels, such as MixUp
@@ -86,7 +87,7 @@ recipe:
   frozen_bn: false # if true, batch norm keeps its pretrained statistics in every layer
   precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training
   # Testing.
-  test_size: ${backbones_or:256} # the short side, and the side of each square crop
+  test_size: ${oc.select:needs.${model.arch}.test_size,256} # the short side, and the side of each square crop
   test_clips: 10
   test_crops: 3 # or 1
 
@@ -112,13 +113,3 @@ data:
   allow_missing: false
   folder_fps: 30 # the frame rate of folders of images
   workers: null # loader processes a device; null: from the number of cores
-
-hydra:
-  output_subdir: null
-  run:
-    dir: .
-  sweep:
-    dir: ${sweep_folder:${run_dir}}
-  callbacks:
-    check:
-      _target_: nlnet.sweep.multirun.CheckSweep

@@ -1,7 +1,6 @@
 # A folder for each class in data.root, or train/, val/ and test/ above those.
 defaults:
-  - override /model@_global_.model: auto
-  - override /recipe@_global_.recipe: auto
+  - override /model@_global_.model: dinov2 # the model then names the recipe
 
 name: folder
 holdout: 0.2

@@ -1,5 +1,6 @@
 # For the built-in task: each video is one whole clip.
 name: builtin
+made_for: tiny
 frames: 8
 stride: 1
 crop: 32

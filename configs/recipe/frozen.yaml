@@ -1,5 +1,6 @@
 # Trains only the blocks and the head, on features that the pretrained layers compute once.
 name: frozen
+made_for: null # any model
 frames: null # the checkpoint's, or else 8
 sampling: uniform
 whole_frame: true

@@ -1,5 +1,6 @@
 # The paper's Kinetics recipe: 32 frames, every 2nd, from ImageNet weights.
 name: kinetics_32x2
+made_for: c2d_r50
 frames: 32
 stride: 2
 geometry: paper

@@ -1,12 +1,13 @@
 # Trains a small network, such as model=tiny, from scratch on small videos: half a minute on one core.
 # It was chosen for a C2D with no block. docs/results.md says how, and has its scores.
 name: scratch
+made_for: tiny
 frames: 12
 sampling: uniform
 crop: 32
 short_side: [32, 36]
 flip: false
-colour_jitter: ${unless_own_data:0.7,0} # off for data=folder and data=list, where colour may matter
+colour_jitter: ${oc.select:needs.${data.name}.colour_jitter,0.7} # off for your own videos
 label_smoothing: 0.1
 batch_size: 16
 clips_per_device: 16

@@ -67,7 +67,7 @@ def test_every_command(model, name, videos, tmp_path, capsys):
     nlnet("explain", run)
     nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
     capsys.readouterr()
-    nlnet("summary", "model=checkpoint", f"model.pretrained={run}")
+    nlnet("summary", run)
     assert "non_local.res3_0" in capsys.readouterr().out
     nlnet("table", run)
     assert name in capsys.readouterr().out

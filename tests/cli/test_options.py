@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from nlnet.options.compose import compose_options, compose_values
+from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
 from nlnet.training.trainer import build_trainer
 from runs import error_of, train_py
@@ -94,19 +94,9 @@ def test_every_config_is_valid(group, name, run):
         "timm": ["model.pretrained=timm/resnet18.tv_in1k"],
     }
     options = compose_options([f"{group}={name}", *needs.get(group, needs.get(name, []))])
-    assert name in ("auto", getattr(options, group).name)
+    assert getattr(options, group).name == name
     plan = resolve(options).batch
     assert plan.clips_per_pass * plan.passes == options.recipe.batch_size
-
-
-def test_data_brings_a_model_and_recipe_that_the_command_line_can_replace():
-    def chosen(*overrides):
-        values = compose_values(list(overrides))
-        return values["model"]["name"], values["recipe"]["name"], values["recipe"]["flip"]
-
-    assert chosen("data=kinetics400") == ("c2d_r50", "kinetics_32x2", True)
-    assert chosen("model=i3d_r18", "data=kinetics400", "recipe=small") == ("i3d_r18", "small", True)
-    assert chosen("data=ssv2", "recipe=kinetics_8x8") == ("i3d_r50", "kinetics_8x8", False)
 
 
 @pytest.mark.parametrize(

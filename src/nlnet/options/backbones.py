@@ -61,10 +61,11 @@ def timm_options(model: ModelOptions, arch: str, given: dict[str, Any]) -> dict[
             )
         return given | {"network": named}
     if network is None:
+        example = "vit_small_patch14_dinov2.lvd142m" if arch == "vit" else "convnext_tiny.fb_in22k"
         raise ValueError(
-            f"arch={arch} needs a network. Set model.pretrained=timm/NAME, such as "
-            "timm/convnext_tiny.fb_in22k. With a file of weights or with none, set "
-            "model.arch_options.network=NAME."
+            f"arch={arch} needs a network. Set model.pretrained=timm/NAME, such as timm/{example}. "
+            "With a file of weights or with none, set model.arch_options.network=NAME. "
+            "For a ResNet, run the same command with model=c2d_r18."
         )
     return given
 

@@ -1,28 +1,33 @@
 """From `key=value` arguments and the Hydra configs to plain values."""
 
+import copy
 import os
 import re
-from collections.abc import Collection, Sequence
-from importlib.resources import files
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_module
+from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
+from yaml import YAMLError, safe_load
 
 from nlnet.errors import InputError
-from nlnet.models.spec import RESNETS
-from nlnet.options.auto import choose_arch, choose_model, choose_recipe
+from nlnet.options.compatible import check_compatible, check_stride
 from nlnet.options.schema import EvaluationOptions, Options, Protocol, parse, unknown_option
 from nlnet.runs.identity import DATA_PATHS
 
-CONFIG_MODULE = "nlnet.configs"
+# A wheel has the configs inside the package, and a clone has them beside src/. They are found by
+# path, since `import nlnet.configs` in a clone could give those of another, installed checkout.
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONFIG_DIR = _PACKAGE / "configs"
+if not CONFIG_DIR.is_dir():
+    CONFIG_DIR = _PACKAGE.parents[1] / "configs"
+
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError)
 GROUPS = ("model", "recipe", "data", "trainer", "logger")
 PATHS = ("run_dir", "model.pretrained", *DATA_PATHS)
@@ -69,7 +74,7 @@ def _needs_quotes(key: str, value: str) -> bool:
     return key in PATHS and isinstance(override.value(), int | float)
 
 
-def to_values(config: DictConfig) -> dict[str, Any]:
+def _to_values(config: DictConfig) -> dict[str, Any]:
     try:
         values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
@@ -101,52 +106,23 @@ def combinations(overrides: list[str]) -> list[list[str]]:
 def compose_options(
     overrides: Sequence[str], config_dir: str | Path | None = None, *, in_sweep: bool = False
 ) -> Options:
-    return parse(Options, settle_auto(overrides, config_dir, in_sweep=in_sweep)[1])
+    """The checked options of one run."""
+    values = _compose("train", list(map(prepare_override, overrides)), config_dir)
+    options = parse(Options, _only_options(values))
+    check_compatible(options, values["recipe"].get("made_for"), set(map(key_of, overrides)))
+    return options
 
 
-def settle_auto(
-    overrides: Sequence[str], config_dir: str | Path | None, *, in_sweep: bool = False
-) -> tuple[list[str], dict[str, Any]]:
-    """The overrides that replace `model=auto` and `recipe=auto`, and the values with those."""
-    chosen: list[str] = []
-    values = compose_values(overrides, config_dir)
-    if values["model"].get("name") == "auto":
-        chosen.append(f"model={choose_model(values, in_sweep=in_sweep)}")
-        values = compose_values([*overrides, *chosen], config_dir)
-    if arch := choose_arch(values["model"]):
-        chosen.append(f"model.arch={arch}")
-        values = compose_values([*overrides, *chosen], config_dir)
-    if values["recipe"].get("name") == "auto":
-        chosen.append(f"recipe={choose_recipe(values['model'])}")
-        values = compose_values([*overrides, *chosen], config_dir)
-    typed = set(map(key_of, overrides))
-    _check_resnet_options(values["model"], typed)
-    _check_stride(values["recipe"].get("sampling"), typed)
-    return chosen, values
+def _only_options(values: dict[str, Any]) -> dict[str, Any]:
+    """Without the two entries that only serve to choose the options."""
+    options = copy.deepcopy(values)
+    options.pop("needs", None)
+    options.get("recipe", {}).pop("made_for", None)
+    return options
 
 
-def _check_resnet_options(model: dict[str, Any], typed: Collection[str]) -> None:
-    """Another backbone would ignore them. A config may have set them, so only typed ones count."""
-    arch = model.get("arch")
-    for key in ("depth", "geometry", "width"):
-        if f"model.{key}" in typed and model.get(key) and arch not in (None, *RESNETS):
-            raise InputError(f"model.{key} is for our ResNets. Set model.arch_options for yours.")
-    if model.get("name") == "dinov2" and (arch in RESNETS or "recipe.geometry" in typed):
-        option = f"model.arch={arch}" if arch in RESNETS else "recipe.geometry"
-        raise InputError(
-            f"{option} is for our ResNets, such as model=c2d_r18, and not for model=dinov2."
-        )
-
-
-def _check_stride(sampling: str | None, typed: Collection[str]) -> None:
-    """Someone who gives a stride, and has not asked for uniform clips, expects it to count."""
-    if sampling == "uniform" and "recipe.sampling" not in typed:
-        for key in ("recipe.stride", "recipe.fps"):
-            if key in typed:
-                raise InputError(
-                    f"{key} has no effect on clips that are spread over each video. "
-                    "Leave it out, or add recipe.sampling=dense."
-                )
+def recipes_adapt_to(arch: str) -> bool:
+    return arch in safe_load((CONFIG_DIR / "needs.yaml").read_text("utf-8"))["needs"]
 
 
 def compose_evaluation(
@@ -174,7 +150,7 @@ def compose_evaluation(
             "Add some, such as data=folder data.root=videos/."
         )
     views = {key: checkpoint["preprocessing"][key] for key in Protocol.model_fields}
-    _check_stride(views["sampling"], keys)
+    check_stride(views["sampling"], keys)
     values = {key: composed[key] for key in ("run_dir", "trainer", "plugins")}
     values |= {"checkpoint": name, "data": data, "recipe": views | typed("recipe")}
     return parse(EvaluationOptions, values)
@@ -195,7 +171,7 @@ def compose_values(
     overrides: Sequence[str], config_dir: str | Path | None = None
 ) -> dict[str, Any]:
     """The training config with `overrides`. A group's choices include those in `config_dir`."""
-    return _compose("train", list(map(prepare_override, overrides)), config_dir)
+    return _only_options(_compose("train", list(map(prepare_override, overrides)), config_dir))
 
 
 def compose_sweep(name: str, config_dir: Path | None) -> dict[str, Any]:
@@ -210,7 +186,7 @@ def check_config_dir(config_dir: Path) -> None:
             raise InputError(f"Hydra reads only .yaml files. Rename {path} to {path.stem}.yaml.")
         if path.suffix == ".yaml" and "\ufffd" in path.read_text("utf-8", errors="replace"):
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-        ours = files(CONFIG_MODULE).joinpath(*path.relative_to(config_dir).parts)
+        ours = CONFIG_DIR / path.relative_to(config_dir)
         if ours.is_file() and ours.read_bytes() != path.read_bytes():
             raise InputError(
                 f"Hydra would use nlnet's own {path.name} in place of {path}. Rename it."
@@ -226,8 +202,8 @@ def _compose(
     # Hydra allows one instance, and the caller may be a Hydra program itself.
     outer, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     try:
-        with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-            return to_values(compose(name, overrides))
+        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            return _to_values(compose(name, overrides))
     except CONFIG_ERRORS as error:
         raise InputError(explain(error)) from None
     finally:

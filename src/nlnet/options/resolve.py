@@ -14,6 +14,7 @@ from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.nn.options import KINDS
 from nlnet.nn.registry import BLOCKS
 from nlnet.options.backbones import normalised_for, timm_options, with_fitting_weights
+from nlnet.options.compose import recipes_adapt_to
 from nlnet.options.objects import check_backbone, check_objects, check_types, targets_in
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import code_digests, load_plugins, look_in, warn_of_edits
@@ -89,8 +90,8 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
             "Frozen batch norm needs the statistics of a trained network. "
             "Set model.pretrained, or model.frozen_bn=false."
         )
-    if pretrained and options.recipe.train_from not in (stages := ["conv1", *model.stages, "head"]):
-        raise InputError(f"Choose recipe.train_from from: {', '.join(dict.fromkeys(stages))}.")
+    if pretrained:
+        _check_train_from(options.recipe, model)
 
     batch = plan_batch(options.recipe, count_devices(options.trainer))
     measure(model, preprocessing.frames, preprocessing.test_size)
@@ -124,6 +125,17 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     )
 
 
+def _check_train_from(recipe: Recipe, model: ModelSpec) -> None:
+    stages = list(model.stages)
+    if "conv1" not in stages:  # which stands for the whole network, whatever its layers are called
+        stages.insert(0, "conv1")
+    if recipe.train_from not in (*stages, "head"):
+        raise InputError(
+            f"{model.name} has no stage {recipe.train_from}. Choose recipe.train_from from: "
+            f"{', '.join(stages)}, head. Or set recipe=frozen or recipe=finetune."
+        )
+
+
 def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec:
     """The defaults, then the starting checkpoint, then `model.*`. Classes come with the data."""
     model, recipe = options.model, options.recipe
@@ -133,12 +145,8 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
             f"{given if model.pretrained else ''}model=checkpoint takes its network from one. "
             "Set model.pretrained to it, or choose a model such as model=i3d_r50."
         )
-    archs = {start.spec.arch, model.arch or start.spec.arch} if start else set()
-    if start and len(archs) > 1 and not archs <= {*RESNETS}:  # before vaguer errors below
-        raise InputError(
-            f"The checkpoint in model.pretrained has model.arch={start.spec.arch}, and this run "
-            f"has {model.arch}. Set model=checkpoint, which takes the network from it."
-        )
+    if start:
+        _check_arch(options, start.spec.arch)
     stored = asdict(start.spec) if start else {}
     chosen = model.model_dump(include={field.name for field in fields(ModelSpec)})
     chosen = {key: value for key, value in chosen.items() if value not in (None, {})}
@@ -172,6 +180,27 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
         check_transfer(start, spec)
         warn_of_edits(start.spec, start.origin.get("code", {}))
     return spec
+
+
+def _check_arch(options: Options, stored: str) -> None:
+    """`stored` is the starting checkpoint's arch. The recipe was composed without knowing it."""
+    given = options.model.arch
+    if given == stored or (given in RESNETS and stored in RESNETS):
+        return
+    must_be_named = recipes_adapt_to(stored)
+    remedy = f"model=checkpoint model.arch={stored}" if must_be_named else "model=checkpoint"
+    if stored == "vit" and options.recipe.name == "small":
+        remedy += " recipe=frozen"
+    if given is not None:
+        raise InputError(
+            f"The checkpoint in model.pretrained has model.arch={stored}, and this run "
+            f"has {given}. Set {remedy} to take the network from it."
+        )
+    if must_be_named:
+        raise InputError(
+            f"The checkpoint in model.pretrained has model.arch={stored}, for which recipes have "
+            f"other values than for a ResNet. Run the same command with {remedy}."
+        )
 
 
 def _preprocessing(recipe: Recipe, start: Checkpoint | None) -> Preprocessing:

@@ -1,0 +1,128 @@
+"""Refusing options that do not fit the model, before torch has loaded.
+
+No option ever changes the model: `model=` or the data's config names it. So an option that is
+meant for another network is refused, with the model that would take it.
+
+`typed` is always the set of keys on the command line, as opposed to those that a config has set.
+"""
+
+from collections.abc import Collection
+
+from nlnet.errors import InputError
+from nlnet.models.spec import RESNETS, STAGES
+from nlnet.options.schema import Options
+
+DEFAULT_STRIDE = 8
+TORCHVISION_MODELS = ("r3d_18", "mc3_18", "r2plus1d_18")
+
+
+def check_compatible(options: Options, made_for: str | None, typed: Collection[str]) -> None:
+    """`made_for` is the model that the recipe was made for, or None if it suits any."""
+    # Someone who names the model may pair it with any recipe, and gets the weights that it has.
+    if "model" not in typed:
+        if made_for == "tiny" and "model.pretrained" not in typed:
+            _check_from_scratch(options)
+        if options.model.name == "dinov2":
+            _check_default_transformer(options, made_for, typed)
+    _check_resnet_options(options, typed)
+    check_stride(options.recipe.sampling, typed)
+
+
+def check_stride(sampling: str | None, typed: Collection[str]) -> None:
+    """Someone who gives a stride, and has not asked for uniform clips, expects it to count."""
+    if sampling == "uniform" and "recipe.sampling" not in typed:
+        for key in ("recipe.stride", "recipe.fps"):
+            if key in typed:
+                raise InputError(
+                    f"{key} has no effect on clips that are spread over each video. "
+                    "Leave it out, or add recipe.sampling=dense."
+                )
+
+
+def _check_from_scratch(options: Options) -> None:
+    model = options.model
+    if model.pretrained is not None:
+        raise InputError(
+            f"recipe={options.recipe.name} is for a small network with no pretrained weights, but "
+            f"the default for this data is the pretrained model={model.name}. "
+            "Run the same command with model=tiny."
+        )
+
+
+def _check_default_transformer(
+    options: Options, made_for: str | None, typed: Collection[str]
+) -> None:
+    model, recipe = options.model, options.recipe
+    if made_for is not None:
+        raise _does_not_fit(f"recipe={recipe.name}", made_for)
+
+    weights = str(model.pretrained).removeprefix("torchvision/")
+    if weights in TORCHVISION_MODELS:
+        raise _does_not_fit(f"model.pretrained={model.pretrained}", weights)
+    if model.arch in (*TORCHVISION_MODELS, "timm"):
+        raise _does_not_fit(f"model.arch={model.arch}", model.arch)
+
+    option = _option_for_a_resnet(options)
+    if option is not None:
+        raise _does_not_fit(option, "c2d_r18")
+
+    is_spread = recipe.sampling == "uniform" and "recipe.sampling" not in typed
+    if is_spread and recipe.stride not in (None, DEFAULT_STRIDE):
+        raise InputError(
+            f"recipe.stride={recipe.stride} has no effect on the clips of model=dinov2, which are "
+            "spread over each video. Either add recipe.sampling=dense, or run the same command "
+            "with model=c2d_r18."
+        )
+
+
+def _option_for_a_resnet(options: Options) -> str | None:
+    """The first option that a vision transformer, with one stage and no batch norm, cannot take."""
+    model, recipe = options.model, options.recipe
+    if model.arch != "vit":
+        return f"model.arch={model.arch}"
+    for key in ("depth", "width", "geometry"):
+        if getattr(model, key) is not None:
+            return f"model.{key}={getattr(model, key)}"
+    places = model.nl_at if isinstance(model.nl_at, list) else [model.nl_at]
+    for place in places:
+        if str(place).startswith(STAGES):
+            return f"model.nl_at={place}"
+    if model.frozen_bn:
+        return "model.frozen_bn=true"
+    if recipe.frozen_bn:
+        return "recipe.frozen_bn=true"
+    if recipe.train_from in STAGES:
+        return f"recipe.train_from={recipe.train_from}"
+    if recipe.geometry != "slowfast":
+        return f"recipe.geometry={recipe.geometry}"
+    return None
+
+
+def _does_not_fit(option: str, model: str) -> InputError:
+    return InputError(
+        f"{option} does not fit model=dinov2, the vision transformer that is the default for this "
+        f"data. Run the same command with model={model}."
+    )
+
+
+def _check_resnet_options(options: Options, typed: Collection[str]) -> None:
+    """Another backbone would ignore them. A config may have set them, so only typed ones count."""
+    model = options.model
+    if model.arch not in (None, *RESNETS):
+        for key in ("depth", "geometry", "width"):
+            if f"model.{key}" in typed and getattr(model, key):
+                raise InputError(
+                    f"model.{key} is for our ResNets, such as model=c2d_r18. "
+                    "Set model.arch_options for another backbone."
+                )
+    if model.name != "dinov2":
+        return
+    if model.arch in RESNETS:
+        option = f"model.arch={model.arch}"
+    elif "recipe.geometry" in typed and options.recipe.geometry != "slowfast":
+        option = "recipe.geometry"
+    else:
+        return
+    raise InputError(
+        f"{option} is for our ResNets, such as model=c2d_r18, and not for model=dinov2."
+    )
