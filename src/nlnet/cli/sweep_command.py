@@ -6,6 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from nlnet.cli.arguments import add_config_arguments, parser_for
 from nlnet.errors import InputError
+from nlnet.options.compose import key_of
+from nlnet.sweep.plan import plan_sweep
 
 _INSTEAD_OF_HYDRA = {
     "launcher": "Add --jobs N to run a sweep's jobs at once, or --slurm for a cluster.",
@@ -16,26 +18,43 @@ _INSTEAD_OF_HYDRA = {
     "mode": "Add -m for a sweep.",
 }
 
-_EXAMPLES = """the paper's tables:
-  variants (2a)  stages (2b)  blocks (2c)  extents (2d)  versus_3d (2e)  i3d (2f)  long_clips (2g)
-and `relatives`, for four later blocks
+_DESCRIPTION = """Train several networks with several seeds, and print a table that compares them.
+The same command again does only what is left.
 
-On your own videos a sweep trains model=c2d_r18, not the DINOv2 of a single run.
+The sweeps, with the paper's table that each repeats:
+  variants     2a  one block of each kind
+  stages       2b  one block in each stage of a ResNet
+  blocks       2c  one block, a few, or many
+  extents      2d  blocks over space, time or both
+  versus_3d    2e  blocks against 3D convolutions
+  i3d          2f  I3D with and without blocks
+  long_clips   2g  the same, fine-tuned on longer clips
+  relatives        the non-local block and four later ones
 
-examples:
+The network is the one that `nlnet train` would use. Only variants and relatives suit
+any network, so on your own videos the others train model=c2d_r18 unless you set one.
+
+Every option of `nlnet train --help` applies, and may have comma-separated values:
+  data=folder data.root=DIR   your videos, in a folder for each class
+  model=NAME                  the network
+  seed=0,1,2                  the seeds; these three unless you set others
+  data.folds=N                cross-validate, so that every video is scored
+  run_dir=DIR                 where the jobs and the table go"""
+
+_EPILOG = """examples:
   nlnet sweep variants
-  nlnet sweep stages data=folder data.root=videos/ seed=0,1,2,3,4
-  nlnet sweep blocks data=kinetics400 data.root=k400/ --slurm slurm.partition=gpu"""
+  nlnet sweep variants data=folder data.root=videos/ --jobs 2
+  nlnet sweep stages data=folder data.root=videos/ seed=0,1,2,3,4 --dry-run
+  nlnet sweep blocks data=kinetics400 data.root=k400/ --slurm slurm.partition=gpu
+
+To choose the rows yourself, use `nlnet train -m`. The guide is docs/sweeps.md."""
 
 
 def main(arguments: list[str]) -> None:
-    description = (
-        "Train each row of an ablation with each seed, and print the table.\n"
-        "The same command again does only what is left."
-    )
-    parser = parser_for("sweep", description, _EXAMPLES)
-    parser.add_argument("name", help="a file in configs/sweep/, without .yaml")
-    add_config_arguments(parser, "as for `nlnet train -m`; seed is 0,1,2 unless set")
+    parser = parser_for("sweep", _DESCRIPTION, _EPILOG)
+    parser.usage = "nlnet sweep NAME [key=value ...]"
+    parser.add_argument("name", metavar="NAME", help="a sweep above, or one in --config-dir")
+    add_config_arguments(parser, "options for every job")
     add_sweep_flags(parser)
     given = parser.parse_intermixed_args(arguments)
     refuse_hydra_options(given.overrides)
@@ -65,7 +84,7 @@ def _job_count(text: str) -> int:
 def refuse_hydra_options(overrides: list[str]) -> None:
     """Hydra only composes the options, so it would accept these and they would do nothing."""
     for item in overrides:
-        key = item.lstrip("+~").partition("=")[0]
+        key = key_of(item)
         if not key.startswith(("hydra.", "hydra/")):
             continue
         section = re.split(r"[./]", key)[1]
@@ -75,8 +94,6 @@ def refuse_hydra_options(overrides: list[str]) -> None:
 
 def sweep(name: str | None, given: Namespace) -> None:
     """Run the sweep in the file `name`, or with None that of `nlnet train -m`."""
-    from nlnet.sweep.plan import plan_sweep
-
     plan = plan_sweep(name, given.overrides, given.config_dir, slurm=given.slurm)
     if given.dry_run:
         print(plan.summary())

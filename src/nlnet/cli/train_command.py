@@ -1,21 +1,50 @@
 """`nlnet train`: one run, or with -m one for each combination of comma-separated values."""
 
 from argparse import SUPPRESS
-from importlib.resources import files
 from pathlib import Path
+
+import yaml
 
 from nlnet.cli.arguments import parser_for
 from nlnet.cli.sweep_command import add_sweep_flags, refuse_hydra_options, sweep
+from nlnet.options.compose import CONFIG_DIR, compose_options
 
-_EXAMPLES = """examples:
+_DESCRIPTION = """Train a network on videos, score it, and write a run folder.
+
+The options that most people need:
+  data=folder data.root=DIR   your videos, in a folder for each class. With no data,
+                              a small generated task runs.
+  data=list data.list=FILE    or a CSV of path,label, whose paths start at data.root
+  data.group=COLUMN           what must not be both trained on and scored, such as a person
+  model.nl=KIND               the non-local block: none, embedded_gaussian, gaussian,
+                              dot_product or concatenation
+  model.nl_at=PLACE           where blocks go in a ResNet: res2 to res5, sparse or dense
+  model=NAME                  the network, such as dinov2, c2d_r18, i3d_r50 or tiny.
+                              The data chooses one: dinov2 for your videos.
+  recipe=NAME                 how to train, such as frozen, finetune, small or scratch.
+                              The network chooses one.
+  recipe.lr=X                 the learning rate
+  recipe.batch_size=N         clips in each step
+  recipe.frames=N             frames in each clip
+  trainer.max_epochs=N        how long to train
+  trainer.devices=N           how many GPUs to use
+  seed=N                      the random seed
+  run_dir=DIR                 where the results go. A stopped run there goes on."""
+
+_EPILOG = f"""examples:
   nlnet train model.nl=embedded_gaussian
-  nlnet train data=folder data.root=videos/ model.nl=dot_product
-  nlnet train -m model.nl=none,gaussian seed=0,1,2    # every combination, then their table
-  nlnet train recipe=small --cfg job                  # print the options, and stop"""
+  nlnet train data=folder data.root=videos/ model.nl=embedded_gaussian
+  nlnet train data=folder data.root=videos/ model=c2d_r18 model.nl=dot_product model.nl_at=res3
+  nlnet train -m data=folder data.root=videos/ model.nl=none,embedded_gaussian seed=0,1,2
+
+For the other options, add --cfg job to any command without -m. Each is explained in
+  {CONFIG_DIR / "train.yaml"}
+and the folders beside that file hold every data set, network and recipe.
+The guides are docs/tutorial.md and docs/training.md."""
 
 
 def main(arguments: list[str]) -> None:
-    parser = parser_for("train", "Train a network and score it.", f"{_options()}\n{_EXAMPLES}")
+    parser = parser_for("train", _DESCRIPTION, _EPILOG)
     parser.usage = "nlnet train [-m] [key=value ...]"
     parser.add_argument("overrides", nargs="*", help=SUPPRESS)
     parser.add_argument(
@@ -29,7 +58,7 @@ def main(arguments: list[str]) -> None:
         "-m",
         "--multirun",
         action="store_true",
-        help="a sweep: train every combination of comma-separated values, and print a table",
+        help="a sweep: train each combination of comma-separated values, and print their table",
     )
     parser.add_argument("--resolve", action="store_true", help=SUPPRESS)  # --cfg always resolves
     add_sweep_flags(parser)
@@ -55,21 +84,5 @@ def main(arguments: list[str]) -> None:
 
 
 def _print_options(overrides: list[str], config_dir: Path | None) -> None:
-    import yaml
-
-    from nlnet.options.compose import compose_options
-
     values = compose_options(overrides, config_dir).model_dump()
     print(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), end="")
-
-
-def _options() -> str:
-    """The choices of each group, and the commented file of options."""
-    configs, lines = files("nlnet.configs"), ["configs:"]
-    for group in ("data", "model", "recipe", "logger"):
-        names = [file.name for file in configs.joinpath(group).iterdir()]
-        names = sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
-        lines.append(f"  {group}={', '.join(names)}")
-    text = configs.joinpath("train.yaml").read_text("utf-8")
-    options = text[text.index("seed:") :].partition("\nhydra:")[0].replace("%", "%%")
-    return "\n".join([*lines, "\noptions, which those configs may change:", options])
