@@ -10,6 +10,6 @@ trap 'exit 130' INT # or Ctrl-C would only skip to the next sweep
 
 status=0
 for sweep in variants stages blocks extents; do
-  nlnet sweep "$sweep" data=folder data.root="$root" "${@:2}" || status=1
+  nlnet sweep "$sweep" model=c2d_r18 data=folder data.root="$root" "${@:2}" || status=1
 done
 exit "$status"

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from nlnet.console import configure_console, warn_once
 from nlnet.models.build import build
 from nlnet.options.compose import compose_values
 from nlnet.options.schema import Options, parse
+from nlnet.sweep.grid import compose_grid, read_sweep_config
 from nlnet.sweep.local import share_gpus
 from nlnet.sweep.plan import plan_sweep
 from runs import (
@@ -21,6 +23,8 @@ from runs import (
     wait_for,
     weights_of,
 )
+
+NEED_A_RESNET = ("stages", "blocks", "extents", "versus_3d", "i3d", "long_clips")
 
 
 @pytest.fixture
@@ -110,6 +114,28 @@ def test_each_sweep_has_the_papers_rows(name, rows):
 @pytest.mark.parametrize(("name", "rows"), [("blocks", 4), ("versus_3d", 3)])
 def test_a_small_network_takes_the_sweeps_without_running_a_row_twice(name, rows):
     assert len(plan(name, "seed=0").jobs) == rows
+
+
+@pytest.mark.parametrize(
+    ("command", "model", "recipe"),
+    [
+        ("variants data=folder", "dinov2", "frozen"),
+        ("relatives data=list", "dinov2", "frozen"),
+        *[(f"{name} data=folder", "c2d_r18", "small") for name in NEED_A_RESNET],
+        ("stages data=folder model=tsm_r18", "tsm_r18", "small"),
+        ("extents data=folder model=dinov2", "dinov2", "frozen"),
+        ("i3d data=builtin", "tiny", "builtin"),
+        ("i3d data=kinetics400", "c2d_r50", "kinetics_32x2"),
+    ],
+)
+def test_a_sweep_trains_the_datas_model_unless_its_file_replaces_it(command, model, recipe, capsys):
+    name, *overrides = command.split()
+    configure_console()
+    warn_once.cache_clear()
+    points = compose_grid(read_sweep_config(name, None), [*overrides, "seed=0"], None)
+    assert {(p.options.model.name, p.options.recipe.name) for p in points} == {(model, recipe)}
+    said = capsys.readouterr().out
+    assert ("This sweep trains model=c2d_r18" in said) == (model == "c2d_r18")
 
 
 def test_long_clips_on_kinetics_is_the_papers_recipe():

@@ -11,11 +11,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from nlnet.console import warn_once
 from nlnet.errors import InputError
 from nlnet.options.compose import (
     combinations,
     compose_options,
     compose_sweep,
+    compose_values,
     key_of,
 )
 from nlnet.options.early import check_block
@@ -31,6 +33,8 @@ class SweepConfig(Section):
     title: str
     rows: Annotated[dict[str, list[str]], Field(min_length=1)]
     options: list[str] = Field(default_factory=list)
+    # What to train in place of the data's model, if the rows do not suit that one.
+    replace_model: dict[str, str] = Field(default_factory=dict)
     longer_clips: Count | None = None
 
 
@@ -91,13 +95,29 @@ def _compose_rows(
         if config is None:
             rows.append(GridRow(path, None, setting, _compose(setting, config_dir)))
             continue
+        model = _replacement_model(config, setting, config_dir)
         for label, row_overrides in config.rows.items():
-            overrides = _last_wins([*setting, *row_overrides])
-            options = check_block(compose_options(overrides, config_dir, in_sweep=True))
-            if options.model.name == "c2d_r18":
-                overrides = _last_wins([*overrides, "model=c2d_r18"])
+            overrides = _last_wins([*model, *setting, *row_overrides])
+            options = _compose(overrides, config_dir)
             rows.append(GridRow([*path, folder_name(label)], label, overrides, options))
     return rows
+
+
+def _replacement_model(
+    config: SweepConfig, setting: list[str], config_dir: Path | None
+) -> list[str]:
+    """The override of the data's model that the sweep's file asks for. A given `model=` wins."""
+    if not config.replace_model or any(key_of(item) == "model" for item in setting):
+        return []
+    usual = compose_values(setting, config_dir)["model"]["name"]
+    if usual not in config.replace_model:
+        return []
+    replacement = config.replace_model[usual]
+    warn_once(
+        f"This sweep trains model={replacement}, since its rows do not suit the data's "
+        f"model={usual}. Set model to choose another."
+    )
+    return [f"model={replacement}"]
 
 
 def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> list[GridPoint]:
