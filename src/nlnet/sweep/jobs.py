@@ -99,6 +99,7 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
     model = replace(job.plan.model, frozen_bn=True)
     plan = replace(job.plan, options=options, model=model, preprocessing=clip, batch=batch)
     # It starts from the short job's checkpoint, and no longer from a file of weights.
-    plan = replace(plan, code={k: v for k, v in plan.code.items() if k != WEIGHTS_FILE})
+    code = {name: digest for name, digest in plan.code.items() if name != WEIGHTS_FILE}
+    plan = replace(plan, code=code)
     short = replace(job, name=f"short/{job.name}")
     return [short, Job(f"long/{job.name}", job.row, plan, short.name)]

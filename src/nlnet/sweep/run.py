@@ -67,7 +67,7 @@ def _outcome(job: Job) -> str:
 
 
 def run_job(job: Job, *, is_first_process: bool = True) -> None:
-    """Train in a process of its own, with all output in the job's log. A failure exits with 1."""
+    """The body of a job's process. All output goes to the job's log, and a failure exits with 1."""
     job.folder.mkdir(parents=True, exist_ok=True)
     with job.log_file.open("ab") as log_file:
         for descriptor in (1, 2):

@@ -32,7 +32,7 @@ class Slurm:
         if shutil.which("sbatch") is None:
             raise InputError("sbatch is not here. Run this on a login node, or leave out --slurm.")
         if type(settings.get("time", 0)) is not int:
-            raise InputError(f"slurm.time={settings['time']} is not valid. Give whole minutes.")
+            raise InputError(f"slurm.time={settings['time']} is not valid. Give it in minutes.")
         self.logs = folder / "slurm"
         self.name = f"nlnet-{digest(str(folder))}"
         self.settings = DEFAULTS | settings
@@ -40,14 +40,15 @@ class Slurm:
 
     def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
         log.info("Slurm's jobs go on without this command. To end them: scancel -n %s", self.name)
+        log.info("Each job's output goes to the log.txt in its folder.")
         self._wait()  # for the jobs of an earlier command, which must not be submitted twice
-        arrays: dict[tuple, list[Job]] = defaultdict(list)
+        arrays: dict[tuple, list[Job]] = defaultdict(list)  # an array's jobs get equal resources
         for job in jobs:
             if not job.is_finished:
                 arrays[tuple(_resources(job).items())].append(job)
         for resources, array in arrays.items():
             try:
-                self._executor(dict(resources)).map_array(_Task(), array)
+                self._executor(dict(resources)).map_array(_SlurmTask(), array)
             except FailedJobError as error:
                 raise InputError(
                     f"Slurm refuses the jobs. Set slurm.* to suit it.\n{error}"
@@ -65,9 +66,10 @@ class Slurm:
         # srun does not inherit the cores, and would let other tasks wait for one that has failed.
         srun = [f"--cpus-per-task={self.settings['cpus_per_task']}", "--kill-on-bad-exit=1"]
         srun += str(self.settings.get("srun_args", "")).split()
-        ours = {"job_name": self.name, "srun_args": srun}
+        parameters = resources | self.settings
+        parameters.update(job_name=self.name, srun_args=srun)
         try:
-            executor.update_parameters(**resources | self.settings | ours)
+            executor.update_parameters(**parameters)
         except ValueError as error:
             raise InputError(f"A slurm.* option is not valid. {error}") from None
         return executor
@@ -75,34 +77,40 @@ class Slurm:
     def _wait(self) -> None:
         # submitit's own wait asks sacct, and never ends on a cluster without accounting.
         command = ["squeue", "--noheader", f"--name={self.name}"]
-        while (queue := subprocess.run(command, capture_output=True)).stdout or queue.returncode:
-            if queue.returncode:
+        while True:
+            queue = subprocess.run(command, capture_output=True)
+            if queue.returncode != 0:
                 log.warning("squeue failed, and will be asked again: %s", queue.stderr.decode())
+            elif not queue.stdout:
+                return
             time.sleep(POLL_SECONDS)
 
 
 def _resources(job: Job) -> dict[str, int]:
     """One task for each device."""
     trainer = job.options.trainer
-    gpus = {} if trainer["accelerator"] == "cpu" else {"gpus_per_node": trainer["devices"]}
-    return {"nodes": trainer.get("num_nodes", 1), "ntasks_per_node": trainer["devices"], **gpus}
+    resources = {"nodes": trainer.get("num_nodes", 1), "ntasks_per_node": trainer["devices"]}
+    if trainer["accelerator"] != "cpu":
+        resources["gpus_per_node"] = trainer["devices"]
+    return resources
 
 
-class _Task(submitit.helpers.Checkpointable):
+class _SlurmTask(submitit.helpers.Checkpointable):
     """Slurm warns of the time limit with SIGUSR2. Save as on SIGTERM, then let submitit requeue."""
 
     def __call__(self, job: Job) -> None:
-        warnings = []
+        is_out_of_time = False
 
-        def warn(*signal_and_frame: Any) -> None:
-            warnings.append(signal_and_frame)
+        def save_and_stop(*_: Any) -> None:
+            nonlocal is_out_of_time
+            is_out_of_time = True
             signal.raise_signal(signal.SIGTERM)
 
-        requeue: Any = signal.signal(signal.SIGUSR2, warn)
+        requeue: Any = signal.signal(signal.SIGUSR2, save_and_stop)  # submitit's handler
         try:
             with stop_request.handled():
                 run_job(job, is_first_process=submitit.JobEnvironment().global_rank == 0)
         except Stopped:
-            if not warnings:
+            if not is_out_of_time:
                 raise
-            requeue(*warnings[0])
+            requeue(signal.SIGUSR2, None)
