@@ -1,4 +1,4 @@
-"""Slurm's ways of starting a run, from the variables that it sets, and sweeps of many jobs."""
+"""Slurm's ways of starting a run, from the variables that it sets, and sweeps that it runs."""
 
 import os
 import pty
@@ -9,11 +9,10 @@ import sys
 import pytest
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
-from nlnet.sweep.slurm import Slurm
 from nlnet.training.datamodule import count_workers
 from nlnet.training.processes import launch
 from nlnet.training.trainer import build_trainer
-from runs import PATIENCE, result_of, start, train, training
+from runs import PATIENCE, nlnet, result_of, rows_of, start, train, training
 
 
 def srun(monkeypatch, tasks, rank=0, job="bash", **others):
@@ -39,6 +38,7 @@ def test_a_network_on_one_core_loads_its_own_clips(monkeypatch):
     assert [count_workers(given, trainer) for given in (None, 1)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_tasks_of_srun_within_salloc_train_one_model(videos, tmp_path, monkeypatch):
     monkeypatch.setenv("MASTER_PORT", str(find_free_network_port()))
     tasks = []
@@ -52,6 +52,7 @@ def test_tasks_of_srun_within_salloc_train_one_model(videos, tmp_path, monkeypat
     assert result_of(tmp_path / "a")["training"]["devices"] == 2
 
 
+@pytest.mark.slow
 def test_the_shell_of_srun_pty_is_not_one_of_many_tasks(videos, tmp_path, monkeypatch):
     srun(monkeypatch, 8, PTY_PORT=1)
     terminal, device = pty.openpty()
@@ -62,22 +63,14 @@ def test_the_shell_of_srun_pty_is_not_one_of_many_tasks(videos, tmp_path, monkey
     assert result_of(tmp_path / "a")["training"]["devices"] == 1
 
 
+@pytest.mark.slow
 def test_an_inherited_port_that_is_taken_is_not_used(videos, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         monkeypatch.setenv("MASTER_PORT", str(taken.getsockname()[1]))
         assert train(videos, tmp_path / "a", "trainer.devices=2")["training"]["devices"] == 2
 
 
-def test_srun_gets_the_cores_and_ends_all_tasks_with_one(tmp_path, monkeypatch):
-    for name in ("sbatch", "srun"):
-        (tmp_path / name).touch(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    executor = Slurm(tmp_path, {"cpus_per_task": 6})._executor({"ntasks_per_node": 2})
-    script = executor._make_submission_file_text("command", "uid")
-    (line,) = [line for line in script.splitlines() if line.startswith("srun")]
-    assert {"--cpus-per-task=6", "--kill-on-bad-exit=1"} <= set(line.split())
-
-
+@pytest.mark.slow
 def test_a_sweep_fetches_its_weights_before_any_job(videos, tmp_path):
     command = ["sweep", "variants", *training(videos, "a", "model.pretrained=timm/misspelt")[1:]]
     done = subprocess.run(
@@ -88,3 +81,36 @@ def test_a_sweep_fetches_its_weights_before_any_job(videos, tmp_path):
     )
     assert "timm/misspelt is not a file, and could not be fetched" in done.stderr
     assert not (tmp_path / "a").exists()
+
+
+# Stand-ins for Slurm's commands. The queue's one array runs when squeue is next asked about it.
+FAKE_SLURM = {
+    "sbatch": 'cp "$1" queued.sh; echo "Submitted batch job 7"',
+    "srun": 'while [ "$2" != -u ]; do shift; done; exec "$@"',
+    "squeue": """
+        [ -e queued.sh ] || exit 0
+        mv queued.sh ran.sh
+        for task in 0 1; do
+            SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task bash ran.sh >&2
+        done
+    """,
+}
+
+
+@pytest.mark.slow
+def test_multirun_submits_one_array_and_tables_its_jobs(videos, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name, script in FAKE_SLURM.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+
+    settings = ("slurm.partition=short", "slurm.cpus_per_task=6")
+    nlnet(*training(videos, "a", "-m", "--slurm", "model.nl=none,gaussian", *settings))
+    lines = (tmp_path / "ran.sh").read_text().splitlines()
+    assert {"#SBATCH --partition=short", "#SBATCH --array=0-1%2"} <= set(lines)
+    (srun_line,) = [line for line in lines if line.startswith("srun")]
+    assert {"--cpus-per-task=6", "--kill-on-bad-exit=1"} <= set(srun_line.split())
+    for kind in ("none", "gaussian"):
+        assert result_of(tmp_path / f"a/model.nl={kind}/seed0")["model"]["nl"] == kind
+    assert len(rows_of(tmp_path / "a/table.csv")) == 2

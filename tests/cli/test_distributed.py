@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
@@ -17,6 +18,8 @@ from runs import (
     weights_of,
     write_classes,
 )
+
+pytestmark = pytest.mark.slow
 
 SGD = ("recipe.optimiser=sgd", "recipe.lr=0.1")
 EXACT = "trainer.precision=32-true"  # bfloat16 rounds by how a batch is split

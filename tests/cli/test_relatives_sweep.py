@@ -5,6 +5,7 @@ from nlnet import Predictor
 from runs import QUICK, error_of, nlnet, result_of, rows_of, training, write_classes
 
 
+@pytest.mark.slow
 def test_the_relatives_train_are_tabled_and_show_their_weights(tmp_path):
     root, sweep = write_classes(tmp_path / "videos"), tmp_path / "sweep"
     options = ("data=folder", f"data.root={root}", *QUICK, "recipe.epochs=1", "seed=0")

@@ -29,19 +29,19 @@ SLOW_STEPS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweep", [False, True])
 def test_sigterm_to_every_process_waits_for_a_slow_step(videos, tmp_path, sweep):
     command, folder = training(videos, "a", *SLOW_STEPS, "trainer.devices=2"), tmp_path / "a"
     if sweep:
-        (tmp_path / "mine/sweep").mkdir(parents=True)
-        (tmp_path / "mine/sweep/one.yaml").write_text("title: One\nrows:\n  row: []\n")
-        command = ("sweep", "one", "--config-dir", "mine", *command[1:], "seed=0")
-        folder /= "row/seed0"
+        command = [*command, "-m"]
+        folder /= "seed0"
 
     assert_sigterm_saves(start(*command), folder)
     assert not (folder / run_folder.ERROR_FILE).exists()
 
 
+@pytest.mark.slow
 def test_workers_outlive_sigterm_where_python_defaults_to_a_fork_server(videos, tmp_path):
     """That is the default from 3.14. A step of many passes needs the workers after the signal."""
     process = start(*training(videos, "a", *SLOW_STEPS), start_method="forkserver")
@@ -65,6 +65,7 @@ os._exit(0)
 """
 
 
+@pytest.mark.slow
 def test_a_worker_ends_though_its_parent_died_before_it_began():
     # The pipe closes only when the worker has gone too.
     ended = subprocess.run([sys.executable, "-c", ORPHAN], capture_output=True, timeout=60)

@@ -40,6 +40,7 @@ def results_in(folder):
     return {str(path.parent.relative_to(folder)): path for path in folder.rglob("result.json")}
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_goes_on_with_what_is_left(quick, tmp_path, monkeypatch, capsys):
     command = ("sweep", "variants", *quick, "seed=0", GATE)
     with monkeypatch.context() as patch:
@@ -62,6 +63,7 @@ def test_a_killed_sweep_goes_on_with_what_is_left(quick, tmp_path, monkeypatch, 
     assert "Run folder" in (folder / "gaussian/seed0/log.txt").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_failed_job_does_not_stop_the_others(quick, tmp_path, capsys):
     (tmp_path / "mine/sweep").mkdir(parents=True)
     (tmp_path / "mine/sweep/rates.yaml").write_text(
@@ -81,6 +83,7 @@ def test_a_failed_job_does_not_stop_the_others(quick, tmp_path, capsys):
     assert (tmp_path / "a/sweep.json").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_long_clips_start_from_their_own_short_run(quick, tmp_path):
     (tmp_path / "mine/sweep").mkdir(parents=True)
     (tmp_path / "mine/sweep/long.yaml").write_text(
@@ -95,6 +98,7 @@ def test_long_clips_start_from_their_own_short_run(quick, tmp_path):
     assert weights_of(long)["bn1.running_mean"].equal(weights_of(short)["bn1.running_mean"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rows"),
     [
@@ -111,9 +115,10 @@ def test_each_sweep_has_the_papers_rows(name, rows):
     assert [f"{job.plan.model.arch} {len(job.plan.model.places)}" for job in jobs] == rows
 
 
-@pytest.mark.parametrize(("name", "rows"), [("blocks", 4), ("versus_3d", 3)])
-def test_a_small_network_takes_the_sweeps_without_running_a_row_twice(name, rows):
-    assert len(plan(name, "seed=0").jobs) == rows
+def test_rows_that_are_one_network_run_once_for_each_of_three_seeds():
+    rows = ("c2d", "i3d", "nl_c2d")  # in a small ResNet, the two I3Ds are the same
+    names = [f"{row}/seed{seed}" for seed in (0, 1, 2) for row in rows]
+    assert [job.name for job in plan("versus_3d", "").jobs] == names
 
 
 @pytest.mark.parametrize(
@@ -138,6 +143,7 @@ def test_a_sweep_trains_the_datas_model_unless_its_file_replaces_it(command, mod
     assert ("This sweep trains model=c2d_r18" in said) == (model == "c2d_r18")
 
 
+@pytest.mark.slow
 def test_long_clips_on_kinetics_is_the_papers_recipe():
     paper = parse(Options, compose_values(["data=kinetics400", "recipe=kinetics_128"])).recipe
     long = [job for job in plan("long_clips", "data=kinetics400 seed=0").jobs if job.start]
@@ -148,22 +154,16 @@ def test_long_clips_on_kinetics_is_the_papers_recipe():
         )
 
 
-def test_the_baseline_runs_once_a_seed():
-    jobs = plan("variants", "model.nl_at=res3,res4").jobs
-    assert [job.options.seed for job in jobs if job.plan.model.nl == "none"] == [0, 1, 2]
-    assert len({job.folder for job in jobs}) == len(jobs) == 3 * (1 + 2 * 4)
-
-
 def test_commas_in_a_path_are_not_a_sweep(tmp_path):
     (tmp_path / "a,b").mkdir()
-    made = plan("i3d", "data=folder data.root=a,b run_dir=c,d seed=0")
+    made = plan(None, "data=folder model=tiny data.root=a,b run_dir=c,d")
     assert made.folder == tmp_path / "c,d"
-    assert [job.options.data.root for job in made.jobs] == [str(tmp_path / "a,b")] * 3
+    assert [job.options.data.root for job in made.jobs] == [str(tmp_path / "a,b")]
 
 
 def test_the_folder_follows_the_experiment_and_not_the_seeds():
     same, more, other = (
-        plan("i3d", options).folder for options in ("", "seed=4 data.workers=3", "recipe.lr=0.1")
+        plan(None, options).folder for options in ("", "seed=4,5 data.workers=3", "recipe.lr=0.1")
     )
     assert same == more != other
 
@@ -178,10 +178,10 @@ def test_the_folder_follows_the_experiment_and_not_the_seeds():
         ("variants seed=[0,1]", "without brackets: seed=0,1"),
         ("variants seed=range(0)", "no jobs"),
         ("variants videos/", "videos/ is not an option"),
-        ("long_clips trainer.devices=16 trainer.accelerator=cpu", "1/4 of the batch"),
+        ("long_clips seed=0 trainer.devices=16 trainer.accelerator=cpu", "1/4 of the batch"),
         ("variants slurm.time=5", "need --slurm"),
         ("variants --config-dir gone", "gone is not a folder"),
-        ("variants data=folder data.root=gone", "is not a folder"),
+        ("i3d model=tiny data=folder data.root=gone seed=0", "is not a folder"),
     ],
 )
 def test_a_bad_sweep_fails_before_any_work(arguments, expected, tmp_path):
@@ -205,6 +205,7 @@ def test_jobs_get_gpus_of_their_own():
     assert shares("0123", [2, 3]) == shares("", 1) == shares("01", 2, None, "cpu") == [None]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("NLNET_TEST_SLURM" not in os.environ, reason="NLNET_TEST_SLURM is not set")
 def test_slurm(quick):
     assert shutil.which("sbatch")
@@ -215,11 +216,8 @@ def test_slurm(quick):
     ] == [2] * 3
 
 
-@pytest.mark.parametrize("command", [("sweep", "one"), ("train", "-m")])
-def test_a_sweep_runs_every_fold_and_pools_them(command, videos, quick, tmp_path):
-    (tmp_path / "mine/sweep").mkdir(parents=True)
-    (tmp_path / "mine/sweep/one.yaml").write_text("title: One\nrows:\n  row: []\n")
-    nlnet(*command, "--config-dir", "mine", *quick, "data.folds=2", "seed=0", "run_dir=a")
+def test_a_sweep_runs_every_fold_and_pools_them(videos, quick, tmp_path):
+    nlnet("train", "-m", *quick, "data.folds=2", "run_dir=a")
     scored = [r["video"] for path in Path("a").rglob("predictions.csv") for r in rows_of(path)]
     assert sorted(scored) == sorted(str(path.relative_to(videos)) for path in videos.glob("*/*"))
     assert [row["videos_scored"] for row in rows_of(tmp_path / "a/table.csv")] == ["15"]

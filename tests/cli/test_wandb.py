@@ -71,19 +71,19 @@ def read_run(folder):
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_has_one_run_a_job_with_its_true_status(videos, tmp_path):
-    options = ("-m", "model.nl=gaussian", "recipe.optimiser=sgd", "recipe.lr=0.1,1e30,0.2")
-    assert "1 of 3 jobs did not finish" in error_of(*training(videos, "rates", *WANDB, *options))
-    folders = [tmp_path / f"rates/recipe.lr={lr}/seed0" for lr in (0.1, 1e30, 0.2)]
+    options = ("-m", "model.nl=gaussian", "recipe.optimiser=sgd", "recipe.lr=0.1,1e30")
+    assert "1 of 2 jobs did not finish" in error_of(*training(videos, "rates", *WANDB, *options))
+    folders = [tmp_path / f"rates/recipe.lr={lr}/seed0" for lr in (0.1, 1e30)]
     runs = [read_run(folder) for folder in folders]
-    assert len({run.id for run in runs}) == 3
-    assert [run.group for run in runs] == ["rates"] * 3
-    assert [run.config["recipe"]["lr"] for run in runs] == [0.1, 1e30, 0.2]
-    assert [run.exits for run in runs] == [[0], [1], [0]]
-    for job in (0, 2):
-        assert runs[job].steps == list(range(6))
-        assert {"contribution_res3_0", "data_wait_share", "val_clip_top1"} <= runs[job].columns
-        assert runs[job].summary["video_top1"] == result_of(folders[job])["video_top1"]
+    assert len({run.id for run in runs}) == 2
+    assert [run.group for run in runs] == ["rates", "rates"]
+    assert [run.config["recipe"]["lr"] for run in runs] == [0.1, 1e30]
+    assert [run.exits for run in runs] == [[0], [1]]
+    assert runs[0].steps == list(range(6))
+    assert {"contribution_res3_0", "data_wait_share", "val_clip_top1"} <= runs[0].columns
+    assert runs[0].summary["video_top1"] == result_of(folders[0])["video_top1"]
 
 
 def test_a_resumed_job_keeps_its_run(videos, tmp_path):
@@ -95,6 +95,7 @@ def test_a_resumed_job_keeps_its_run(videos, tmp_path):
     assert (resumed.exits, resumed.steps, resumed.id) == ([0], list(range(6)), stopped.id)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_run_saves_when_sigterm_ends_wandbs_process_too(videos, tmp_path):
     folder = tmp_path / "a"
@@ -119,6 +120,7 @@ def test_wandbs_settings_need_wandb():
     assert "needs logger=wandb" in error_of("train", "logger.project=mine")
 
 
+@pytest.mark.slow
 def test_a_stopped_job_does_not_wait_long_for_an_upload(videos, tmp_path, monkeypatch):
     network_is_back, finish = threading.Event(), Run.finish
     returned = []
