@@ -1,6 +1,6 @@
-"""The commands that wrote the files beside this one. Each release must go on opening those files.
+"""The commands that wrote the folder 0.2.0. Each later release must go on opening those files.
 
-Run this in a release to store its files:  python tests/released/commands.py tests/released/VERSION
+They were run in that release:  python tests/released/commands.py tests/released/0.2.0
 The runs happen in /data, since their files record where they ran.
 """
 

@@ -84,6 +84,7 @@ def training(place, name):
         *("model=dinov2", f"model.pretrained={place / 'vit_weights.safetensors'}", BLOCK),
         *("model.arch_options.network=test_vit", "recipe=frozen", "recipe.crop=32"),
         *("recipe.frames=4", "recipe.batch_size=4", "recipe.epochs=3"),
+        "recipe.lr=0.03",  # so that the block, which starts as the identity, shows in the logits
     ]
     conv = [
         *("model=timm", f"model.pretrained=timm/{CONV_NETWORK}"),

@@ -14,6 +14,11 @@ STORED = Path(__file__).parent / "0.3.0"
 VALUES = json.loads((STORED / "values.json").read_text())
 
 
+def slow(*values):
+    """A case of a parametrised test that the quick suite leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def moved(value, place):
     """The value, with every path under /data now under `place`."""
     if isinstance(value, dict):

@@ -22,11 +22,11 @@ from released.commands_0_3_0 import (
     training,
     write_video,
 )
-from released.stored_0_3_0 import VALUES
+from released.stored_0_3_0 import VALUES, slow
 from runs import error_of, nlnet, result_of, rows_of, train_py, weights_of
 
 SWEEP_FOLDER = VALUES["sweep"]
-FINISHED = ["finished", "vit", "timm", "tuned", "on_prepared", "on_frames"]
+FINISHED = ["finished", "vit", slow("timm"), slow("tuned"), slow("on_prepared"), slow("on_frames")]
 EVALUATING = ["run_dir=again", *MACHINE[:3]]
 
 
@@ -64,7 +64,7 @@ def test_a_model_gives_its_logits(untouched, name):
     assert logits(untouched / name) == pytest.approx(VALUES["logits"][name], rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", [*FINISHED, f"{SWEEP_FOLDER}/nl_i3d/fold0/seed0"])
+@pytest.mark.parametrize("name", [*FINISHED, slow(f"{SWEEP_FOLDER}/nl_i3d/fold0/seed0")])
 def test_evaluation_repeats_a_runs_predictions(place, name):
     nlnet("evaluate", name, *EVALUATING)
     assert_same_predictions(place / "again", place / name)
@@ -87,7 +87,7 @@ def test_a_finished_run_counts_as_finished(place, name, capsys):
     assert results_in(place) == before
 
 
-@pytest.mark.parametrize("name", ["finished", "stopped"])
+@pytest.mark.parametrize("name", ["finished", slow("stopped")])
 @pytest.mark.parametrize("video", ["right/ann_right.mp4", "right/eve_right.mp4"])  # train, val
 def test_a_run_is_refused_once_a_video_was_replaced(place, name, video):
     before = results_in(place)
@@ -112,6 +112,7 @@ def test_a_stopped_run_resumes_and_ends_as_its_twin_did(place, name, twin, capsy
         torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_seeded_run_has_the_stored_losses_and_joins_the_stored_runs_row(place, name):
     nlnet(*training(place, name), "run_dir=new")
@@ -125,7 +126,7 @@ def test_a_table_has_the_stored_figures(untouched, tmp_path, name):
     assert_same_figures(rows, VALUES["tables"][name])
 
 
-@pytest.mark.parametrize("name", ["finished", "vit"])
+@pytest.mark.parametrize("name", ["finished", slow("vit")])
 def test_an_old_run_is_compared_with_new_runs_of_other_blocks(place, name):
     nlnet(*training(place, name), "model.nl=none", "run_dir=baseline")
     nlnet(*training(place, name), "model.nl=dot_product", "run_dir=other")
@@ -138,6 +139,7 @@ def test_an_old_run_is_compared_with_new_runs_of_other_blocks(place, name):
         assert row["difference_low"] < row["difference_high"]
 
 
+@pytest.mark.slow
 def test_an_old_baseline_serves_a_new_run_with_a_block(place):
     nlnet(*training(place, "on_frames"), "model.nl=gaussian", "run_dir=block")
     baseline, block = table_of("on_frames", "block", out=place / "table.csv")
@@ -146,6 +148,7 @@ def test_an_old_baseline_serves_a_new_run_with_a_block(place):
     assert block["difference"] == pytest.approx(score - baseline["top1"])
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_its_folder_and_does_only_what_is_left(place):
     before, sweep = results_in(place), place / SWEEP_FOLDER
     nlnet(*SWEEP, "seed=0")

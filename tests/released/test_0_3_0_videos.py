@@ -17,6 +17,7 @@ from released.commands_0_3_0 import (
     write_frames,
     write_video,
 )
+from released.stored_0_3_0 import slow
 from runs import nlnet, result_of, rows_of
 
 
@@ -56,12 +57,12 @@ def smaller(frames):
     ("run", "root"),
     [
         ("finished", "videos"),
-        ("vit", "videos"),
-        ("tuned", "videos"),
+        slow("vit", "videos"),
+        slow("tuned", "videos"),
         ("on_frames", "frames"),
-        ("on_prepared", "prepared"),
-        ("finished", "prepared"),
-        ("on_prepared", "videos"),
+        slow("on_prepared", "prepared"),
+        slow("finished", "prepared"),
+        slow("on_prepared", "videos"),
     ],
 )
 def test_training_videos_are_recognised_when_moved_and_renamed(place, run, root):
@@ -81,7 +82,8 @@ def test_training_videos_are_recognised_across_the_prepared_copy(place, run, roo
 
 
 @pytest.mark.parametrize(
-    ("run", "root"), [("finished", "videos"), ("on_frames", "frames"), ("on_prepared", "videos")]
+    ("run", "root"),
+    [("finished", "videos"), slow("on_frames", "frames"), slow("on_prepared", "videos")],
 )
 @pytest.mark.parametrize("form", ["files", "frame folders"])
 def test_training_videos_are_recognised_in_a_copy_that_was_encoded_again(place, run, root, form):
@@ -102,11 +104,12 @@ def test_training_videos_are_recognised_when_encoded_again_in_their_place(place)
     assert scored_of_all(place / "finished", place / "videos") == scored_in(place / "finished")
 
 
-@pytest.mark.parametrize(("run", "root"), [("finished", "frames"), ("on_frames", "videos")])
+@pytest.mark.parametrize(("run", "root"), [("finished", "frames"), slow("on_frames", "videos")])
 def test_other_videos_with_the_same_names_are_all_scored(place, run, root):
     assert scored_of_all(place / run, place / root) == videos_in(place / root)
 
 
+@pytest.mark.slow
 def test_fine_tuning_validates_on_no_video_that_the_old_run_trained_on(place):
     moved = (place / "prepared").rename(place / "moved")
     data = ["data=folder", f"data.root={moved}", "data.holdout_seed=1"]
@@ -130,6 +133,7 @@ def test_preparing_again_keeps_the_copies_and_the_run_that_trained_on_them(place
     assert result_of(place / "on_prepared") == result
 
 
+@pytest.mark.slow
 def test_preparing_again_adds_a_new_video_and_keeps_the_leak_checks(place):
     new = "left/kim_left.mp4"
     write_video(place / "videos" / new, draw(999, "left", 6))

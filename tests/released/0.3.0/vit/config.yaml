@@ -71,7 +71,7 @@ recipe:
   epochs: 3
   steps: null
   optimiser: adamw
-  lr: 0.001
+  lr: 0.03
   new_lr_factor: 1.0
   momentum: 0.9
   nesterov: true
