@@ -66,7 +66,10 @@ def test_every_process_runs_the_clone_and_not_the_installed_nlnet(clone, tmp_pat
     (tmp_path / "witness.py").write_text(WITNESS)
     command = [sys.executable, clone / "train.py", "data=folder", "data.root=videos", *QUICK]
     command += ["trainer.devices=2", "data.workers=1", "trainer.max_steps=2", "run_dir=run"]
-    command += ["callbacks.rank._target_=witness.Rank", "recipe.transforms={_target_:witness.Loader}"]
+    command += [
+        "callbacks.rank._target_=witness.Rank",
+        "recipe.transforms={_target_:witness.Loader}",
+    ]
     output_of(command, tmp_path)
 
     assert len(list(tmp_path.glob("rank-*.seen"))) == 2

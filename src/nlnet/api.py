@@ -38,8 +38,9 @@ def evaluate(
     from nlnet.weights.checkpoint import read_checkpoint
     from nlnet.weights.files import pinned
 
-    stored = read_checkpoint(checkpoint := pinned(str(checkpoint)))
-    options = compose_evaluation(str(checkpoint), stored.to_dict(), overrides, config_dir)
+    source = pinned(str(checkpoint))
+    stored = read_checkpoint(source)
+    options = compose_evaluation(source, stored.to_dict(), overrides, config_dir)
     with _as_a_function():
         return evaluate(stored, options, plugin_folders(config_dir))
 

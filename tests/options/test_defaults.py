@@ -7,7 +7,7 @@ import pytest
 
 from nlnet import build_model
 from nlnet.errors import InputError
-from nlnet.options.compose import compose_options
+from nlnet.options.compose import combinations, compose_evaluation, compose_options
 from nlnet.options.resolve import resolve
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.checkpoint import Checkpoint
@@ -147,3 +147,28 @@ def test_a_checkpoint_never_gets_another_backbones_recipe(arch, line, remedy, ex
     plan = resolve(options_of(f"{line} {found}"))
     recipe = plan.options.recipe
     assert (recipe.name, plan.preprocessing.frames, recipe.crop, recipe.lr) == expected
+
+
+def test_a_sweeps_default_model_does_not_count_as_asking_for_its_weights():
+    def in_a_sweep(line):
+        return compose_options(line.split(), default_model="c2d_r18")
+
+    assert in_a_sweep("data=folder model.nl_at=res3").model.name == "c2d_r18"
+    assert remedy_for("data=folder recipe=scratch", in_a_sweep) == "model=tiny"
+    assert in_a_sweep("data=folder recipe=scratch model=tiny").model.pretrained is None
+
+
+@pytest.mark.parametrize("option", ["model=glob(c2d*)", "recipe.lr=interval(0,1)"])
+def test_a_sweep_needs_its_values_listed(option):
+    with pytest.raises(InputError, match="List the values"):
+        combinations([option])
+
+
+def test_an_evaluation_is_not_held_to_the_default_recipe():
+    """The clips are the checkpoint's, so only they say whether a stride has an effect."""
+    overrides = ["data=folder", "recipe.fps=30"]
+    views = {"frames": 4, "stride": 2, "fps": 10, "test_size": 32, "test_clips": 1, "test_crops": 1}
+    dense, uniform = ({"preprocessing": views | {"sampling": s}} for s in ("dense", "uniform"))
+    assert compose_evaluation("run", dense, overrides, None).recipe.fps == 30
+    with pytest.raises(InputError, match="has no effect"):
+        compose_evaluation("run", uniform, overrides, None)

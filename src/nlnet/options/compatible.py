@@ -44,7 +44,7 @@ def _check_from_scratch(options: Options) -> None:
     if model.pretrained is not None:
         raise InputError(
             f"recipe={options.recipe.name} is for a small network with no pretrained weights, but "
-            f"the default for this data is the pretrained model={model.name}. "
+            f"the default here is model={model.name}, which has some. "
             "Run the same command with model=tiny."
         )
 
