@@ -115,7 +115,7 @@ def test_the_csv_keeps_the_columns_of_the_last_release_in_place(awkward):
     assert as_csv(awkward).startswith(
         "table,model,seeds,top1,top1_sd,top5,top5_sd,map,map_sd,baseline,pairs,difference,"
         "difference_low,difference_high,parameters,multiply_adds,clips_per_second,hardware,"
-        "published_top1,published_top5,published_map,videos_scored,videos_expected,status,"
+        "videos_scored,videos_expected,status,"
         "caption,notes,"
     )
 

@@ -12,7 +12,7 @@ _PICTURES = (".png", ".pdf", ".svg")
 _METRICS = ("top1", "top5", "mean_class")
 _COLUMNS = (
     *("blocks", "seeds", *_METRICS, "map", "interval", "difference"),
-    *("params", "mult_adds", "speed", "published"),
+    *("params", "mult_adds", "speed"),
 )
 
 

@@ -227,8 +227,6 @@ def _columns(table: Table) -> Iterator[str]:
     hardware = {name for row in rows for name in row.speeds()}
     if len(hardware) == 1 and "speed" in shown:
         yield f"Training speed is on {hardware.pop()}"
-    if "published" in shown:
-        yield "Published figures are from Wang et al. (CVPR 2018), on their copy of the data"
 
 
 def _row_notes(row: Row, table: Table) -> Iterator[str]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from nlnet.errors import InputError
 from nlnet.runs.identity import LATER_OPTIONS
 from nlnet.tables.grouping import Table
-from nlnet.tables.published import published
 from nlnet.tables.row_names import as_option, backbone_name, kind_name, places_name
 from nlnet.tables.rows import METRICS, Interval, Row, Summary
 
@@ -46,7 +45,6 @@ def chosen(table: Table) -> dict[str, Column]:
         "params": Column("params", [_size(row, "parameters") for row in rows]),
         "mult_adds": Column("mult-adds", [_size(row, "multiply_adds") for row in rows]),
         "speed": Column("clips/s", [_speed(row, one_hardware) for row in rows]),
-        "published": Column("published", [" / ".join(map(str, published(r) or ())) for r in rows]),
     }
     names = list(layout.columns or ([metric] if layout.grid else _usual_columns(table)))
     if "difference" in names and len(table.baselines) > 1:  # or Δ would not say from what
@@ -75,8 +73,6 @@ def record(row: Row, table: Table) -> dict[str, object]:
     speeds = row.speeds()
     values["clips_per_second"] = next(iter(speeds.values())) if len(speeds) == 1 else None
     values["hardware"] = "; ".join(speeds)
-    figures = dict(zip(table.metrics, published(row) or (), strict=False))
-    values |= {f"published_{metric}": figures.get(metric) for metric in ("top1", "top5", "map")}
     values |= {key: sum(table.counts(key)) or None for key in ("videos_scored", "videos_expected")}
     return values | {
         "status": status(row, table),
@@ -110,7 +106,7 @@ def _usual_columns(table: Table) -> list[str]:
     one_seed = any(len(row.scores(table.metric)) == 1 for row in rows)  # which has no ±
     for metric in table.metrics:
         names += [metric, "interval"] if metric == table.metric and one_seed else [metric]
-    return [*names, "difference", "params", "mult_adds", "speed", "published"]
+    return [*names, "difference", "params", "mult_adds", "speed"]
 
 
 def _grid(table: Table, states: list[str]) -> list[Column]:

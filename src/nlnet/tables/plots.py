@@ -19,7 +19,6 @@ from nlnet.tables.captions import data_and_protocol, data_name, interval_scope, 
 from nlnet.tables.cells import status
 from nlnet.tables.formats import one_line
 from nlnet.tables.grouping import Table
-from nlnet.tables.published import published
 from nlnet.tables.rows import METRICS, Row
 from nlnet.tables.runs import Run
 
@@ -132,13 +131,8 @@ def _draw_points(axes: Axes, table: Table, *, differences: bool) -> list[str]:
 
 
 def _draw_marks(axes: Axes, table: Table) -> list[str]:
-    """The published figures, and the level of chance. Returns their key."""
+    """The level of chance. Returns its key."""
     key = []
-    for place, row in enumerate(table.rows):
-        figures = dict(zip(table.metrics, published(row) or (), strict=False))
-        if table.metric in figures:
-            axes.plot(figures[table.metric], place, "x", color="black")
-            key.append("Crosses are published.")
     if table.metric == "top1" and table.figure("uneven"):
         axes.axvline(table.figure("chance") or 0, color="grey", linestyle=":")
         key.append("Always guessing the commonest class scores at the dotted line.")
