@@ -111,15 +111,6 @@ def test_equal_seeds_all_show_and_one_seed_is_not_called_a_spread(tmp_path, monk
     assert figure.subfigs[0].get_supxlabel() == "Each dot is one seed."
 
 
-def test_the_csv_keeps_the_columns_of_the_last_release_in_place(awkward):
-    assert as_csv(awkward).startswith(
-        "table,model,seeds,top1,top1_sd,top5,top5_sd,map,map_sd,baseline,pairs,difference,"
-        "difference_low,difference_high,parameters,multiply_adds,clips_per_second,hardware,"
-        "videos_scored,videos_expected,status,"
-        "caption,notes,"
-    )
-
-
 def test_chosen_columns_keep_the_status_and_the_caption_follows_them(tmp_path):
     jobs = [("a", result(), "finished"), ("b", result(nl="gaussian"), "finished")]
     jobs.append(("b", result(1, nl="gaussian"), "missing"))

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy.stats import ttest_rel
 
 from nlnet.errors import InputError
 from nlnet.tables.captions import caption, notes
@@ -25,18 +24,16 @@ def network(arch, depth, nl="none", nl_at="res4", **more):
     return result(nl=nl, options__model__pretrained=pretrained, **built, **more)
 
 
-def test_the_statistics_agree_with_numpy_and_scipy(tmp_path):
+def test_the_statistics_agree_with_numpy(tmp_path):
     plain, blocks = np.random.default_rng(0).uniform(60, 80, (2, 5))
     results = [result(seed, plain[seed]) for seed in range(5)]
     results += [result(seed, blocks[seed], E) for seed in (4, 2, 0, 1)]  # in another order
     (table,) = tables_of(tmp_path, *results)
     seeds = [0, 1, 2, 4]
-    expected = ttest_rel(blocks[seeds], plain[seeds]).confidence_interval(0.95)
     found = record(table.rows[1], table)
     assert found["top1"] == pytest.approx(blocks[seeds].mean())
     assert found["top1_sd"] == pytest.approx(blocks[seeds].std(ddof=1))
-    ends = found["difference_seeds_only_low"], found["difference_seeds_only_high"]
-    assert ends == pytest.approx(expected)
+    assert found["difference"] == pytest.approx((blocks - plain)[seeds].mean())
     assert cells(table)["Δ"][1] == f"{(blocks - plain)[seeds].mean():+.1f} (4 pairs)"
 
 

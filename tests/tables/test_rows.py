@@ -178,7 +178,6 @@ def test_one_video_of_thirty_is_no_certain_difference(tmp_path):
     (table,) = tables_of(tmp_path, *results)
     found = record(table.rows[1], table)
     assert found["difference_low"] < 0 < found["difference"] < found["difference_high"]
-    assert found["difference_seeds_only_low"] is None
 
     for path in tmp_path.glob("*/predictions.csv"):
         path.unlink()

@@ -78,7 +78,6 @@ def record(row: Row, table: Table) -> dict[str, object]:
         "status": status(row, table),
         "metric": table.metric,
         **_ends("score", row.interval(table.metric)),
-        **_ends("difference_seeds_only", difference.seeds_only if difference else None),
         "chance": table.figure("chance"),
     }
 

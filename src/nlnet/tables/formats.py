@@ -11,8 +11,6 @@ from nlnet.tables.captions import caption, notes
 from nlnet.tables.cells import Column, columns, record
 from nlnet.tables.grouping import Table
 
-# These come last in the CSV, so that a script finds the others where it always did.
-_LATER_COLUMNS = ("mean_class", "metric", "score_", "difference_seeds_only", "chance")
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     # Bare at the start of a row, these would be read as arguments of the \\ before them.
@@ -68,7 +66,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     for number, table in enumerate(tables, 1):
         words = {"caption": caption(table), "notes": " ".join(notes(table, tables))}
         lines += [{"table": number, **record(row, table), **words} for row in table.rows]
-    keys = sorted(lines[0], key=lambda key: key.startswith(_LATER_COLUMNS))
+    keys = list(lines[0])
     cells: list[Sequence[object]] = [keys, *([line[key] for key in keys] for line in lines)]
     rows = [[one_line(cell) if isinstance(cell, str) else cell for cell in row] for row in cells]
     return files.as_csv(rows).replace("\r\n", "\n")

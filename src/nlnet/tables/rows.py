@@ -8,8 +8,6 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from scipy.special import stdtrit
-
 from nlnet.runs.intervals import interval
 from nlnet.runs.records import Result
 from nlnet.runs.scores import Scores
@@ -24,14 +22,6 @@ class Summary(NamedTuple):
     seeds: int
     mean: float
     deviation: float | None = None  # the sample standard deviation; one seed has none
-
-    @property
-    def seeds_only(self) -> Interval | None:
-        """Student's 95% interval. Seeds that tie give none, since it would have no width."""
-        if self.deviation is None or self.deviation < 1e-9:
-            return None
-        half = float(stdtrit(self.seeds - 1, 0.975)) * self.deviation / math.sqrt(self.seeds)
-        return self.mean - half, self.mean + half
 
 
 def summarise(values: list[float]) -> Summary | None:
