@@ -7,7 +7,7 @@ import yaml
 
 from nlnet.tables.cells import columns
 from nlnet.tables.files import read_tables
-from nlnet.tables.grouping import Layout
+from nlnet.tables.grouping import TableLayout
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
 
@@ -58,7 +58,7 @@ def write_runs(root, *results):
 
 
 def tables_of(root, *results, baseline=None, **layout):
-    return read_tables([write_runs(root, *results)], baseline, Layout(**layout))
+    return read_tables([write_runs(root, *results)], baseline, TableLayout(**layout))
 
 
 def cells(table):

@@ -17,7 +17,7 @@ from nlnet.tables.formats import (
     escape_latex,
     escape_markdown,
 )
-from nlnet.tables.grouping import Layout
+from nlnet.tables.grouping import TableLayout
 from nlnet.tables.plots import mean_curve, plot_curves, plot_scores
 from results import cells, result, tables_of, write_runs, write_sweep
 
@@ -40,7 +40,7 @@ def awkward(tmp_path):
     ]
     jobs += [("(plain)", result(0, 59.0), "finished"), ("(plain)", result(1, 60.0), "finished")]
     jobs.append(("(plain)", result(2), r"Cannot read C:\a_b\$x%.mp4 {"))
-    layout = Layout(bold=True, label="tab:a_b")
+    layout = TableLayout(bold=True, label="tab:a_b")
     return read_tables(
         [write_sweep(tmp_path / "sweep", jobs, title="Table 2a: 100% of a_b")], layout=layout
     )
@@ -114,7 +114,9 @@ def test_equal_seeds_all_show_and_one_seed_is_not_called_a_spread(tmp_path, monk
 def test_chosen_columns_keep_the_status_and_the_caption_follows_them(tmp_path):
     jobs = [("a", result(), "finished"), ("b", result(nl="gaussian"), "finished")]
     jobs.append(("b", result(1, nl="gaussian"), "missing"))
-    tables = read_tables([write_sweep(tmp_path, jobs)], layout=Layout(columns=["params", "top1"]))
+    tables = read_tables(
+        [write_sweep(tmp_path, jobs)], layout=TableLayout(columns=["params", "top1"])
+    )
     assert list(cells(tables[0])) == ["model", "params", "top-1", "status"]
     assert "Δ" not in as_text(tables)
 

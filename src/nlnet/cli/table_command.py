@@ -38,9 +38,9 @@ def main(arguments: list[str]) -> None:
 
     from nlnet.tables.files import read_tables
     from nlnet.tables.formats import FORMATS
-    from nlnet.tables.grouping import Layout
+    from nlnet.tables.grouping import TableLayout
 
-    layout = Layout(given.metric, columns, grid, given.bold, given.label)
+    layout = TableLayout(given.metric, columns, grid, given.bold, given.label)
     tables = read_tables(given.folders, given.baseline, layout, given.by_fold, groups)
     printed = FORMATS[given.format](tables)  # any error comes before a file is written
     contents = {path: FORMATS[_FORMATS[path.suffix.lower()]](tables).encode() for path in given.out}

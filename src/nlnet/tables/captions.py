@@ -7,9 +7,9 @@ from typing import Any
 from nlnet.models.spec import ModelSpec
 from nlnet.runs.identity import LATER_OPTIONS, OUR_SOURCE
 from nlnet.tables.cells import chosen
-from nlnet.tables.grouping import Table
+from nlnet.tables.grouping import ResultTable
 from nlnet.tables.row_names import assignment, backbone_name, kind_name, places_name
-from nlnet.tables.rows import METRICS, Row
+from nlnet.tables.rows import METRICS, ResultRow
 from nlnet.tables.runs import OFFICIAL_SPLITS
 
 _DATA_SETS = {
@@ -29,19 +29,19 @@ _RECIPE = {
 }
 
 
-def title(table: Table) -> str | None:
+def title(table: ResultTable) -> str | None:
     titles = {run.title for run in table.runs if run.sweep}
     return titles.pop() if len(titles) == 1 else None
 
 
-def caption(table: Table) -> str:
+def caption(table: ResultTable) -> str:
     sentences = [title(table), data_and_protocol(table), _network(table), _recipe(table)]
     if table.usual and not table.layout.grid:
         sentences.append(f"Unless a row says otherwise, {', '.join(table.usual)}")
     return " ".join(f"{s.rstrip('.')}." for s in [*sentences, *_columns(table)] if s)
 
 
-def data_name(table: Table) -> str:
+def data_name(table: ResultTable) -> str:
     known = table.setting.values
     source = known.get("data.list") or known.get("data.root") or ""
     data = _DATA_SETS.get(known["data.name"]) or f"Videos in {PurePath(source).name}"
@@ -56,7 +56,7 @@ def data_name(table: Table) -> str:
     return f"{data}, {folds} folds pooled" if is_pooled else f"{data}, mean of {folds} folds"
 
 
-def data_and_protocol(table: Table) -> str:
+def data_and_protocol(table: ResultTable) -> str:
     known, data = table.setting.values, data_name(table)
     if "classes" not in known:
         return data
@@ -78,7 +78,7 @@ def data_and_protocol(table: Table) -> str:
     return ", ".join([*words, f"{views} {spacing}"])
 
 
-def interval_scope(table: Table, seeds: Iterable[int]) -> str:
+def interval_scope(table: ResultTable, seeds: Iterable[int]) -> str:
     """What intervals from these numbers of seeds cover."""
     groups = _groups(table)
     are_splits = len(table.parts) > 1 and not table.setting.values.get("data.folds")
@@ -90,7 +90,7 @@ def interval_scope(table: Table, seeds: Iterable[int]) -> str:
     return f"the choice of seeds{' (where there are several)' * (1 in counts)} and of {videos}"
 
 
-def notes(table: Table, tables: Sequence[Table]) -> list[str]:
+def notes(table: ResultTable, tables: Sequence[ResultTable]) -> list[str]:
     found = [note for row in table.rows for note in _row_notes(row, table)]
     alone = [
         r.name for r in table.rows if r.has_blocks and not (r.baseline or r in table.baselines)
@@ -111,7 +111,7 @@ def notes(table: Table, tables: Sequence[Table]) -> list[str]:
     return found
 
 
-def _count(table: Table, field: str) -> str:
+def _count(table: ResultTable, field: str) -> str:
     """Of all folds together, or of each split. Empty until every part has a result."""
     counts = table.counts(field)
     if counts and any(run.is_pooled for run in table.runs):
@@ -119,7 +119,7 @@ def _count(table: Table, field: str) -> str:
     return " / ".join(f"{count:,}" for count in (counts[:1] if len(set(counts)) == 1 else counts))
 
 
-def _groups(table: Table) -> str:
+def _groups(table: ResultTable) -> str:
     """Their number, unless each video is its own."""
     groups = _count(table, "groups")
     return "" if groups == _count(table, "videos_scored") else groups
@@ -144,13 +144,13 @@ def _numbered(noun: str, numbers: Sequence[object]) -> str:
     return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
-def _shared(table: Table, blocks_only: bool = False) -> dict[str, Any]:
+def _shared(table: ResultTable, blocks_only: bool = False) -> dict[str, Any]:
     """What every row has."""
     rows = [row.variant.values for row in table.rows if row.has_blocks or not blocks_only] or [{}]
     return {k: v for k, v in rows[0].items() if all(k in row and row[k] == v for row in rows)}
 
 
-def _network(table: Table) -> str:
+def _network(table: ResultTable) -> str:
     shared = _shared(table)
     words = [backbone_name(shared)] if "model.arch" in shared else []
     if not words and "model.depth" in shared:
@@ -173,7 +173,7 @@ def _network(table: Table) -> str:
     return f"Network: {', '.join(words)}" if words else ""
 
 
-def _recipe(table: Table) -> str:
+def _recipe(table: ResultTable) -> str:
     trained = [run.trained for run in table.runs if run.trained]
     names = dict.fromkeys(str(each.options["recipe"].get("name")) for each in trained)
     shared = _shared(table)
@@ -196,7 +196,7 @@ def _stated(values: dict[str, Any], *prefixes: str) -> list[str]:
     return [assignment(key, value) for key, value in values.items() if key.startswith(prefixes)]
 
 
-def _columns(table: Table) -> Iterator[str]:
+def _columns(table: ResultTable) -> Iterator[str]:
     rows, metric, shown = table.rows, table.metric, chosen(table)
     if table.setting.values.get("split") == "train":
         yield "These scores are of training videos, and no measure of new ones"
@@ -229,7 +229,7 @@ def _columns(table: Table) -> Iterator[str]:
         yield f"Training speed is on {hardware.pop()}"
 
 
-def _row_notes(row: Row, table: Table) -> Iterator[str]:
+def _row_notes(row: ResultRow, table: ResultTable) -> Iterator[str]:
     metric, failures = table.metric, dict[str, dict[int | None, None]]()
     for run in row.pending:
         if run and run.status == "failed":
@@ -258,7 +258,7 @@ def _row_notes(row: Row, table: Table) -> Iterator[str]:
         yield f"{row.name}: up to {max(lost):,} training videos could not be read."
 
 
-def _why_no_interval(table: Table) -> list[str]:
+def _why_no_interval(table: ResultTable) -> list[str]:
     metric = table.metric
     rows = [row for row in table.rows if row.finished and row.has_labels]
     names = [
@@ -272,7 +272,7 @@ def _why_no_interval(table: Table) -> list[str]:
     return [f"Scores for each video are not stored for {which}, so there is no interval."]
 
 
-def _what_sets_apart(table: Table, tables: Sequence[Table]) -> list[str]:
+def _what_sets_apart(table: ResultTable, tables: Sequence[ResultTable]) -> list[str]:
     """Only where two captions would not show it."""
     own = table.setting.values
     alike = [t.setting.values for t in tables if data_and_protocol(t) == data_and_protocol(table)]

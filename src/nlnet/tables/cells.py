@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from nlnet.errors import InputError
 from nlnet.runs.identity import LATER_OPTIONS
-from nlnet.tables.grouping import Table
+from nlnet.tables.grouping import ResultTable
 from nlnet.tables.row_names import as_option, backbone_name, kind_name, places_name
-from nlnet.tables.rows import METRICS, Interval, Row, Summary
+from nlnet.tables.rows import METRICS, Bounds, ResultRow, Summary
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Column:
     bold: Sequence[int] = ()  # the numbers of these cells
 
 
-def columns(table: Table) -> list[Column]:
+def columns(table: ResultTable) -> list[Column]:
     """As they are printed."""
     names = Column("model", [row.name for row in table.rows], is_text=True)
     states = Column("status", [status(row, table) for row in table.rows], is_text=True)
@@ -28,7 +28,7 @@ def columns(table: Table) -> list[Column]:
     return [names, *chosen(table).values(), *([states] if any(states.cells) else [])]
 
 
-def chosen(table: Table) -> dict[str, Column]:
+def chosen(table: ResultTable) -> dict[str, Column]:
     """By their names in `--columns`: those asked for that have something to show."""
     rows, metric, layout = table.rows, table.metric, table.layout
     has_interval = any(row.interval(metric, of_difference=True) for row in rows)
@@ -52,7 +52,7 @@ def chosen(table: Table) -> dict[str, Column]:
     return {name: every[name] for name in names if any(every[name].cells)}
 
 
-def record(row: Row, table: Table) -> dict[str, object]:
+def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
     """A line of the CSV: unrounded, with the same keys for any table. None is an empty cell."""
     values: dict[str, object] = {"model": row.name, "seeds": len(row.finished)}
     for metric in METRICS:
@@ -82,7 +82,7 @@ def record(row: Row, table: Table) -> dict[str, object]:
     }
 
 
-def status(row: Row, table: Table) -> str:
+def status(row: ResultRow, table: ResultTable) -> str:
     flags = {
         "no labels": not row.has_labels,
         "training videos": table.setting.values.get("split") == "train",
@@ -97,7 +97,7 @@ def status(row: Row, table: Table) -> str:
     return ", ".join(words)
 
 
-def _usual_columns(table: Table) -> list[str]:
+def _usual_columns(table: ResultTable) -> list[str]:
     rows, names = table.rows, ["seeds"]
     # Where they vary, and the names do not give them, as a sweep's "sparse" does not.
     if len({_blocks(row) for row in rows} - {0}) > 1 and all(" block" not in r.name for r in rows):
@@ -108,7 +108,7 @@ def _usual_columns(table: Table) -> list[str]:
     return [*names, "difference", "params", "mult_adds", "speed"]
 
 
-def _grid(table: Table, states: list[str]) -> list[Column]:
+def _grid(table: ResultTable, states: list[str]) -> list[Column]:
     """One option's values down the side, and another's along the top."""
     down, across = table.layout.grid
     shown, places = chosen(table).values(), dict[tuple[str, str], int]()
@@ -140,7 +140,7 @@ def _grid(table: Table, states: list[str]) -> list[Column]:
     return grid
 
 
-def _level(row: Row, key: str) -> str:
+def _level(row: ResultRow, key: str) -> str:
     values = row.variant.asked
     if key == "model.nl":
         return kind_name(values) if row.has_blocks else "baseline"
@@ -151,11 +151,11 @@ def _level(row: Row, key: str) -> str:
     return places_name(values) if key == "model.nl_at" else as_option(values[key])
 
 
-def _blocks(row: Row) -> int:
+def _blocks(row: ResultRow) -> int:
     return len(row.variant.asked.get("model.nl_at", ()))
 
 
-def _scores(table: Table, metric: str) -> Column:
+def _scores(table: ResultTable, metric: str) -> Column:
     summaries = [row.summary(metric) for row in table.rows]
     # Scores that are printed alike are all the best.
     means = {number: round(each.mean, 1) for number, each in enumerate(summaries) if each}
@@ -168,7 +168,7 @@ def _score(summary: Summary | None) -> str:
     return f"{summary.mean:.1f}{spread}" if summary else ""
 
 
-def _difference(row: Row, metric: str) -> str:
+def _difference(row: ResultRow, metric: str) -> str:
     difference = row.difference(metric)
     if difference is None or row.baseline is None:
         return ""
@@ -180,22 +180,22 @@ def _difference(row: Row, metric: str) -> str:
     return text
 
 
-def _brackets(interval: Interval | None, sign: str) -> str:
+def _brackets(interval: Bounds | None, sign: str) -> str:
     return f"[{interval[0]:{sign}.1f}, {interval[1]:{sign}.1f}]" if interval else ""
 
 
-def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
+def _ends(name: str, interval: Bounds | None) -> dict[str, float | None]:
     low, high = interval or (None, None)
     return {f"{name}_low": low, f"{name}_high": high}
 
 
-def _size(row: Row, key: str) -> str:
+def _size(row: ResultRow, key: str) -> str:
     count = getattr(row.results[0], key) if row.results else 0
     unit, letter = (1e9, "G") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "k")
     return _three_digits(count / unit) + letter if count else ""
 
 
-def _speed(row: Row, one_hardware: bool) -> str:
+def _speed(row: ResultRow, one_hardware: bool) -> str:
     return "; ".join(
         _three_digits(speed) + ("" if one_hardware else f" on {hardware}")
         for hardware, speed in row.speeds().items()

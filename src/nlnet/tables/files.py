@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nlnet.files import save_output
 from nlnet.tables.formats import as_csv, as_latex, as_markdown, as_text
-from nlnet.tables.grouping import Layout, Table, group
+from nlnet.tables.grouping import ResultTable, TableLayout, group
 from nlnet.tables.runs import find_runs
 from nlnet.tables.subset import only_groups
 
@@ -14,14 +14,14 @@ from nlnet.tables.subset import only_groups
 def read_tables(
     folders: Sequence[Path],
     baseline: str | None = None,
-    layout: Layout | None = None,
+    layout: TableLayout | None = None,
     by_fold: bool = False,
     groups: Sequence[str] = (),
-) -> list[Table]:
+) -> list[ResultTable]:
     runs = find_runs(folders)
     for run in runs:
         run.by_fold = by_fold
-    tables = group(runs, baseline, layout or Layout())
+    tables = group(runs, baseline, layout or TableLayout())
     return only_groups(tables, groups) if groups else tables
 
 
@@ -30,7 +30,7 @@ def write_tables(folder: Path) -> str:
     from nlnet.tables.plots import plot_curves, plot_scores  # matplotlib is slow to load
 
     name = re.sub(r"[^A-Za-z0-9]+", "-", folder.resolve().name)
-    tables = read_tables([folder], layout=Layout(label=f"tab:{name}"))
+    tables = read_tables([folder], layout=TableLayout(label=f"tab:{name}"))
     for suffix, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex)):
         save_output(folder / f"table.{suffix}", write(tables))
     save_output(folder / "table.png", plot_scores(tables, "png"))

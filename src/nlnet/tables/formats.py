@@ -9,7 +9,7 @@ from nlnet import files
 from nlnet.console import format_table
 from nlnet.tables.captions import caption, notes
 from nlnet.tables.cells import Column, columns, record
-from nlnet.tables.grouping import Table
+from nlnet.tables.grouping import ResultTable
 
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
@@ -37,7 +37,7 @@ _LATEX_LETTERS = "çÇßæÆœŒøØłŁ–—‘’…°µ"
 _LATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c"
 
 
-def as_text(tables: Sequence[Table]) -> str:
+def as_text(tables: Sequence[ResultTable]) -> str:
     parts = []
     for table in tables:
         shown = columns(table)
@@ -48,7 +48,7 @@ def as_text(tables: Sequence[Table]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def as_markdown(tables: Sequence[Table]) -> str:
+def as_markdown(tables: Sequence[ResultTable]) -> str:
     parts = []
     for table in tables:
         shown = columns(table)
@@ -60,7 +60,7 @@ def as_markdown(tables: Sequence[Table]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def as_csv(tables: Sequence[Table]) -> str:
+def as_csv(tables: Sequence[ResultTable]) -> str:
     """One sheet, in which `table` numbers the tables."""
     lines: list[dict[str, object]] = []
     for number, table in enumerate(tables, 1):
@@ -72,7 +72,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     return files.as_csv(rows).replace("\r\n", "\n")
 
 
-def as_latex(tables: Sequence[Table]) -> str:
+def as_latex(tables: Sequence[ResultTable]) -> str:
     parts = ["% Needs \\usepackage{booktabs,graphicx}."]
     for number, table in enumerate(tables, 1):
         shown = columns(table)

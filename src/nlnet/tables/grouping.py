@@ -9,12 +9,12 @@ from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS, WITH_SHIFT
 from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
 from nlnet.tables.row_names import is_optional, name_rows, varies
-from nlnet.tables.rows import Row
+from nlnet.tables.rows import ResultRow
 from nlnet.tables.runs import Part, Run
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The options of `nlnet table` that say what to show."""
 
     metric: str | None = None
@@ -25,13 +25,13 @@ class Layout:
 
 
 @dataclass(eq=False)
-class Table:
+class ResultTable:
     """Rows that share their data and test protocol."""
 
     setting: Conditions
-    rows: list[Row]
+    rows: list[ResultRow]
     usual: list[str]  # the values that vary, but that the rows' names leave unsaid
-    layout: Layout
+    layout: TableLayout
     groups: Sequence[str] = ()  # if only these are scored
 
     @property
@@ -67,7 +67,7 @@ class Table:
         return any(result.videos_scored < result.videos_expected for result in results)
 
     @property
-    def baselines(self) -> list[Row]:
+    def baselines(self) -> list[ResultRow]:
         return list(dict.fromkeys(row.baseline for row in self.rows if row.baseline))
 
     def counts(self, field: str) -> list[int]:
@@ -88,7 +88,7 @@ class Table:
         return [key for key in keys if varies(key, rows) or is_optional(key, rows)]
 
 
-def group(runs: Sequence[Run], baseline: str | None, layout: Layout) -> list[Table]:
+def group(runs: Sequence[Run], baseline: str | None, layout: TableLayout) -> list[ResultTable]:
     """`baseline` is the name of a row, or the folder of one of its runs."""
     tables = [_table(shared, members, layout) for shared, members in _cluster(runs, setting)]
     if baseline is not None:
@@ -96,7 +96,7 @@ def group(runs: Sequence[Run], baseline: str | None, layout: Layout) -> list[Tab
     return tables
 
 
-def _table(shared: Conditions, runs: list[Run], layout: Layout) -> Table:
+def _table(shared: Conditions, runs: list[Run], layout: TableLayout) -> ResultTable:
     # A score needs every fold, or each official split that any row has.
     parts: list[Part | None] = [*sorted({run.part for run in runs if run.part})] or [None]
     if runs[0].part and (folds := shared.asked.get("data.folds")):
@@ -111,12 +111,12 @@ def _table(shared: Conditions, runs: list[Run], layout: Layout) -> Table:
     if not all(labels) or len({run.sweep for run in runs if run.row}) > 1:
         labels = [None] * len(clusters)
     names, usual = name_rows([conditions for conditions, _ in clusters], labels)
-    rows = [Row(name, *cluster, parts) for name, cluster in zip(names, clusters, strict=True)]
+    rows = [ResultRow(name, *cluster, parts) for name, cluster in zip(names, clusters, strict=True)]
     for row in rows:
         row.baseline = _own_baseline(row, rows)
     if not all(labels):
         rows = list(dict.fromkeys(line for row in rows for line in _after_baselines(row)))
-    return Table(shared, rows, usual, layout)
+    return ResultTable(shared, rows, usual, layout)
 
 
 def _cluster(
@@ -141,14 +141,14 @@ def _cluster(
     return sorted(clusters, key=lambda cluster: position(cluster[1][0]))
 
 
-def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
+def _own_baseline(row: ResultRow, rows: list[ResultRow]) -> ResultRow | None:
     """The row that differs only in having no blocks.
 
     A ResNet without blocks is compared with C2D, and a timm network with a temporal shift with
     the same network without the shift.
     """
 
-    def backbone(other: Row) -> Conditions:
+    def backbone(other: ResultRow) -> Conditions:
         asked = {k: v for k, v in other.variant.asked.items() if not is_about_blocks(k)}
         if "model.geometry" not in row.variant.asked:  # as TSM has no choice of it
             asked.pop("model.geometry", None)
@@ -163,11 +163,11 @@ def _own_baseline(row: Row, rows: list[Row]) -> Row | None:
     return fitting[0] if len(fitting) == 1 and fitting[0] is not row else None
 
 
-def _after_baselines(row: Row) -> list[Row]:
+def _after_baselines(row: ResultRow) -> list[ResultRow]:
     return [*_after_baselines(row.baseline), row] if row.baseline else [row]
 
 
-def _choose_baseline(tables: list[Table], given: str) -> None:
+def _choose_baseline(tables: list[ResultTable], given: str) -> None:
     folder = Path(given).resolve()
     rows = [row for table in tables for row in table.rows]
     chosen = [row for row in rows if row.name == given]

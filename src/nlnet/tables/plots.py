@@ -18,8 +18,8 @@ from nlnet.runs.metrics import read_metrics
 from nlnet.tables.captions import data_and_protocol, data_name, interval_scope, title
 from nlnet.tables.cells import status
 from nlnet.tables.formats import one_line
-from nlnet.tables.grouping import Table
-from nlnet.tables.rows import METRICS, Row
+from nlnet.tables.grouping import ResultTable
+from nlnet.tables.rows import METRICS, ResultRow
 from nlnet.tables.runs import Run
 
 Curve = dict[int, float]  # by step
@@ -38,7 +38,7 @@ _STYLE: Any = {
 }
 
 
-def plot_scores(tables: Sequence[Table], kind: str) -> bytes:
+def plot_scores(tables: Sequence[ResultTable], kind: str) -> bytes:
     """For each table, every seed's score and its difference, as a png, pdf or svg (`kind`)."""
     with matplotlib.rc_context(_STYLE):
         labels = [[_label(row, table) for row in table.rows] for table in tables]
@@ -58,7 +58,7 @@ def plot_scores(tables: Sequence[Table], kind: str) -> bytes:
         return _save(figure, kind)
 
 
-def plot_curves(tables: Sequence[Table], kind: str) -> bytes:
+def plot_curves(tables: Sequence[ResultTable], kind: str) -> bytes:
     """For each table, every row's training and validation error, averaged over its seeds."""
     with matplotlib.rc_context(_STYLE):
         counts = [sum(_label(row, t).count("\n") + 1 for row in t.rows) for t in tables]
@@ -81,7 +81,7 @@ def plot_curves(tables: Sequence[Table], kind: str) -> bytes:
         return _save(figure, kind)
 
 
-def mean_curve(row: Row, column: str) -> Curve:
+def mean_curve(row: ResultRow, column: str) -> Curve:
     """A column of metrics.csv, averaged over the seeds and folds that logged it."""
     seeds = row.finished.values()
     return _mean([_mean([_read_curve(run, column) for run in seed.runs]) for seed in seeds])
@@ -102,7 +102,7 @@ def _read_curve(run: Run, column: str) -> Curve:
     return {int(row["step"]) + 1: row[column] for row in rows if column in row}
 
 
-def _draw_points(axes: Axes, table: Table, *, differences: bool) -> list[str]:
+def _draw_points(axes: Axes, table: ResultTable, *, differences: bool) -> list[str]:
     """Each row's mean and interval, with its seeds below. Returns the key to what was drawn."""
     metric, key, counts = table.metric, [], []
     for place, row in enumerate(table.rows):
@@ -130,7 +130,7 @@ def _draw_points(axes: Axes, table: Table, *, differences: bool) -> list[str]:
     return ["Each dot is one seed.", *key] if is_single else key
 
 
-def _draw_marks(axes: Axes, table: Table) -> list[str]:
+def _draw_marks(axes: Axes, table: ResultTable) -> list[str]:
     """The level of chance. Returns its key."""
     key = []
     if table.metric == "top1" and table.figure("uneven"):
@@ -139,7 +139,7 @@ def _draw_marks(axes: Axes, table: Table) -> list[str]:
     return key
 
 
-def _draw_curves(axes: Axes, table: Table, columns: list[str], quantity: str) -> None:
+def _draw_curves(axes: Axes, table: ResultTable, columns: list[str], quantity: str) -> None:
     for row, column in product(table.rows, columns):
         if curve := mean_curve(row, column):
             values = [100 - v if column.endswith("top1") else v for v in curve.values()]
@@ -159,11 +159,11 @@ def _stacked(heights: list[float]) -> tuple[Figure, list[SubFigure]]:
     return figure, list(parts[:, 0])
 
 
-def _entitle(part: SubFigure, table: Table, words: str) -> None:
+def _entitle(part: SubFigure, table: ResultTable, words: str) -> None:
     part.suptitle("\n".join(_fill(line, 110) for line in (title(table), words) if line), fontsize=9)
 
 
-def _label(row: Row, table: Table) -> str:
+def _label(row: ResultRow, table: ResultTable) -> str:
     remark = status(row, table)
     return _fill(f"{row.name} ({remark})" if remark else row.name, 40)
 
@@ -173,7 +173,7 @@ def _fill(text: str, width: int) -> str:
     return textwrap.fill(drawable, width)
 
 
-def _colour(table: Table, row: Row) -> ColorType:
+def _colour(table: ResultTable, row: ResultRow) -> ColorType:
     palette = "tab10" if len(table.rows) <= 10 else "tab20" if len(table.rows) <= 20 else "turbo"
     place = table.rows.index(row)
     return matplotlib.colormaps[palette](place / len(table.rows) if palette == "turbo" else place)

@@ -15,7 +15,7 @@ from nlnet.tables.conditions import Conditions
 from nlnet.tables.runs import Part, Run
 
 METRICS = {"top1": "top-1", "top5": "top-5", "mean_class": "mean-class", "map": "mAP"}
-Interval = tuple[float, float]
+Bounds = tuple[float, float]
 
 
 class Summary(NamedTuple):
@@ -98,15 +98,15 @@ def _recorded(results: list[Result]) -> dict[str, float]:
 
 
 @dataclass(eq=False)
-class Row:
+class ResultRow:
     """Runs that differ in nothing but the seed, and the fold or official split."""
 
     name: str
     variant: Conditions
     runs: list[Run]
     parts: Sequence[Part | None]  # what a seed needs for a score
-    baseline: "Row | None" = None
-    _intervals: dict[object, Interval | None] = field(default_factory=dict)
+    baseline: "ResultRow | None" = None
+    _intervals: dict[object, Bounds | None] = field(default_factory=dict)
 
     @property
     def has_blocks(self) -> bool:
@@ -154,7 +154,7 @@ class Row:
     def difference(self, metric: str) -> Summary | None:
         return summarise(list(self.differences(metric).values()))
 
-    def interval(self, metric: str, *, of_difference: bool = False) -> Interval | None:
+    def interval(self, metric: str, *, of_difference: bool = False) -> Bounds | None:
         """95%, over the seeds and the choice of test groups. It needs every video's scores."""
         key = metric, of_difference
         if key not in self._intervals:

@@ -5,11 +5,11 @@ from unicodedata import normalize
 
 from nlnet.errors import InputError
 from nlnet.runs.scores import Scores
-from nlnet.tables.grouping import Table
+from nlnet.tables.grouping import ResultTable
 from nlnet.tables.runs import Run
 
 
-def only_groups(tables: list[Table], names: Sequence[str]) -> list[Table]:
+def only_groups(tables: list[ResultTable], names: Sequence[str]) -> list[ResultTable]:
     """The tables that hold any of these groups, with every figure taken over them.
 
     The runs are already in their tables and rows, which all of their videos decided.
