@@ -27,17 +27,17 @@ def test_it_writes_tables_and_plots_without_loading_torch():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
     assert (done.returncode, done.stderr) == (0, "")
-    assert "| dot product | 1 | 100.0 | +" in done.stdout
+    assert r"| nl=dot\_product | 1 | 100.0 | +" in done.stdout
     assert r"\toprule" in Path("a.tex").read_text("utf-8")
     assert Path("a.csv").read_text("utf-8").startswith("table,model,seeds,top1,")
     assert Path("scores.pdf").read_bytes().startswith(b"%PDF")
-    assert "dot product" in Path("curves.svg").read_text("utf-8")
+    assert "nl=dot_product" in Path("curves.svg").read_text("utf-8")
 
 
 def test_every_column_can_be_asked_for(capsys):
     table("--columns", ",".join(_COLUMNS), "--bold", "--label", "tab:all", "--format", "latex")
     text = capsys.readouterr().out
-    assert r"dot product & 1 & 1 & \textbf{100.0} & \textbf{100.0} & +48.0 & " in text
+    assert r"nl=dot\_product & 1 & 1 & \textbf{100.0} & \textbf{100.0} & +48.0 & " in text
     assert r"\label{tab:all}" in text
 
 
@@ -47,7 +47,7 @@ def test_a_file_is_replaced_only_on_request():
         table("--out", "paper.tex")
     assert Path("paper.tex").read_text() == "mine"
     table("--out", "paper.tex", "--overwrite")
-    assert "dot product" in Path("paper.tex").read_text("utf-8")
+    assert r"nl=dot\_product" in Path("paper.tex").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_file_is_replaced_only_on_request():
         (["--out", "table.xlsx"], r"must end in \.txt"),
         (["--plot", "/dev/null/a.png"], "cannot be written"),
         (["--plot", "a.png", "--curves", "a.png"], "its own file"),
-        (["--baseline", "nobody"], "one of: baseline; dot product"),
+        (["--baseline", "nobody"], "one of: nl=none; nl=dot_product"),
         (["--columns", "top1,accuracy"], "no column accuracy. Choose from: .*top5"),
         (["--grid", "model.nl"], "two options"),
         (["--grid", "model.nl,lr"], "no row has the option lr.*differ: model.nl"),
@@ -104,7 +104,7 @@ def test_real_folds_and_their_evaluations_each_pool_over_every_video(tmp_path):
         assert (row["seeds"], row["videos_scored"]) == ("1", "9")
         assert float(row["top1"]) == pytest.approx(100 * hits / 9)
         assert float(row["score_low"]) <= 100 * hits / 9 <= float(row["score_high"])
-        assert "lr 0.003" in row["caption"]
+        assert "9 held-out videos of videos (3 classes; 2 folds pooled)" in row["caption"]
 
 
 def test_plain_weights_replaced_at_their_path_are_another_experiment(run, videos, tmp_path):

@@ -78,6 +78,13 @@ def test_latex_is_escaped(awkward):
     assert "$-$1.2 " in text
 
 
+def test_notes_stay_out_of_the_typeset_table(awkward):
+    typeset, _, after = as_latex(awkward).partition("\\end{table}\n")
+    assert "Cannot read" not in typeset
+    assert "% (plain): seed 2 failed. Cannot read" in after
+    assert all(line.startswith("% ") for line in after.splitlines())
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_with_any_character(awkward, tmp_path):
     characters = " ".join(escape_latex(chr(code)) for code in range(0x400))
@@ -135,7 +142,7 @@ def test_a_grid_has_each_score_in_its_cell_and_hides_no_difference(tmp_path):
     grid = {"grid": ["model.nl", "recipe.lr"], "bold": True}
     results = [run(10, "none", 0.1), run(20, "none", 0.2), run(30, "gaussian", 0.2)]
     tables = tables_of(tmp_path, *results, **grid)
-    assert "| baseline | 10.0 | 20.0 |\n| Gaussian |  | **30.0** |" in as_markdown(tables)
+    assert "| none | 10.0 | 20.0 |\n| gaussian |  | **30.0** |" in as_markdown(tables)
     assert list(cells(tables[0])) == [r"model.nl \ recipe.lr", "0.1", "0.2"]
     assert "also differ" not in as_text(tables)
 

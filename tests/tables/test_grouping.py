@@ -1,10 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 from nlnet.errors import InputError
-from nlnet.tables.captions import caption, notes
 from nlnet.tables.cells import record, status
 from nlnet.tables.files import read_tables
+from nlnet.tables.notes import notes
 from results import account, cells, evaluation, predicted, result, tables_of, write, write_sweep
 
 E = "embedded_gaussian"
@@ -44,13 +46,13 @@ def test_one_seed_has_no_spread_and_unshared_seeds_no_difference(tmp_path):
         ["50.0", "52.0", "99.0"],
         ["", "+2.0", ""],
     )
-    assert "embedded Gaussian: no Δ" in notes(table, [table])[0]
+    assert "nl=embedded_gaussian: no Δ" in notes(table, [table])[0]
 
 
 def test_a_repeated_seed_counts_once(tmp_path):
     (table,) = tables_of(tmp_path, result(0, 40), result(0, 42), result(1, 51))
     assert table.rows[0].summary("top1")[:2] == (2, 46)
-    assert "baseline: seed 0 has 2 runs (40.0, 42.0), which count as one." in notes(table, [table])
+    assert "seed 0 has 2 runs (40.0, 42.0), which count as one." in notes(table, [table])[0]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ def test_another_recipe_or_network_is_another_row_without_a_baseline(tmp_path, c
     if "model__nl_scale" not in change:
         (table,) = tables_of(tmp_path, result(0), result(0, nl=E, **change))
         assert not table.baselines
-        assert "No row without blocks is otherwise the same" in notes(table, [table])[0]
+        assert re.search("no Δ, because “.*” also differs in", notes(table, [table])[0])
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,9 @@ def test_another_recipe_or_network_is_another_row_without_a_baseline(tmp_path, c
 def test_other_data_or_another_protocol_is_another_table_that_says_why(tmp_path, change):
     digests = {"data_digests": {"train": "a", "test": "b"}}
     tables = tables_of(tmp_path, result(0, **digests), result(1, **digests | change))
-    assert len({(caption(table), *notes(table, tables)) for table in tables}) == 2
+    first, second = ([n for n in notes(t, tables) if "other tables differ" in n] for t in tables)
+    assert (len(first), len(second)) == (1, 1)
+    assert first != second
 
 
 def test_a_run_without_digests_does_not_choose_between_two_sets_of_videos(tmp_path):
@@ -129,7 +133,7 @@ def test_partial_runs_are_marked_and_meet_only_if_they_scored_the_same_videos(tm
         write(tmp_path / str(seed), predicted("a", "a", seed, first=video, **counts))
     first, second = read_tables([tmp_path])
     assert (list(first.rows[0].finished), status(first.rows[0], first)) == ([0, 1], "partial")
-    assert "only 1 of 512 test videos" in caption(second)
+    assert "Only 1 of 512 videos were scored." in notes(second, [first, second])
 
 
 def test_runs_without_digests_are_told_apart_by_the_videos_that_they_scored(tmp_path):
@@ -146,20 +150,8 @@ def test_a_run_that_stored_no_digest_of_contents_joins_one_that_did(tmp_path):
 
 
 def test_clips_across_the_video_are_another_protocol(tmp_path):
-    _, uniform = tables_of(tmp_path, result(0), result(1, protocol__sampling="uniform"))
-    assert "8×32×32 across the video." in caption(uniform)
-
-
-def test_a_caption_says_what_was_frozen(tmp_path):
-    recipe = {"options__recipe__train_from": "res4", "options__recipe__new_lr_factor": 10.0}
-    (earlier,) = tables_of(tmp_path, network("c2d", 50, **recipe))
-    assert "frozen_eval=false" in caption(earlier)
-    recipe["options__recipe__frozen_eval"] = True
-    (table,) = tables_of(tmp_path, network("c2d", 50, model__frozen_bn=True, **recipe))
-    assert "new layers at 10× the lr" in caption(table)
-    assert "pretrained layers before res4 frozen, frozen batch norm" in caption(table)
-    (table,) = tables_of(tmp_path, result(**recipe))  # from scratch, every layer learns
-    assert "frozen" not in caption(table)
+    tables = tables_of(tmp_path, result(0), result(1, protocol__sampling="uniform"))
+    assert "The other tables differ in sampling (here uniform)." in notes(tables[1], tables)
 
 
 def test_speeds_stay_with_their_hardware(tmp_path):
@@ -193,58 +185,36 @@ def test_each_backbone_and_recipe_has_its_own_baseline(tmp_path):
         network("c2d", 50, options__recipe__lr=0.1),
         network("c2d", 50, E, 5, options__recipe__lr=0.1),
     )
-    assert list(baselines(table).items()) == [
-        ("C2D R50", None),
-        ("C2D R50, 5 blocks", "C2D R50"),
-        ("C2D R101", None),
-        ("C2D R101, 10 blocks", "C2D R101"),
-        ("I3D 3×3×3 R101", "C2D R101"),
-        ("I3D R101", "C2D R101"),
-        ("I3D R101, 5 blocks", "I3D R101"),
-        ("C2D R50, lr=0.1", None),
-        ("C2D R50, 5 blocks, lr=0.1", "C2D R50, lr=0.1"),
-    ]
-    assert "Unless a row says otherwise, lr=0.003." in caption(table)
-    assert cells(table)["against"][1] == "C2D R50"
-
-
-@pytest.mark.parametrize(
-    ("placements", "expected"),
-    [
-        (["res2", "res4"], ["res2", "res4"]),
-        (["res4", 5], ["1 block", "5 blocks"]),
-        (["res4.0", "res4.1", ["res2.0", "res3.0"]], ["res4.0", "res4.1", "res2.0+res3.0"]),
-    ],
-)
-def test_placements_get_the_shortest_names_that_tell_them_apart(tmp_path, placements, expected):
-    (table,) = tables_of(tmp_path, *(network("c2d", 50, E, at) for at in placements))
-    assert names(table) == expected
+    # Each row comes after its baseline.
+    assert [row.runs[0].folder.name for row in table.rows] == list("102345678")
+    against = [row.baseline and table.rows.index(row.baseline) for row in table.rows]
+    assert against == [None, 0, None, 2, 2, 2, 5, None, 7]
+    assert cells(table)["against"][1] == "arch=c2d depth=50 nl=none recipe.lr=0.003"
 
 
 def test_the_baseline_can_be_chosen_by_name_or_folder(tmp_path):
     results = result(), result(nl="gaussian")
-    for given in ("Gaussian", str(tmp_path / "1")):
+    for given in ("nl=gaussian", str(tmp_path / "1")):
         (table,) = tables_of(tmp_path, *results, baseline=given)
-        assert baselines(table) == {"baseline": "Gaussian", "Gaussian": None}
+        assert baselines(table) == {"nl=none": "nl=gaussian", "nl=gaussian": None}
     for given in ("gauss", str(tmp_path)):
-        with pytest.raises(InputError, match="one of: baseline; Gaussian"):
+        with pytest.raises(InputError, match="one of: nl=none; nl=gaussian"):
             read_tables([tmp_path], given)
 
 
 def test_a_sweeps_names_are_extended_or_dropped_where_they_would_hide_a_difference(tmp_path):
     fast = result(nl=E, options__recipe__lr=0.1)
     write_sweep(tmp_path / "a", [("NL", result(nl=E), "finished"), ("NL", fast, "missing")])
-    assert names(read_tables([tmp_path])[0]) == ["NL, lr=0.003", "NL, lr=0.1"]
+    assert names(read_tables([tmp_path])[0]) == ["NL recipe.lr=0.003", "NL recipe.lr=0.1"]
     grown = [("plain", result(), "finished"), ("NL", fast, "finished")]
-    assert names(read_tables([write_sweep(tmp_path / "c", grown)])[0]) == [
-        "plain, lr=0.003",
-        "NL, lr=0.1",
-    ]
+    (table,) = read_tables([write_sweep(tmp_path / "c", grown)])
+    assert names(table) == ["plain", "NL"]
+    assert "NL: no Δ, because “plain” also differs in recipe.lr." in notes(table, [table])[0]
     write_sweep(tmp_path / "b/1", [("plain", result(), "finished")])
     write_sweep(tmp_path / "b/2", [("NL", fast, "finished")])
     assert names(read_tables([tmp_path / "b"])[0]) == [
-        "baseline, lr=0.003",
-        "embedded Gaussian, lr=0.1",
+        "nl=none recipe.lr=0.003",
+        "nl=embedded_gaussian recipe.lr=0.1",
     ]
 
 
@@ -255,7 +225,8 @@ def test_a_sweep_over_depths_and_numbers_of_blocks_shows_both(tmp_path):
         for row, at in (("one", "res4"), ("many", 10))
     ]
     shown = cells(read_tables([write_sweep(tmp_path, jobs)])[0])
-    assert shown["model"] == ["one, R50", "many, R50", "one, R101", "many, R101"]
+    starts = [name.partition(" nl_at=")[0] for name in shown["model"]]
+    assert starts == ["one depth=50", "many depth=50", "one depth=101", "many depth=101"]
     assert shown["blocks"] == ["1", "10", "1", "10"]
 
 
@@ -274,26 +245,22 @@ def test_a_users_block_is_named_by_its_options_or_else_its_code(tmp_path):
     blocks = mine(0), mine(1), mine(ratio=8), mine(ratio=8, code="b"), mine(ratio=4)
     (table,) = tables_of(tmp_path, result(), result(nl=E), *blocks)
     assert list(baselines(table).items())[1:] == [
-        ("embedded Gaussian", "baseline"),
-        ("mine, nl_options.ratio=16", "baseline"),
-        ("mine, nl_options.ratio=8, code of model.nl=a", "baseline"),
-        ("mine, nl_options.ratio=8, code of model.nl=b", "baseline"),
-        ("mine, nl_options.ratio=4", "baseline"),
+        ("nl=embedded_gaussian", "nl=none"),
+        ("nl=mine nl_options.ratio=16", "nl=none"),
+        ("nl=mine nl_options.ratio=8 (code of model.nl: a)", "nl=none"),
+        ("nl=mine nl_options.ratio=8 (code of model.nl: b)", "nl=none"),
+        ("nl=mine nl_options.ratio=4", "nl=none"),
     ]
-    assert "from scratch, blocks after res3.0." in caption(table)
 
 
 def test_a_users_backbone_is_its_own_baseline(tmp_path):
     own = mine(arch={"wide": 2}, ratio=None), mine(arch={"wide": 2})
-    (table,) = tables_of(tmp_path, *own)
-    network = "my_net, arch_options.wide=2, from scratch, mine blocks after b, nl_options.ratio=16."
-    assert f"Network: {network}" in caption(table)
     (table,) = tables_of(tmp_path, *own, result(), mine())
     assert baselines(table) == {
-        "my_net": None,
-        "my_net, 1 block": "my_net",
-        "C2D R10": None,
-        "C2D R10, 1 block": "C2D R10",
+        "arch=my_net nl=none": None,
+        "arch=my_net nl=mine nl_at=[b]": "arch=my_net nl=none",
+        "arch=c2d nl=none": None,
+        "arch=c2d nl=mine nl_at=[res3.0]": "arch=c2d nl=none",
     }
 
 
@@ -308,12 +275,11 @@ def test_callbacks_losses_and_transforms_are_named_and_seeds_may_stop_early(tmp_
     ]
     (table,) = tables_of(tmp_path, *results)
     assert baselines(table) == {
-        "baseline": None,
-        "embedded Gaussian": "baseline",
-        "baseline, loss=Focal()": None,
-        "baseline, loss=Focal(), batch_transforms=[MixUp(alpha=0.2)]": None,
+        "nl=none": None,
+        "nl=embedded_gaussian": "nl=none",
+        "nl=none recipe.loss=Focal()": None,
+        "nl=none recipe.loss=Focal() recipe.batch_transforms=[MixUp(alpha=0.2)]": None,
     }
-    assert "callbacks.stop=EarlyStopping(patience=2)" in caption(table)
 
 
 def test_runs_that_found_other_checkpoints_at_one_path_are_not_averaged(tmp_path):
@@ -347,7 +313,7 @@ def test_seeds_that_fine_tune_their_own_earlier_jobs_share_a_row(tmp_path):
     _, table = read_tables([write_sweep(tmp_path, jobs)])
     assert [len(row.finished) for row in table.rows] == [2, 2, 0]
     assert table.rows[1].difference("top1").seeds == 2
-    assert names(table)[2] == f"{E}, start.seed=0"
+    assert names(table)[2] == f"{E} start.seed=0"
 
 
 def test_evaluations_are_grouped_by_how_their_checkpoints_were_trained(tmp_path):
@@ -359,7 +325,7 @@ def test_evaluations_are_grouped_by_how_their_checkpoints_were_trained(tmp_path)
         scored.append(evaluation(contents, folder / "checkpoints/last.ckpt"))
     (table,) = tables_of(tmp_path / "scored", *scored)
     assert [len(row.finished) for row in table.rows] == [2, 2, 1]
-    assert list(baselines(table).values()) == [None, "baseline", None]
+    assert list(baselines(table).values()) == [None, "nl=none recipe.lr=0.003", None]
     assert "clips/s" not in cells(table)
 
     # A run's own score is not averaged with that of its evaluation.
@@ -373,8 +339,7 @@ def test_an_evaluation_that_recorded_no_training_is_named_by_its_checkpoint(tmp_
     run = write(tmp_path / "run", result())
     scored = [evaluation(result(), run / name, recorded=False) for name in ("a.ckpt", "b.ckpt")]
     (table,) = tables_of(tmp_path / "scored", *scored)
-    assert names(table) == [f"baseline, checkpoint={run}/{name}.ckpt" for name in "ab"]
-    assert "Recipe" not in caption(table)
+    assert names(table) == [f"checkpoint={run}/{name}.ckpt" for name in "ab"]
 
 
 def test_imported_checkpoints_have_no_seed_and_can_be_compared(tmp_path):
@@ -393,8 +358,8 @@ def test_runs_from_other_weights_at_the_same_path_are_neither_averaged_nor_paire
 
     (table,) = tables_of(tmp_path, run(0, "a"), run(1, "b"), run(0, "b", "gaussian"))
     assert [(row.name, list(row.finished)) for row in table.rows] == [
-        ("baseline, digest of weights=a", [0]),
-        ("baseline, digest of weights=b", [1]),
-        ("Gaussian", [0]),
+        ("nl=none (starting weights: a)", [0]),
+        ("nl=none (starting weights: b)", [1]),
+        ("nl=gaussian", [0]),
     ]
     assert table.rows[2].differences("top1") == {}

@@ -7,9 +7,10 @@ from sklearn.metrics import accuracy_score, average_precision_score, balanced_ac
 
 from nlnet.runs.intervals import interval
 from nlnet.runs.scores import Scores
-from nlnet.tables.captions import caption, notes
+from nlnet.tables.captions import caption
 from nlnet.tables.cells import record
 from nlnet.tables.files import read_tables
+from nlnet.tables.notes import notes
 from results import cells, predicted, result, tables_of, write, write_runs, write_sweep
 
 E = "embedded_gaussian"
@@ -73,10 +74,12 @@ def test_folds_pool_into_one_row_a_model_over_all_videos(tmp_path):
     assert ends == pytest.approx(interval(blocks, plain))
     assert (found["score_low"], found["score_high"]) == pytest.approx(interval(blocks))
     assert (found["seeds"], found["videos_scored"], found["status"]) == (2, 17, "")
-    assert "3 folds pooled, 3 classes, 17 held-out videos" in caption(table)
-    assert "92 to 97 steps" in caption(table)
-    assert "cover the choice of seeds and of test groups (3 here)" in caption(table)
-    assert notes(table, [table]) == []
+    assert caption(table) == (
+        "Video-level accuracy (%) on 17 held-out videos of builtin (3 classes; 3 folds pooled). "
+        "Scores are the mean ± standard deviation over 2 seeds; Δ is the difference from "
+        "“nl=none”, paired by seed; brackets are 95% intervals of top-1 over seeds and 3 groups of "
+        "test videos."
+    )
 
 
 def test_a_seed_that_lacks_a_fold_has_no_score(tmp_path):
@@ -89,7 +92,7 @@ def test_a_seed_that_lacks_a_fold_has_no_score(tmp_path):
         "",
     ]
     assert record(table.rows[1], table)["top1"] is None
-    assert "baseline: seed 1 lacks fold 2" in notes(table, [table])[0]
+    assert "nl=none: seed 1 lacks fold 2" in " ".join(notes(table, [table]))
 
 
 def test_one_fold_shows_its_score_only_on_request_and_says_so(tmp_path):
@@ -101,7 +104,7 @@ def test_one_fold_shows_its_score_only_on_request_and_says_so(tmp_path):
     assert [table.rows[0].scores("top1")[0] for table in tables] == [
         r["video_top1"] for r in folds()
     ]
-    assert "only fold 1 of folds 0 to 2, 3 classes, 3 held-out videos" in caption(tables[1])
+    assert "3 held-out videos of builtin (3 classes; fold 1)" in caption(tables[1])
 
 
 def test_a_sweeps_folds_show_their_states(tmp_path):
@@ -124,7 +127,7 @@ def test_a_sweeps_folds_show_their_states(tmp_path):
 def test_a_fold_of_other_videos_is_never_paired(tmp_path, change):
     tables = tables_of(tmp_path, *folds(), fold(0, nl=E), fold(2, nl=E), fold(1, nl=E, **change))
     assert len(tables) == 2
-    assert [row.name for table in tables for row in table.rows if row.finished] == ["baseline"]
+    assert [row.name for table in tables for row in table.rows if row.finished] == ["nl=none"]
 
 
 def test_folds_of_a_list_that_changed_in_between_are_not_pooled(tmp_path):
@@ -142,7 +145,7 @@ def test_folds_that_all_score_the_same_videos_are_averaged(tmp_path, scored, wor
     ]
     (table,) = tables_of(tmp_path, *runs)
     assert table.rows[0].scores("top1") == {0: 75}
-    assert f"mean of 2 folds, 3 classes, 4 {words} videos" in caption(table)
+    assert f"4 {words} videos of builtin (3 classes; mean of 2 folds)" in caption(table)
 
 
 def test_map_is_taken_over_the_videos_of_all_folds(tmp_path):
@@ -163,9 +166,9 @@ def test_official_splits_give_their_mean_however_often_each_was_run(tmp_path):
     (table,) = tables_of(tmp_path, *plain, split(1, 90, nl=E), split(3, 90, nl=E))
     assert cells(table)["top-1"] == ["50.0", ""]
     assert cells(table)["status"] == ["", "1 split missing"]
-    assert "UCF101, mean of splits 1, 2, 3, 3 classes, 10 / 20 / 30 test videos" in caption(table)
+    assert "10 / 20 / 30 test videos of ucf101 (3 classes; mean of 3 splits)" in caption(table)
     (table,) = tables_of(tmp_path / "alone", split(2, 50))
-    assert caption(table).startswith("UCF101 split 2, 3 classes, 20 test videos")
+    assert "20 test videos of ucf101 (3 classes; split 2)" in caption(table)
 
 
 def test_one_video_of_thirty_is_no_certain_difference(tmp_path):
@@ -193,16 +196,15 @@ def test_one_seed_has_an_interval_that_covers_only_the_videos(tmp_path):
     exact = 100 * np.array(binomtest(200, 300).proportion_ci())
     assert (found["score_low"], found["score_high"]) == pytest.approx(exact, abs=0.2)
     assert cells(table)["95% CI"] == [f"[{found['score_low']:.1f}, {found['score_high']:.1f}]"]
-    assert "test videos, taken as independent, but not of seeds" in caption(table)
+    assert "over test videos, but not over seeds" in caption(table)
     assert "mean-class" not in cells(table)
 
 
 def test_a_row_that_stored_no_groups_says_so_beside_one_that_did(tmp_path):
     results = predicted("abca", "abcb"), predicted("abca", "abca", nl=E, groups="ppqq")
     (table,) = tables_of(tmp_path, *results)
-    assert notes(table, [table]) == [
-        "baseline: no groups are stored, so its interval takes videos as independent."
-    ]
+    note = "nl=none: no groups are stored, so its interval takes videos as independent."
+    assert note in notes(table, [table])
 
 
 def test_uneven_classes_show_mean_class_accuracy_and_chance(tmp_path):
@@ -214,7 +216,7 @@ def test_uneven_classes_show_mean_class_accuracy_and_chance(tmp_path):
         ["33.3", "83.3"],
     )
     assert cells(table)["Δ [95% CI]"][1].startswith("+50.0 [")
-    assert "always guessing the commonest has a top-1 of 90.0" in caption(table)
+    assert "always guessing the commonest has a top-1 of 90.0" in notes(table, [table])[0]
 
     recorded = result(video_mean_class=40.0, chance=80.0, uneven_classes=True)
     assert cells(tables_of(tmp_path / "recorded", recorded)[0])["mean-class"] == ["40.0"]
@@ -223,5 +225,5 @@ def test_uneven_classes_show_mean_class_accuracy_and_chance(tmp_path):
 def test_training_videos_are_labelled_and_get_no_interval(tmp_path):
     (table,) = tables_of(tmp_path, predicted("abc", "abc", protocol__split="train"))
     assert cells(table)["status"] == ["training videos"]
-    assert "3 training videos, 1×1 views" in caption(table)
+    assert "on 3 training videos" in caption(table)
     assert record(table.rows[0], table)["score_low"] is None

@@ -16,10 +16,10 @@ def test_released_results_open():
     (table,) = read_tables([RELEASED])
     assert [(row.name, row.scores("top1")) for row in table.rows] == [
         (
-            "baseline",
+            "nl=none",
             {0: json.loads((RELEASED / "baseline/result.json").read_text())["video_top1"]},
         ),
-        ("dot product", {0: 100.0}),
+        ("nl=dot_product", {0: 100.0}),
     ]
     assert table.rows[1].baseline is table.rows[0]
 
@@ -49,7 +49,7 @@ def test_a_part_of_a_sweep_keeps_its_names(tmp_path):
 def test_a_job_loses_its_name_if_its_folder_holds_another_experiment(tmp_path):
     write_sweep(tmp_path, [("a", result(), "finished"), ("b", result(nl="gaussian"), "finished")])
     write(tmp_path / "job1", result(nl="dot_product"))
-    assert [row.name for row in read_tables([tmp_path])[0].rows] == ["baseline", "dot product"]
+    assert [row.name for row in read_tables([tmp_path])[0].rows] == ["nl=none", "nl=dot_product"]
 
 
 def test_a_run_outside_a_sweep_that_has_not_finished_joins_its_row(tmp_path):
@@ -63,9 +63,9 @@ def test_a_run_outside_a_sweep_that_has_not_finished_joins_its_row(tmp_path):
     (tmp_path / "b/error.txt").write_text("No.")
     (table,) = read_tables([tmp_path])
     assert {row.name: (len(row.finished), status(row, table)) for row in table.rows} == {
-        "baseline": (1, ""),
-        "dot product": (1, "1 unfinished"),
-        "Gaussian": (0, "1 failed"),
+        "nl=none": (1, ""),
+        "nl=dot_product": (1, "1 unfinished"),
+        "nl=gaussian": (0, "1 failed"),
     }
 
 

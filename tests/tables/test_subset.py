@@ -13,9 +13,10 @@ from nlnet.cli.main import main
 from nlnet.errors import InputError
 from nlnet.runs.intervals import interval
 from nlnet.runs.scores import Scores
-from nlnet.tables.captions import caption, notes
+from nlnet.tables.captions import caption
 from nlnet.tables.cells import record
 from nlnet.tables.files import read_tables
+from nlnet.tables.notes import notes
 from results import predicted, result, write, write_runs
 
 E, NAMES = "embedded_gaussian", list("abcdefg")
@@ -73,9 +74,10 @@ def test_every_figure_is_over_those_groups_alone(tmp_path, asked):
     assert ends == pytest.approx(interval(blocks, plain))
     assert (found["score_low"], found["score_high"]) == pytest.approx(interval(blocks))
     assert (found["videos_scored"], found["status"]) == (kept.sum(), "")
-    assert f"{kept.sum()} held-out videos (only groups {', '.join(asked)})" in caption(table)
-    assert f"test groups ({len(asked)} here)" in caption(table)
-    assert notes(table, [table]) == []
+    assert f"on {kept.sum()} held-out videos" in caption(table)
+    assert f"only {', '.join(asked)})" in caption(table)
+    assert f"{len(asked)} groups of test videos" in caption(table)
+    assert not [note for note in notes(table, [table]) if note.startswith("Only")]
 
 
 def test_map_is_over_those_groups_alone(tmp_path):
@@ -90,14 +92,14 @@ def test_map_is_over_those_groups_alone(tmp_path):
 def test_by_fold_shows_the_folds_that_hold_the_groups(tmp_path):
     tables = read_tables([write_folds(tmp_path, seeds=[0])], by_fold=True, groups=["ann", "flo"])
     assert [table.groups for table in tables] == [["ann"], ["flo"]]
-    assert "8 held-out videos (only group flo)" in caption(tables[1])
-    assert "all of one group" in notes(tables[1], tables)[0]
+    assert "8 held-out videos of builtin (7 classes; fold 2; only flo)" in caption(tables[1])
+    assert "all of one group" in " ".join(notes(tables[1], tables))
 
 
 def test_the_command_reads_groups_from_predictions_alone(tmp_path, capsys):
     write_runs(tmp_path, predicted("abcabc", "abbaaa", groups="ppqqrr"))
     main(["table", str(tmp_path), "--groups", "P, q", "--columns", "top1"])
-    assert capsys.readouterr().out.split()[-2:] == ["baseline", "75.0"]
+    assert "nl=none   75.0" in capsys.readouterr().out
     for groups, complaint in (("p,s", "“s”. Their groups are: p, q, r"), ("", "group “”")):
         with pytest.raises(SystemExit, match=complaint):
             main(["table", str(tmp_path), "--groups", groups])

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlnet.errors import InputError
-from nlnet.runs.identity import LATER_OPTIONS
 from nlnet.tables.grouping import ResultTable
-from nlnet.tables.row_names import as_option, backbone_name, kind_name, places_name
+from nlnet.tables.row_names import as_option
 from nlnet.tables.rows import METRICS, Bounds, ResultRow, Summary
 
 
@@ -25,13 +24,13 @@ def columns(table: ResultTable) -> list[Column]:
     states = Column("status", [status(row, table) for row in table.rows], is_text=True)
     if table.layout.grid:
         return _grid(table, states.cells)
-    return [names, *chosen(table).values(), *([states] if any(states.cells) else [])]
+    return [names, *chosen_columns(table).values(), *([states] if any(states.cells) else [])]
 
 
-def chosen(table: ResultTable) -> dict[str, Column]:
+def chosen_columns(table: ResultTable) -> dict[str, Column]:
     """By their names in `--columns`: those asked for that have something to show."""
     rows, metric, layout = table.rows, table.metric, table.layout
-    has_interval = any(row.interval(metric, of_difference=True) for row in rows)
+    has_interval = any(row.difference_interval(metric) for row in rows)
     one_hardware = len({hardware for row in rows for hardware in row.speeds()}) == 1
     every = {
         "blocks": Column("blocks", [str(_blocks(row)) for row in rows]),
@@ -66,7 +65,7 @@ def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
         "baseline": row.baseline.name if row.baseline else None,
         "pairs": difference.seeds if difference else None,
         "difference": difference.mean if difference else None,
-        **_ends("difference", row.interval(table.metric, of_difference=True)),
+        **_ends("difference", row.difference_interval(table.metric)),
     }
     for key in ("parameters", "multiply_adds"):
         values[key] = getattr(row.results[0], key) if row.results else None
@@ -99,8 +98,7 @@ def status(row: ResultRow, table: ResultTable) -> str:
 
 def _usual_columns(table: ResultTable) -> list[str]:
     rows, names = table.rows, ["seeds"]
-    # Where they vary, and the names do not give them, as a sweep's "sparse" does not.
-    if len({_blocks(row) for row in rows} - {0}) > 1 and all(" block" not in r.name for r in rows):
+    if len({_blocks(row) for row in rows} - {0}) > 1:
         names.insert(0, "blocks")
     one_seed = any(len(row.scores(table.metric)) == 1 for row in rows)  # which has no ±
     for metric in table.metrics:
@@ -111,7 +109,7 @@ def _usual_columns(table: ResultTable) -> list[str]:
 def _grid(table: ResultTable, states: list[str]) -> list[Column]:
     """One option's values down the side, and another's along the top."""
     down, across = table.layout.grid
-    shown, places = chosen(table).values(), dict[tuple[str, str], int]()
+    shown, places = chosen_columns(table).values(), dict[tuple[str, str], int]()
     for key in (down, across):
         if not any(key in row.variant.asked for row in table.rows):
             raise InputError(
@@ -142,13 +140,7 @@ def _grid(table: ResultTable, states: list[str]) -> list[Column]:
 
 def _level(row: ResultRow, key: str) -> str:
     values = row.variant.asked
-    if key == "model.nl":
-        return kind_name(values) if row.has_blocks else "baseline"
-    if key == "model.arch":
-        return backbone_name({key: values[key]})
-    if key not in values:
-        return as_option(LATER_OPTIONS.get(key)).replace("null", "none")
-    return places_name(values) if key == "model.nl_at" else as_option(values[key])
+    return as_option(values[key]) if key in values else "none"
 
 
 def _blocks(row: ResultRow) -> int:
@@ -172,7 +164,7 @@ def _difference(row: ResultRow, metric: str) -> str:
     difference = row.difference(metric)
     if difference is None or row.baseline is None:
         return ""
-    ends = _brackets(row.interval(metric, of_difference=True), "+")
+    ends = _brackets(row.difference_interval(metric), "+")
     text = f"{difference.mean:+z.1f} {ends}".strip()
     # It is then not the difference of the two means that the table shows.
     if row.scores(metric).keys() != row.baseline.scores(metric).keys():

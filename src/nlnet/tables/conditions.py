@@ -5,7 +5,7 @@ be averaged over.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nlnet.runs.identity import WEIGHTS_FILE, digest
@@ -13,19 +13,19 @@ from nlnet.runs.records import Plan, Trained
 from nlnet.tables.runs import Run
 
 _FOLD = ("data.root", "data.list", "data.folds", "data.fold")
-_BY_PART = ("training.steps", "digest of train", "start.steps")
+_BY_PART = ("steps", "training videos", "steps of the start")
 
 
 @dataclass
 class Conditions:
     asked: dict[str, Any]  # options, by dotted key
     measured: dict[str, Any]  # counts and digests, which an unfinished or older run may lack
+    code: dict[str, str] = field(default_factory=dict)  # a digest of each part
 
     def agrees_with(self, other: "Conditions") -> bool:
         shared = self.measured.keys() & other.measured.keys()
-        return self.asked == other.asked and all(
-            self.measured[key] == other.measured[key] for key in shared
-        )
+        same_facts = all(self.measured[key] == other.measured[key] for key in shared)
+        return same_facts and self.asked == other.asked and self.code == other.code
 
     @property
     def values(self) -> dict[str, Any]:
@@ -67,13 +67,13 @@ def variant(run: Run) -> Conditions:
     while first and first.start:
         first = first.start
     if weights := (first or run.plan).code.get(WEIGHTS_FILE):
-        measured["digest of weights"] = weights
+        measured["starting weights"] = weights
     if trained:
         facts = {"steps", "devices", "clips_per_pass"}
         if not run.is_evaluation and any(key.startswith("callbacks.") for key in asked):
             facts.remove("steps")  # a callback may stop each seed at a step of its own
         counts = trained.model_dump(include=facts, exclude_none=True)
-        measured |= {f"training.{key}": value for key, value in counts.items()}
+        measured |= {key.replace("_", " "): value for key, value in counts.items()}
     if trained and (start := trained.start):
         made = training(start) | _data(start) | {"seed": start.options.get("seed")}
         own = asked | {k: v for k, v in _data(trained).items() if "." in k}
@@ -83,11 +83,11 @@ def variant(run: Run) -> Conditions:
             if run.start:
                 own["seed"] = run.seed
             else:
-                measured["start.steps"] = start.steps
+                measured["steps of the start"] = start.steps
             asked |= {f"start.{k}": value for k, value in made.items() if own.get(k, own) != value}
             asked["model.pretrained"] = "an earlier job"
         else:  # the same path may have held another checkpoint
-            measured["digest of start"] = digest([made, start.steps])
+            measured["starting checkpoint"] = digest([made, start.steps])
     if run.is_evaluation:
         asked = {k: v for k, v in asked.items() if trained or not k.startswith("trainer.")}
         asked |= {key: value for key, value in run.plan.choices().items() if "code of" in key}
@@ -97,9 +97,11 @@ def variant(run: Run) -> Conditions:
         asked |= {
             f"trained.{k}": value for k, value in _data(trained).items() if now.get(k) != value
         }
-        measured["digest of train"] = trained.data_digests.get("train")
+        measured["training videos"] = trained.data_digests.get("train")
     by_part = {key: measured.pop(key) for key in _BY_PART if key in measured}
-    return Conditions(asked, measured | _of_part(run, by_part))
+    code_keys = [key for key in asked if key.startswith("code of ")]
+    code = {key.removeprefix("code of "): asked.pop(key) for key in code_keys}
+    return Conditions(asked, measured | _of_part(run, by_part), code)
 
 
 def training(trained: Trained) -> dict[str, Any]:

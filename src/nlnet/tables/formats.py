@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 from nlnet import files
 from nlnet.console import format_table
-from nlnet.tables.captions import caption, notes
+from nlnet.tables.captions import caption
 from nlnet.tables.cells import Column, columns, record
 from nlnet.tables.grouping import ResultTable
+from nlnet.tables.notes import notes
 
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
@@ -97,10 +98,10 @@ def as_latex(tables: Sequence[ResultTable]) -> str:
             r"    \bottomrule",
             r"  \end{tabular}}",
         ]
-        if remarks := notes(table, tables):
-            lines.append(r"  \par\smallskip\raggedright\footnotesize")
-            lines += [rf"  {escape_latex(note)}\par" for note in remarks]
-        parts.append("\n".join([*lines, r"\end{table}"]))
+        lines.append(r"\end{table}")
+        # The notes are for the paper's author, and not for its readers.
+        lines += [f"% {one_line(note)}" for note in notes(table, tables)]
+        parts.append("\n".join(lines))
     return "\n\n".join(parts) + "\n"
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS, WITH_SHIFT
 from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
-from nlnet.tables.row_names import is_optional, name_rows, varies
+from nlnet.tables.row_names import differing_options, name_rows
 from nlnet.tables.rows import ResultRow
 from nlnet.tables.runs import Part, Run
 
@@ -30,7 +30,6 @@ class ResultTable:
 
     setting: Conditions
     rows: list[ResultRow]
-    usual: list[str]  # the values that vary, but that the rows' names leave unsaid
     layout: TableLayout
     groups: Sequence[str] = ()  # if only these are scored
 
@@ -41,6 +40,24 @@ class ResultTable:
     @property
     def parts(self) -> Sequence[Part | None]:
         return self.rows[0].parts
+
+    @property
+    def title(self) -> str | None:
+        titles = {run.title for run in self.runs if run.sweep}
+        return titles.pop() if len(titles) == 1 else None
+
+    @property
+    def hardware(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.speeds()))
+
+    @property
+    def has_groups(self) -> bool:
+        """False if each video is a group of its own."""
+        return self.count("groups") not in ("", self.count("videos_scored"))
+
+    @property
+    def is_of_training_videos(self) -> bool:
+        return self.setting.values.get("split") == "train"
 
     @property
     def is_multi_label(self) -> bool:
@@ -76,6 +93,15 @@ class ResultTable:
         known = {part: count for part, count in every if count is not None}
         return [known[part] for part in self.parts] if len(known) == len(self.parts) else []
 
+    def count(self, field: str) -> str:
+        """`counts` in words: of all folds together, or of each split."""
+        counts = self.counts(field)
+        if counts and any(run.is_pooled for run in self.runs):
+            counts = [sum(counts)]
+        elif len(set(counts)) == 1:
+            counts = counts[:1]
+        return " / ".join(f"{count:,}" for count in counts)
+
     def figure(self, name: str) -> float | None:
         """One that depends only on the videos, such as "chance"."""
         values = [value for row in self.rows for value in row.scores(name).values()]
@@ -83,9 +109,7 @@ class ResultTable:
 
     def differing(self) -> list[str]:
         """The options in which the rows differ."""
-        rows = [row.variant.asked for row in self.rows]
-        keys = dict.fromkeys(key for row in rows for key in row if not key.startswith("code of"))
-        return [key for key in keys if varies(key, rows) or is_optional(key, rows)]
+        return differing_options([row.variant.asked for row in self.rows])
 
 
 def group(runs: Sequence[Run], baseline: str | None, layout: TableLayout) -> list[ResultTable]:
@@ -110,13 +134,13 @@ def _table(shared: Conditions, runs: list[Run], layout: TableLayout) -> ResultTa
     # A sweep's names tell its own rows apart, but say nothing of how another sweep differs.
     if not all(labels) or len({run.sweep for run in runs if run.row}) > 1:
         labels = [None] * len(clusters)
-    names, usual = name_rows([conditions for conditions, _ in clusters], labels)
+    names = name_rows([conditions for conditions, _ in clusters], labels)
     rows = [ResultRow(name, *cluster, parts) for name, cluster in zip(names, clusters, strict=True)]
     for row in rows:
         row.baseline = _own_baseline(row, rows)
     if not all(labels):
         rows = list(dict.fromkeys(line for row in rows for line in _after_baselines(row)))
-    return ResultTable(shared, rows, usual, layout)
+    return ResultTable(shared, rows, layout)
 
 
 def _cluster(
@@ -152,7 +176,8 @@ def _own_baseline(row: ResultRow, rows: list[ResultRow]) -> ResultRow | None:
         asked = {k: v for k, v in other.variant.asked.items() if not is_about_blocks(k)}
         if "model.geometry" not in row.variant.asked:  # as TSM has no choice of it
             asked.pop("model.geometry", None)
-        return Conditions(asked, other.variant.measured)
+        code = {k: v for k, v in other.variant.code.items() if not is_about_blocks(k)}
+        return Conditions(asked, other.variant.measured, code)
 
     wanted = backbone(row)
     if not row.has_blocks and wanted.asked["model.arch"] in RESNETS:

@@ -15,7 +15,7 @@ from matplotlib.typing import ColorType
 
 from nlnet.fonts import can_draw, families_for
 from nlnet.runs.metrics import read_metrics
-from nlnet.tables.captions import data_and_protocol, data_name, interval_scope, title
+from nlnet.tables.captions import data_name, heading, interval_scope
 from nlnet.tables.cells import status
 from nlnet.tables.formats import one_line
 from nlnet.tables.grouping import ResultTable
@@ -45,7 +45,7 @@ def plot_scores(tables: Sequence[ResultTable], kind: str) -> bytes:
         lines = [len(each) * (3 + max(label.count("\n") for label in each)) for each in labels]
         figure, parts = _stacked([1.6 + 0.17 * count for count in lines])
         for table, part, names in zip(tables, parts, labels, strict=True):
-            _entitle(part, table, data_and_protocol(table))
+            _entitle(part, heading(table))
             compared = any(row.differences(table.metric) for row in table.rows)
             panels = part.subplots(1, 1 + compared, sharey=True, squeeze=False)[0]
             key = _draw_points(panels[0], table, differences=False) + _draw_marks(panels[0], table)
@@ -64,10 +64,7 @@ def plot_curves(tables: Sequence[ResultTable], kind: str) -> bytes:
         counts = [sum(_label(row, t).count("\n") + 1 for row in t.rows) for t in tables]
         figure, parts = _stacked([max(4.0, 1.5 + 0.21 * count) for count in counts])
         for table, part in zip(tables, parts, strict=True):
-            # The curves are not of the scored videos, but those may be what parts two tables.
-            data = data_and_protocol(table) if len(tables) > 1 else data_name(table)
-            means = ", as means over each row's runs" * any(len(r.results) > 1 for r in table.rows)
-            _entitle(part, table, f"{data}: training curves{means}")
+            _entitle(part, _curves_heading(table, tables))
             if table.is_multi_label:  # training logs no error for several labels a video
                 loss, axes = part.subplots(1, 2)
                 _draw_curves(loss, table, ["train_loss"], "training loss")
@@ -114,11 +111,12 @@ def _draw_points(axes: Axes, table: ResultTable, *, differences: bool) -> list[s
             heights = place + np.linspace(0.22, min(0.1 + 0.12 * len(seeds), 0.65), len(seeds))
             axes.plot(seeds, heights, "o", markersize=3.5, fillstyle="none", **style)
             key.append("Dots are means, and rings are seeds.")
-        if ends := row.interval(metric, of_difference=differences):
+        ends = row.difference_interval(metric) if differences else row.interval(metric)
+        if ends:
             axes.plot(ends, [place] * 2, linewidth=1.6, solid_capstyle="butt", **style)
             counts.append(len(seeds))
     if counts:
-        key.append(f"Lines are 95% intervals that cover {interval_scope(table, counts)}.")
+        key.append(f"Lines are 95% intervals over {interval_scope(table, counts)}.")
     baselines = table.baselines
     against = baselines[0].name if len(baselines) == 1 else "each row's baseline"
     quantity = (
@@ -159,8 +157,17 @@ def _stacked(heights: list[float]) -> tuple[Figure, list[SubFigure]]:
     return figure, list(parts[:, 0])
 
 
-def _entitle(part: SubFigure, table: ResultTable, words: str) -> None:
-    part.suptitle("\n".join(_fill(line, 110) for line in (title(table), words) if line), fontsize=9)
+def _entitle(part: SubFigure, words: str) -> None:
+    part.suptitle(_fill(words, 110), fontsize=9)
+
+
+def _curves_heading(table: ResultTable, tables: Sequence[ResultTable]) -> str:
+    words = f"Training curves on {data_name(table)}"
+    if any(len(row.results) > 1 for row in table.rows):
+        words += ", as means over each row's runs"
+    if len(tables) > 1:
+        words += f" (table {tables.index(table) + 1})"
+    return f"{table.title}. {words}." if table.title else f"{words}."
 
 
 def _label(row: ResultRow, table: ResultTable) -> str:

@@ -49,13 +49,13 @@ class Seed:
         videos = [v for unit in self._units()[:1] for run in unit for v in set(run.videos or ())]
         return len(set(videos)) < len(videos)
 
-    def scores(self) -> list[Scores] | None:
-        """One for each of `_units`, or None if a run has stored none."""
+    def scores(self) -> list[Scores]:
+        """One for each of `_units`, but none at all if a run has stored none."""
         found = []
         for unit in self._units():
             parts = [scores for run in unit if (scores := run.scores())]
             if len(parts) < len(unit):
-                return None
+                return []
             found.append(Scores.pooled(parts) if len(parts) > 1 else parts[0])
         return found
 
@@ -154,19 +154,24 @@ class ResultRow:
     def difference(self, metric: str) -> Summary | None:
         return summarise(list(self.differences(metric).values()))
 
-    def interval(self, metric: str, *, of_difference: bool = False) -> Bounds | None:
+    def interval(self, metric: str) -> Bounds | None:
         """95%, over the seeds and the choice of test groups. It needs every video's scores."""
-        key = metric, of_difference
+        return self._interval(metric, list(self.scores(metric)), None)
+
+    def difference_interval(self, metric: str) -> Bounds | None:
+        return self._interval(metric, list(self.differences(metric)), self.baseline)
+
+    def _interval(
+        self, metric: str, seeds: list[int | None], baseline: "ResultRow | None"
+    ) -> Bounds | None:
+        if not seeds or any(run.scored_split == "train" for run in self.runs):
+            return None
+        key = metric, baseline
         if key not in self._intervals:
-            seeds = self.differences(metric) if of_difference else self.scores(metric)
-            rows = [self, self.baseline] if of_difference and self.baseline else [self]
-            ours, *theirs = [[row.seeds[n].scores() or [] for n in seeds] for row in rows]
-            is_known = seeds and all(all(side) for side in (ours, *theirs))
-            is_tested = all(run.scored_split != "train" for run in self.runs)
-            baseline = theirs[0] if theirs else None
-            self._intervals[key] = (
-                interval(ours, baseline, metric) if is_known and is_tested else None
-            )
+            ours = [self.seeds[seed].scores() for seed in seeds]
+            theirs = [baseline.seeds[seed].scores() for seed in seeds] if baseline else []
+            is_stored = all(ours) and all(theirs)
+            self._intervals[key] = interval(ours, theirs or None, metric) if is_stored else None
         return self._intervals[key]
 
     def speeds(self) -> dict[str, float]:

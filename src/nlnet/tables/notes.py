@@ -1,0 +1,148 @@
+"""The notes under a table: what is missing from it, and what a reader could mistake."""
+
+from collections.abc import Iterator, Sequence
+
+from nlnet.runs.identity import OUR_SOURCE
+from nlnet.tables.cells import chosen_columns
+from nlnet.tables.conditions import is_about_blocks
+from nlnet.tables.grouping import ResultTable
+from nlnet.tables.row_names import as_option, differing_options, facts_of
+from nlnet.tables.rows import ResultRow
+
+
+def notes(table: ResultTable, tables: Sequence[ResultTable]) -> list[str]:
+    """`tables` are all that are printed together."""
+    found = list(_on_videos(table))
+    for row in table.rows:
+        for note in [*_on_runs(row, table), *_why_no_difference(row, table)]:
+            found.append(f"{row.name}: {note}")
+    found += _why_no_interval(table)
+    found += _why_separate(table, tables)
+    found += _on_versions(table)
+    found += _on_columns(table)
+    return found
+
+
+def _on_videos(table: ResultTable) -> Iterator[str]:
+    if table.is_of_training_videos:
+        yield "These scores are of training videos, and no measure of new ones."
+    scored = table.count("videos_scored")
+    expected = table.count("videos_expected")
+    listed = table.count("videos_listed")
+    if scored != expected:
+        yield f"Only {scored} of {expected} videos were scored."
+    elif scored != listed and not table.groups:
+        yield f"Only {scored} of the {listed} listed videos were on disk."
+    if table.figure("uneven"):
+        chance = table.figure("chance")
+        yield f"Classes are uneven: always guessing the commonest has a top-1 of {chance:.1f}."
+
+
+def _on_runs(row: ResultRow, table: ResultTable) -> Iterator[str]:
+    failures: dict[str, list[int | None]] = {}
+    for run in row.pending:
+        if run and run.status == "failed":
+            failures.setdefault(run.reason, []).append(run.seed)
+    for reason, seeds in failures.items():
+        yield f"{_numbered('seed', seeds)} failed. {reason}".strip()
+
+    for number, seed in row.seeds.items():
+        lacking = [part for part in seed.lacking if part]
+        if seed.runs and lacking:
+            which = _numbered(lacking[0].kind, [part.number for part in lacking])
+            yield f"seed {number} lacks {which}, so it has no score. --by-fold shows the rest."
+        elif seed.overlaps:
+            yield f"seed {number} has no score, since its folds share videos. The data has changed."
+        for part, runs in seed.by_part.items():
+            if len(runs) > 1:
+                scores = [getattr(run.result, f"video_{table.metric}") for run in runs]
+                listed = ", ".join("no score" if s is None else f"{s:.1f}" for s in scores)
+                of_part = f" of {part}" if part else ""
+                yield f"seed {number} has {len(runs)} runs{of_part} ({listed}), which count as one."
+
+    stored_groups = any(result.groups for result in row.results)
+    if table.has_groups and not stored_groups and row.interval(table.metric):
+        yield "no groups are stored, so its interval takes videos as independent."
+    unreadable = [result.training.videos_unreadable for result in row.results if result.training]
+    if any(unreadable):
+        yield f"up to {max(unreadable):,} training videos could not be read."
+
+
+def _why_no_difference(row: ResultRow, table: ResultTable) -> Iterator[str]:
+    if row.baseline:
+        if row.scores(table.metric) and not row.differences(table.metric):
+            yield f"no Δ, because “{row.baseline.name}” has no result for its seeds."
+        return
+    plain_rows = [other for other in table.rows if not other.has_blocks]
+    if not row.has_blocks or row in table.baselines or not plain_rows:
+        return
+    nearest = min(plain_rows, key=lambda other: len(_other_differences(row, other)))
+    reason = "no single row is the same without blocks"
+    if keys := _other_differences(row, nearest):
+        reason = f"“{nearest.name}” also differs in {', '.join(keys[:3])}"
+    yield f"no Δ, because {reason}. --baseline compares them anyway."
+
+
+def _other_differences(row: ResultRow, other: ResultRow) -> list[str]:
+    """Besides their blocks."""
+    keys = differing_options([row.variant.asked, other.variant.asked])
+    ours, theirs = facts_of(row.variant), facts_of(other.variant)
+    keys += [key for key in ours if key in theirs and ours[key] != theirs[key]]
+    return [key for key in keys if not is_about_blocks(key)]
+
+
+def _why_no_interval(table: ResultTable) -> Iterator[str]:
+    scored = [row for row in table.rows if row.finished and row.has_labels]
+    names = []
+    for row in scored:
+        if not row.interval(table.metric) or len(row.scores(table.metric)) < len(row.finished):
+            names.append(row.name)
+    if not names or table.is_of_training_videos:
+        return
+    if table.count("groups") == "1":
+        yield "The scored videos are all of one group, which gives no interval."
+    else:
+        which = "these runs" if len(names) == len(scored) else "; ".join(names)
+        yield f"Scores for each video are not stored for {which}, so there is no interval."
+
+
+def _why_separate(table: ResultTable, tables: Sequence[ResultTable]) -> Iterator[str]:
+    """The first difference from each other table. Options come before what follows from them."""
+    ours = table.setting.values
+    reasons = {}
+    for other in tables:
+        theirs = other.setting.values
+        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        # That only one of two tables has recorded a fact is the weakest of reasons.
+        recorded = table.setting.measured.keys() ^ other.setting.measured.keys()
+        keys.sort(key=lambda key: key in recorded)
+        if keys:
+            reasons[keys[0]] = as_option(ours.get(keys[0], "not stated"))
+    if reasons:
+        listed = ", ".join(f"{key} (here {value})" for key, value in reasons.items())
+        yield f"The other tables differ in {listed}."
+
+
+def _on_versions(table: ResultTable) -> Iterator[str]:
+    versions = [result.versions for row in table.rows for result in row.results]
+    for package in ("nlnet", "torch"):
+        used = sorted({each.get(package, "unknown") for each in versions})
+        if len(used) > 1:
+            yield f"The runs used {package} {' and '.join(used)}."
+    if len({each[OUR_SOURCE] for each in versions if OUR_SOURCE in each}) > 1:
+        yield "nlnet's source changed between these runs, which may affect their scores."
+
+
+def _on_columns(table: ResultTable) -> Iterator[str]:
+    shown = chosen_columns(table)
+    if grid := table.layout.grid:
+        yield f"A cell holds {', '.join(column.header for column in shown.values())}."
+        if others := [key for key in table.differing() if key not in grid]:
+            yield f"The cells also differ in {', '.join(others)}."
+    if "speed" in shown and len(table.hardware) == 1:
+        yield f"clips/s is the speed of training on {table.hardware[0]}."
+
+
+def _numbered(noun: str, numbers: Sequence[int | None]) -> str:
+    distinct = [str(number) for number in dict.fromkeys(numbers)]
+    return f"{noun}s {', '.join(distinct)}" if len(distinct) > 1 else f"{noun} {distinct[0]}"
