@@ -10,25 +10,35 @@ from nlnet.files import check_output, save_output
 _FORMATS = {".txt": "text", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
 _PICTURES = (".png", ".pdf", ".svg")
 _METRICS = ("top1", "top5", "mean_class")
-_COLUMNS = (
-    *("blocks", "seeds", *_METRICS, "map", "interval", "difference"),
-    *("params", "mult_adds", "speed"),
-)
+_COLUMNS = [
+    "blocks",
+    "seeds",
+    *_METRICS,
+    "map",
+    "interval",
+    "difference",
+    "params",
+    "mult_adds",
+    "speed",
+]
+_DESCRIPTION = """\
+Compare runs in a table. Runs that differ only in their seed or fold share a
+row, which gives their mean score and its difference from the same network
+without blocks. Runs on other data go into another table."""
+_EXAMPLES = """\
+examples:
+  nlnet table runs/
+  nlnet table runs/variants --out table.tex --bold --plot scores.pdf
+  nlnet table runs/tuning --grid model.nl,recipe.lr"""
 
 
 def main(arguments: list[str]) -> None:
     given = _parser().parse_args(arguments)
-    files = [(path, "--out", _FORMATS) for path in given.out]
-    pictures = [(given.plot, "--plot", _PICTURES), (given.curves, "--curves", _PICTURES)]
-    targets = [target for target in (*files, *pictures) if target[0]]
-    for path, option, suffixes in targets:
-        check_output(path, option, suffixes, overwrite=given.overwrite)
-    if given.plot and given.curves and given.plot.resolve() == given.curves.resolve():
-        raise InputError(f"--plot and --curves both name {given.plot}. Give each its own file.")
+    _check_files(given)
     columns, grid = _listed(given.columns), _listed(given.grid)
     if unknown := [name for name in columns if name not in _COLUMNS]:
         raise InputError(f"There is no column {unknown[0]}. Choose from: {', '.join(_COLUMNS)}.")
-    if given.grid and not len(grid) == len(set(grid)) == 2:
+    if given.grid and (len(grid) != 2 or grid[0] == grid[1]):
         raise InputError("--grid takes two options, as in --grid model.nl,recipe.lr.")
     groups = [] if given.groups is None else [name.strip() for name in given.groups.split(",")]
     if groups and given.curves:
@@ -42,8 +52,11 @@ def main(arguments: list[str]) -> None:
 
     layout = TableLayout(given.metric, columns, grid, given.bold, given.label)
     tables = read_tables(given.folders, given.baseline, layout, given.by_fold, groups)
-    printed = FORMATS[given.format](tables)  # any error comes before a file is written
-    contents = {path: FORMATS[_FORMATS[path.suffix.lower()]](tables).encode() for path in given.out}
+    printed = FORMATS[given.format](tables)
+    contents = {}  # all are made before any is saved, so that an error leaves no file
+    for path in given.out:
+        as_format = FORMATS[_FORMATS[path.suffix.lower()]]
+        contents[path] = as_format(tables).encode()
     if given.plot or given.curves:
         from nlnet.tables.plots import plot_curves, plot_scores
 
@@ -55,6 +68,16 @@ def main(arguments: list[str]) -> None:
     print(printed, end="")
 
 
+def _check_files(given: argparse.Namespace) -> None:
+    for path in given.out:
+        check_output(path, "--out", _FORMATS, overwrite=given.overwrite)
+    for path, option in ((given.plot, "--plot"), (given.curves, "--curves")):
+        if path:
+            check_output(path, option, _PICTURES, overwrite=given.overwrite)
+    if given.plot and given.curves and given.plot.resolve() == given.curves.resolve():
+        raise InputError(f"--plot and --curves both name {given.plot}. Give each its own file.")
+
+
 def _listed(text: str | None) -> list[str]:
     return (text or "").replace(",", " ").split()
 
@@ -62,36 +85,53 @@ def _listed(text: str | None) -> list[str]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nlnet table",
-        description="Compare the runs under some folders: a row for each variant, with its mean "
-        "over seeds and its difference from the baseline. Folds are pooled, and official splits "
-        "averaged. Runs that differ in data or test protocol go into separate tables.",
-        epilog="Example: nlnet table runs/variants --out table.tex --curves curves.pdf",
+        usage="%(prog)s FOLDER [FOLDER ...] [options]",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add = parser.add_argument
-    add("folders", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of them")
-    add("--format", choices=_FORMATS.values(), default="text", help="of the printed table")
+    parser.add_argument(
+        "folders",
+        nargs="+",
+        type=Path,
+        metavar="FOLDER",
+        help="a run, a sweep, or a folder of them",
+    )
+
+    add = parser.add_argument_group("saving").add_argument
     add(
         "--out",
         action="append",
         default=[],
         type=Path,
         metavar="FILE",
-        help="also save the table as .txt, .md, .csv or .tex; may be repeated",
+        help="save the table as .tex, .md, .csv or .txt; may be repeated",
     )
     add("--plot", type=Path, metavar="FILE", help="draw the scores, as .png, .pdf or .svg")
-    add("--curves", type=Path, metavar="FILE", help="draw training and validation error likewise")
-    add(
-        "--baseline",
-        metavar="ROW",
-        help="compare every row with this one, given by its name or a run's folder "
-        "(default: each with the same network without blocks)",
-    )
-    add("--metric", choices=_METRICS, help="what is compared (default: top1, or mAP)")
-    add("--columns", metavar="A,B", help=f"show only these, from: {', '.join(_COLUMNS)}")
-    add("--grid", metavar="A,B", help="lay two options out as a grid, such as model.nl,recipe.lr")
-    add("--bold", action="store_true", help="set the best score of each metric in bold")
-    add("--label", metavar="KEY", help="give the LaTeX table this \\label")
-    add("--groups", metavar="A,B", help="score only the videos of these groups, such as people")
-    add("--by-fold", action="store_true", help="give each fold or official split its own table")
+    add("--curves", type=Path, metavar="FILE", help="draw the training and validation error")
     add("--overwrite", action="store_true", help="replace files that exist")
+
+    add = parser.add_argument_group("what is compared").add_argument
+    add("--baseline", metavar="ROW", help="compare with this row: its name, or a run's folder")
+    add(
+        "--metric",
+        choices=_METRICS,
+        metavar="NAME",
+        help="top1 (the default), top5 or mean_class; data with several labels a video uses mAP",
+    )
+    add("--groups", metavar="A,B", help="score only these groups of videos, such as people")
+    add("--by-fold", action="store_true", help="give each fold or official split its own table")
+
+    add = parser.add_argument_group("how it looks").add_argument
+    add("--columns", metavar="A,B", help=f"show only these, from: {', '.join(_COLUMNS)}")
+    add("--grid", metavar="A,B", help="put option A down the side, and B along the top")
+    add("--bold", action="store_true", help="set the best scores in bold")
+    add("--label", metavar="KEY", help="give the LaTeX table this \\label")
+    add(
+        "--format",
+        choices=_FORMATS.values(),
+        default="text",
+        metavar="NAME",
+        help="print as text (the default), markdown, csv or latex",
+    )
     return parser
