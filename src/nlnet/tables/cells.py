@@ -20,35 +20,23 @@ class Column:
 
 def columns(table: ResultTable) -> list[Column]:
     """As they are printed."""
-    names = Column("model", [row.name for row in table.rows], is_text=True)
-    states = Column("status", [status(row, table) for row in table.rows], is_text=True)
     if table.layout.grid:
-        return _grid(table, states.cells)
-    return [names, *chosen_columns(table).values(), *([states] if any(states.cells) else [])]
+        return _grid(table)
+    names = Column("model", [row.name for row in table.rows], is_text=True)
+    shown = [names, *chosen_columns(table).values()]
+    states = [status(row, table) for row in table.rows]
+    if any(states):
+        shown.append(Column("status", states, is_text=True))
+    return shown
 
 
 def chosen_columns(table: ResultTable) -> dict[str, Column]:
     """By their names in `--columns`: those asked for that have something to show."""
-    rows, metric, layout = table.rows, table.metric, table.layout
-    has_interval = any(row.difference_interval(metric) for row in rows)
-    one_hardware = len({hardware for row in rows for hardware in row.speeds()}) == 1
-    every = {
-        "blocks": Column("blocks", [str(_blocks(row)) for row in rows]),
-        "seeds": Column("seeds", [str(len(row.finished)) for row in rows]),
-        **{name: _scores(table, name) for name in METRICS},
-        "interval": Column("95% CI", [_brackets(row.interval(metric), "") for row in rows]),
-        "difference": Column(
-            "Δ [95% CI]" if has_interval else "Δ", [_difference(row, metric) for row in rows]
-        ),
-        "against": Column("against", [r.baseline.name if r.baseline else "" for r in rows], True),
-        "params": Column("params", [_size(row, "parameters") for row in rows]),
-        "mult_adds": Column("mult-adds", [_size(row, "multiply_adds") for row in rows]),
-        "speed": Column("clips/s", [_speed(row, one_hardware) for row in rows]),
-    }
-    names = list(layout.columns or ([metric] if layout.grid else _usual_columns(table)))
+    names = list(table.layout.columns or _default_columns(table))
     if "difference" in names and len(table.baselines) > 1:  # or Δ would not say from what
         names.insert(names.index("difference") + 1, "against")
-    return {name: every[name] for name in names if any(every[name].cells)}
+    every = {name: _column(table, name) for name in names}
+    return {name: column for name, column in every.items() if any(column.cells)}
 
 
 def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
@@ -60,87 +48,131 @@ def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
         values[metric] = summary.mean if summary else None
         values[f"{metric}_sd"] = summary.deviation if summary else None
 
+    score_low, score_high = row.interval(table.metric) or (None, None)
     difference = row.difference(table.metric)
-    values |= {
+    difference_low, difference_high = row.difference_interval(table.metric) or (None, None)
+    result = row.results[0] if row.results else None
+    speeds = row.speeds()
+    return values | {
+        "metric": table.metric,
+        "score_low": score_low,
+        "score_high": score_high,
+        "chance": table.figure("chance"),
         "baseline": row.baseline.name if row.baseline else None,
         "pairs": difference.seeds if difference else None,
         "difference": difference.mean if difference else None,
-        **_ends("difference", row.difference_interval(table.metric)),
-    }
-    for key in ("parameters", "multiply_adds"):
-        values[key] = getattr(row.results[0], key) if row.results else None
-    speeds = row.speeds()
-    values["clips_per_second"] = next(iter(speeds.values())) if len(speeds) == 1 else None
-    values["hardware"] = "; ".join(speeds)
-    values |= {key: sum(table.counts(key)) or None for key in ("videos_scored", "videos_expected")}
-    return values | {
+        "difference_low": difference_low,
+        "difference_high": difference_high,
+        "parameters": result.parameters if result else None,
+        "multiply_adds": result.multiply_adds if result else None,
+        "clips_per_second": next(iter(speeds.values())) if len(speeds) == 1 else None,
+        "hardware": "; ".join(speeds),
+        "videos_scored": sum(table.counts("videos_scored")) or None,
+        "videos_expected": sum(table.counts("videos_expected")) or None,
         "status": status(row, table),
-        "metric": table.metric,
-        **_ends("score", row.interval(table.metric)),
-        "chance": table.figure("chance"),
     }
 
 
 def status(row: ResultRow, table: ResultTable) -> str:
     flags = {
         "no labels": not row.has_labels,
-        "training videos": table.setting.values.get("split") == "train",
+        "training videos": table.is_of_training_videos,
         "partial": table.is_partial,
         "folds overlap": any(seed.overlaps for seed in row.seeds.values()),
     }
     words = [word for word, applies in flags.items() if applies and row.results]
     part = table.parts[0] if len(table.parts) > 1 else None
-    for state, count in Counter(run.status if run else "missing" for run in row.pending).items():
-        noun = f" {part.kind}{'s' * (count > 1)}" if part else ""
-        words.append(f"{count}{noun} {state}")
+    states = Counter(run.status if run else "missing" for run in row.pending)
+    for state, count in states.items():
+        how_many = _counted(count, part.kind) if part else count
+        words.append(f"{how_many} {state}")
     return ", ".join(words)
 
 
-def _usual_columns(table: ResultTable) -> list[str]:
-    rows, names = table.rows, ["seeds"]
-    if len({_blocks(row) for row in rows} - {0}) > 1:
+def _default_columns(table: ResultTable) -> list[str]:
+    if table.layout.grid:
+        return [table.metric]
+    names = ["seeds"]
+    if len({_blocks(row) for row in table.rows if row.has_blocks}) > 1:
         names.insert(0, "blocks")
-    one_seed = any(len(row.scores(table.metric)) == 1 for row in rows)  # which has no ±
+    one_seed = any(len(row.scores(table.metric)) == 1 for row in table.rows)
     for metric in table.metrics:
-        names += [metric, "interval"] if metric == table.metric and one_seed else [metric]
+        names.append(metric)
+        if metric == table.metric and one_seed:  # which has no ±
+            names.append("interval")
     return [*names, "difference", "params", "mult_adds", "speed"]
 
 
-def _grid(table: ResultTable, states: list[str]) -> list[Column]:
+def _column(table: ResultTable, name: str) -> Column:
+    rows, metric = table.rows, table.metric
+    match name:
+        case "blocks":
+            return Column("blocks", [str(_blocks(row)) for row in rows])
+        case "seeds":
+            return Column("seeds", [str(len(row.finished)) for row in rows])
+        case "interval":
+            return Column("95% CI", [_brackets(row.interval(metric)) for row in rows])
+        case "difference":
+            has_interval = any(row.difference_interval(metric) for row in rows)
+            header = "Δ [95% CI]" if has_interval else "Δ"
+            return Column(header, [_difference(row, metric) for row in rows])
+        case "against":
+            names = [row.baseline.name if row.baseline else "" for row in rows]
+            return Column("against", names, is_text=True)
+        case "params":
+            return Column("params", [_size(row, "parameters") for row in rows])
+        case "mult_adds":
+            return Column("mult-adds", [_size(row, "multiply_adds") for row in rows])
+        case "speed":
+            return Column("clips/s", [_speed(row, table) for row in rows])
+        case _:
+            return _scores(table, name)
+
+
+def _grid(table: ResultTable) -> list[Column]:
     """One option's values down the side, and another's along the top."""
+    places = _grid_places(table)
+    sides = list(dict.fromkeys(side for side, _ in places))
+    tops = list(dict.fromkeys(top for _, top in places))
+    shown = chosen_columns(table).values()
+    best = next((column.bold for column in shown if column.bold), ())
+
+    def cell(number: int | None) -> str:
+        if number is None:
+            return ""
+        text = ", ".join(column.cells[number] for column in shown if column.cells[number])
+        state = status(table.rows[number], table)
+        return f"{text} ({state})" if text and state else text or state
+
+    grid = [Column(" \\ ".join(table.layout.grid), sides, is_text=True)]
+    for top in tops:
+        numbers = [places.get((side, top)) for side in sides]
+        bold = [line for line, number in enumerate(numbers) if number in best]
+        grid.append(Column(top, [cell(number) for number in numbers], bold=bold))
+    return grid
+
+
+def _grid_places(table: ResultTable) -> dict[tuple[str, str], int]:
+    """The number of the row that has each pair of values."""
     down, across = table.layout.grid
-    shown, places = chosen_columns(table).values(), dict[tuple[str, str], int]()
+    choices = ", ".join(table.differing()) or "there are none"
     for key in (down, across):
         if not any(key in row.variant.asked for row in table.rows):
             raise InputError(
                 f"--grid: no row has the option {key}. Choose two in which the rows differ: "
-                f"{', '.join(table.differing()) or 'there are none'}."
+                f"{choices}."
             )
+    places: dict[tuple[str, str], int] = {}
     for number, row in enumerate(table.rows):
-        place = _level(row, down), _level(row, across)
-        if places.setdefault(place, number) != number:
+        asked = row.variant.asked
+        place = as_option(asked.get(down, "none")), as_option(asked.get(across, "none"))
+        if place in places:
             raise InputError(
                 f"--grid: “{table.rows[places[place]].name}” and “{row.name}” would share a cell. "
-                f"Give the folders of fewer runs, or choose from: {', '.join(table.differing())}."
+                f"Give the folders of fewer runs, or choose from: {choices}."
             )
-
-    def cell(number: int) -> str:
-        text = ", ".join(column.cells[number] for column in shown if column.cells[number])
-        return f"{text} ({states[number]})" if text and states[number] else text or states[number]
-
-    sides, tops = (list(dict.fromkeys(levels)) for levels in zip(*places, strict=True))
-    best = next((column.bold for column in shown if column.bold), ())
-    grid = [Column(f"{down} \\ {across}", sides, is_text=True)]
-    for top in tops:
-        numbers = [places.get((side, top)) for side in sides]
-        bold = [line for line, number in enumerate(numbers) if number in best]
-        grid.append(Column(top, ["" if n is None else cell(n) for n in numbers], bold=bold))
-    return grid
-
-
-def _level(row: ResultRow, key: str) -> str:
-    values = row.variant.asked
-    return as_option(values[key]) if key in values else "none"
+        places[place] = number
+    return places
 
 
 def _blocks(row: ResultRow) -> int:
@@ -149,50 +181,59 @@ def _blocks(row: ResultRow) -> int:
 
 def _scores(table: ResultTable, metric: str) -> Column:
     summaries = [row.summary(metric) for row in table.rows]
-    # Scores that are printed alike are all the best.
-    means = {number: round(each.mean, 1) for number, each in enumerate(summaries) if each}
-    best = [n for n, mean in means.items() if table.layout.bold and mean == max(means.values())]
-    return Column(METRICS[metric], list(map(_score, summaries)), bold=best)
+    column = Column(METRICS[metric], [_score(summary) for summary in summaries])
+    if table.layout.bold:  # scores that are printed alike are all the best
+        means = {number: round(each.mean, 1) for number, each in enumerate(summaries) if each}
+        column.bold = [number for number, mean in means.items() if mean == max(means.values())]
+    return column
 
 
 def _score(summary: Summary | None) -> str:
-    spread = f" ± {summary.deviation:.1f}" if summary and summary.seeds > 1 else ""
-    return f"{summary.mean:.1f}{spread}" if summary else ""
+    if summary is None:
+        return ""
+    if summary.deviation is None:
+        return f"{summary.mean:.1f}"
+    return f"{summary.mean:.1f} ± {summary.deviation:.1f}"
 
 
 def _difference(row: ResultRow, metric: str) -> str:
     difference = row.difference(metric)
     if difference is None or row.baseline is None:
         return ""
-    ends = _brackets(row.difference_interval(metric), "+")
+    ends = _brackets(row.difference_interval(metric), sign="+")
     text = f"{difference.mean:+z.1f} {ends}".strip()
     # It is then not the difference of the two means that the table shows.
     if row.scores(metric).keys() != row.baseline.scores(metric).keys():
-        text += f" ({difference.seeds} pair{'s' if difference.seeds > 1 else ''})"
+        text += f" ({_counted(difference.seeds, 'pair')})"
     return text
 
 
-def _brackets(interval: Bounds | None, sign: str) -> str:
+def _brackets(interval: Bounds | None, sign: str = "") -> str:
     return f"[{interval[0]:{sign}.1f}, {interval[1]:{sign}.1f}]" if interval else ""
-
-
-def _ends(name: str, interval: Bounds | None) -> dict[str, float | None]:
-    low, high = interval or (None, None)
-    return {f"{name}_low": low, f"{name}_high": high}
 
 
 def _size(row: ResultRow, key: str) -> str:
     count = getattr(row.results[0], key) if row.results else 0
-    unit, letter = (1e9, "G") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "k")
-    return _three_digits(count / unit) + letter if count else ""
+    if count >= 1e9:
+        return f"{_three_digits(count / 1e9)}G"
+    if count >= 1e6:
+        return f"{_three_digits(count / 1e6)}M"
+    return f"{_three_digits(count / 1e3)}k" if count else ""
 
 
-def _speed(row: ResultRow, one_hardware: bool) -> str:
-    return "; ".join(
-        _three_digits(speed) + ("" if one_hardware else f" on {hardware}")
-        for hardware, speed in row.speeds().items()
-    )
+def _speed(row: ResultRow, table: ResultTable) -> str:
+    words = []
+    for hardware, speed in row.speeds().items():
+        text = _three_digits(speed)
+        words.append(text if len(table.hardware) == 1 else f"{text} on {hardware}")
+    return "; ".join(words)
 
 
 def _three_digits(number: float) -> str:
-    return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 else 2}f}"
+    if number >= 99.95:
+        return f"{number:.0f}"
+    return f"{number:.1f}" if number >= 9.995 else f"{number:.2f}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -44,7 +44,7 @@ def as_text(tables: Sequence[ResultTable]) -> str:
         shown = columns(table)
         left = [number for number, column in enumerate(shown) if column.is_text]
         parts.append(_wrap(caption(table)))
-        parts.append(format_table(_lines(shown, one_line, "**{}**"), left=left))
+        parts.append(format_table(_lines(shown, one_line, bold="**{}**"), left=left))
         parts.append("\n".join(_wrap(note, indent="  ") for note in notes(table, tables)))
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -53,7 +53,7 @@ def as_markdown(tables: Sequence[ResultTable]) -> str:
     parts = []
     for table in tables:
         shown = columns(table)
-        header, *body = _lines(shown, escape_markdown, "**{}**")
+        header, *body = _lines(shown, escape_markdown, bold="**{}**")
         rule = [":--" if column.is_text else "--:" for column in shown]
         parts.append(escape_markdown(caption(table)))
         parts.append("\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *body]))
@@ -63,42 +63,26 @@ def as_markdown(tables: Sequence[ResultTable]) -> str:
 
 def as_csv(tables: Sequence[ResultTable]) -> str:
     """One sheet, in which `table` numbers the tables."""
-    lines: list[dict[str, object]] = []
+    lines: list[Sequence[object]] = []
     for number, table in enumerate(tables, 1):
         words = {"caption": caption(table), "notes": " ".join(notes(table, tables))}
-        lines += [{"table": number, **record(row, table), **words} for row in table.rows]
-    keys = list(lines[0])
-    cells: list[Sequence[object]] = [keys, *([line[key] for key in keys] for line in lines)]
-    rows = [[one_line(cell) if isinstance(cell, str) else cell for cell in row] for row in cells]
-    return files.as_csv(rows).replace("\r\n", "\n")
+        for row in table.rows:
+            values = {"table": number, **record(row, table), **words}
+            if not lines:
+                lines.append(list(values))  # the header
+            lines.append([one_line(v) if isinstance(v, str) else v for v in values.values()])
+    return files.as_csv(lines).replace("\r\n", "\n")
 
 
 def as_latex(tables: Sequence[ResultTable]) -> str:
     parts = ["% Needs \\usepackage{booktabs,graphicx}."]
     for number, table in enumerate(tables, 1):
-        shown = columns(table)
-        for column in shown:
-            if not column.is_text:  # a hyphen is no minus sign
-                column.cells[:] = [re.sub(r"(?<!\w)-(?=\d)", "−", cell) for cell in column.cells]
-        cells = _lines(shown, escape_latex, r"\textbf{{{}}}")
-        header, *body = [f"    {' & '.join(line)} \\\\" for line in cells]
-        label = table.layout.label and table.layout.label + f"-{number}" * (number > 1)
-        lines = [
-            r"\begin{table}[tbp]",
-            r"  \centering",
-            rf"  \caption{{{escape_latex(caption(table))}}}",
-            *([rf"  \label{{{label}}}"] if label else []),
-            r"  \smallskip",
-            r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"  \begin{{tabular}}{{{''.join('l' if c.is_text else 'r' for c in shown)}}}",
-            r"    \toprule",
-            header,
-            r"    \midrule",
-            *body,
-            r"    \bottomrule",
-            r"  \end{tabular}}",
-        ]
-        lines.append(r"\end{table}")
+        lines = [r"\begin{table}[tbp]", r"  \centering"]
+        lines.append(rf"  \caption{{{escape_latex(caption(table))}}}")
+        if table.layout.label:
+            label = table.layout.label if number == 1 else f"{table.layout.label}-{number}"
+            lines.append(rf"  \label{{{label}}}")
+        lines += [r"  \smallskip", *_tabular(columns(table)), r"\end{table}"]
         # The notes are for the paper's author, and not for its readers.
         lines += [f"% {one_line(note)}" for note in notes(table, tables)]
         parts.append("\n".join(lines))
@@ -126,20 +110,46 @@ def escape_latex(text: str) -> str:
 
 
 def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    if character.isascii() or character in _LATEX_LETTERS:
+        return character
     letter, *accents = list(unicodedata.normalize("NFD", character))
-    is_accented = letter.isascii() and len(accents) == 1 and accents[0] in _LATEX_ACCENTS
-    is_plain = character.isascii() or character in _LATEX_LETTERS
-    code = rf"\textless{{}}U+{ord(character):04X}\textgreater{{}}"
-    can_be_set = is_plain or (is_accented and ord(character) < 0x180)
-    return _LATEX.get(character, character if can_be_set else code)
+    is_latin = letter.isascii() and ord(character) < 0x180
+    if is_latin and len(accents) == 1 and accents[0] in _LATEX_ACCENTS:
+        return character
+    return rf"\textless{{}}U+{ord(character):04X}\textgreater{{}}"
+
+
+def _tabular(shown: list[Column]) -> list[str]:
+    """It shrinks to the width of the page if it has to."""
+    for column in shown:
+        if not column.is_text:  # a hyphen is no minus sign
+            column.cells = [re.sub(r"(?<!\w)-(?=\d)", "−", cell) for cell in column.cells]
+    cells = _lines(shown, escape_latex, bold=r"\textbf{{{}}}")
+    header, *body = [f"    {' & '.join(line)} \\\\" for line in cells]
+    alignment = "".join("l" if column.is_text else "r" for column in shown)
+    return [
+        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"  \begin{{tabular}}{{{alignment}}}",
+        r"    \toprule",
+        header,
+        r"    \midrule",
+        *body,
+        r"    \bottomrule",
+        r"  \end{tabular}}",
+    ]
 
 
 def _lines(shown: list[Column], escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    cells = [[escape(cell) for cell in (column.header, *column.cells)] for column in shown]
-    for column, texts in zip(shown, cells, strict=True):
+    """The header and then each row, as escaped cells. `bold` is a format for one cell."""
+    by_column = []
+    for column in shown:
+        cells = [escape(cell) for cell in column.cells]
         for number in column.bold:
-            texts[number + 1] = bold.format(texts[number + 1])
-    return [list(line) for line in zip(*cells, strict=True)]
+            cells[number] = bold.format(cells[number])
+        by_column.append([escape(column.header), *cells])
+    return [list(line) for line in zip(*by_column, strict=True)]
 
 
 def _wrap(text: str, indent: str = "") -> str:

@@ -41,28 +41,17 @@ _STYLE: Any = {
 def plot_scores(tables: Sequence[ResultTable], kind: str) -> bytes:
     """For each table, every seed's score and its difference, as a png, pdf or svg (`kind`)."""
     with matplotlib.rc_context(_STYLE):
-        labels = [[_label(row, table) for row in table.rows] for table in tables]
-        lines = [len(each) * (3 + max(label.count("\n") for label in each)) for each in labels]
-        figure, parts = _stacked([1.6 + 0.17 * count for count in lines])
-        for table, part, names in zip(tables, parts, labels, strict=True):
-            _entitle(part, heading(table))
-            compared = any(row.differences(table.metric) for row in table.rows)
-            panels = part.subplots(1, 1 + compared, sharey=True, squeeze=False)[0]
-            key = _draw_points(panels[0], table, differences=False) + _draw_marks(panels[0], table)
-            if compared:
-                key += _draw_points(panels[1], table, differences=True)
-                panels[1].axvline(0, color="black", linewidth=0.8, zorder=1)
-            panels[0].set_yticks(range(len(names)), names)
-            panels[0].set_ylim(len(names) - 0.3, -0.4)
-            part.supxlabel(_fill(" ".join(dict.fromkeys(key)), 130), fontsize=8)
+        figure, parts = _stacked([_scores_height(table) for table in tables])
+        for table, part in zip(tables, parts, strict=True):
+            _draw_scores(part, table)
         return _save(figure, kind)
 
 
 def plot_curves(tables: Sequence[ResultTable], kind: str) -> bytes:
     """For each table, every row's training and validation error, averaged over its seeds."""
     with matplotlib.rc_context(_STYLE):
-        counts = [sum(_label(row, t).count("\n") + 1 for row in t.rows) for t in tables]
-        figure, parts = _stacked([max(4.0, 1.5 + 0.21 * count) for count in counts])
+        legend_lines = [sum(_label_lines(table)) for table in tables]
+        figure, parts = _stacked([max(4.0, 1.5 + 0.21 * lines) for lines in legend_lines])
         for table, part in zip(tables, parts, strict=True):
             _entitle(part, _curves_heading(table, tables))
             if table.is_multi_label:  # training logs no error for several labels a video
@@ -73,23 +62,31 @@ def plot_curves(tables: Sequence[ResultTable], kind: str) -> bytes:
                 axes = part.subplots()
                 quantity = "top-1 error, one clip a video (%)\ndashed: training; solid: validation"
                 _draw_curves(axes, table, ["train_clip_top1", "val_clip_top1"], quantity)
-            if lines := {line.get_label(): line for panel in part.axes for line in panel.lines}:
-                axes.legend(lines.values(), lines, loc=2, bbox_to_anchor=(1.01, 1), frameon=False)
+            lines = {line.get_label(): line for panel in part.axes for line in panel.lines}
+            if lines:
+                beside: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+                axes.legend(lines.values(), lines.keys(), frameon=False, **beside)
         return _save(figure, kind)
 
 
 def mean_curve(row: ResultRow, column: str) -> Curve:
     """A column of metrics.csv, averaged over the seeds and folds that logged it."""
-    seeds = row.finished.values()
-    return _mean([_mean([_read_curve(run, column) for run in seed.runs]) for seed in seeds])
+    by_seed = []
+    for seed in row.finished.values():
+        by_seed.append(_mean([_read_curve(run, column) for run in seed.runs]))
+    return _mean(by_seed)
 
 
 def _mean(curves: list[Curve]) -> Curve:
     """Up to the end of the shortest. Folds differ in size, so they log at different steps."""
-    if not (curves := [curve for curve in curves if curve]):
+    curves = [curve for curve in curves if curve]
+    if not curves:
         return {}
-    steps = sorted(min(curves, key=max))
-    values = [np.interp(steps, *np.array(sorted(curve.items())).T) for curve in curves]
+    steps = sorted(min(curves, key=max))  # of the curve whose last step comes first
+    values = []
+    for curve in curves:
+        logged = sorted(curve)
+        values.append(np.interp(steps, logged, [curve[step] for step in logged]))
     return dict(zip(steps, np.mean(values, 0).tolist(), strict=True))
 
 
@@ -99,11 +96,35 @@ def _read_curve(run: Run, column: str) -> Curve:
     return {int(row["step"]) + 1: row[column] for row in rows if column in row}
 
 
+def _scores_height(table: ResultTable) -> float:
+    """In inches."""
+    return 1.6 + 0.17 * len(table.rows) * (2 + max(_label_lines(table)))
+
+
+def _draw_scores(part: SubFigure, table: ResultTable) -> None:
+    _entitle(part, heading(table))
+    has_differences = any(row.differences(table.metric) for row in table.rows)
+    panels = part.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
+    key = _draw_points(panels[0], table, differences=False)
+    if table.metric == "top1" and table.figure("uneven"):
+        panels[0].axvline(table.figure("chance") or 0, color="grey", linestyle=":")
+        key.append("Always guessing the commonest class scores at the dotted line.")
+    if has_differences:
+        key += _draw_points(panels[1], table, differences=True)
+        panels[1].axvline(0, color="black", linewidth=0.8, zorder=1)
+    panels[0].set_yticks(range(len(table.rows)), [_label(row, table) for row in table.rows])
+    panels[0].set_ylim(len(table.rows) - 0.3, -0.4)
+    part.supxlabel(_fill(" ".join(dict.fromkeys(key)), 130), fontsize=8)
+
+
 def _draw_points(axes: Axes, table: ResultTable, *, differences: bool) -> list[str]:
     """Each row's mean and interval, with its seeds below. Returns the key to what was drawn."""
     metric, key, counts = table.metric, [], []
     for place, row in enumerate(table.rows):
-        seeds = list((row.differences if differences else row.scores)(metric).values())
+        if differences:
+            seeds, ends = list(row.differences(metric).values()), row.difference_interval(metric)
+        else:
+            seeds, ends = list(row.scores(metric).values()), row.interval(metric)
         style: Any = {"color": _colour(table, row), "clip_on": False}
         if seeds:
             axes.plot(np.mean(seeds), place, "o", markersize=6, **style)
@@ -111,40 +132,38 @@ def _draw_points(axes: Axes, table: ResultTable, *, differences: bool) -> list[s
             heights = place + np.linspace(0.22, min(0.1 + 0.12 * len(seeds), 0.65), len(seeds))
             axes.plot(seeds, heights, "o", markersize=3.5, fillstyle="none", **style)
             key.append("Dots are means, and rings are seeds.")
-        ends = row.difference_interval(metric) if differences else row.interval(metric)
         if ends:
             axes.plot(ends, [place] * 2, linewidth=1.6, solid_capstyle="butt", **style)
             counts.append(len(seeds))
     if counts:
         key.append(f"Lines are 95% intervals over {interval_scope(table, counts)}.")
-    baselines = table.baselines
-    against = baselines[0].name if len(baselines) == 1 else "each row's baseline"
-    quantity = (
-        f"difference from {against} (points)" if differences else f"video {METRICS[metric]} (%)"
-    )
+    if not differences:
+        quantity = f"video {METRICS[metric]} (%)"
+    elif len(table.baselines) == 1:
+        quantity = f"difference from {table.baselines[0].name} (points)"
+    else:
+        quantity = "difference from each row's baseline (points)"
     axes.set_xlabel(_fill(quantity, 45))
     axes.grid(False, axis="y")
     is_single = max(len(row.scores(metric)) for row in table.rows) == 1
     return ["Each dot is one seed.", *key] if is_single else key
 
 
-def _draw_marks(axes: Axes, table: ResultTable) -> list[str]:
-    """The level of chance. Returns its key."""
-    key = []
-    if table.metric == "top1" and table.figure("uneven"):
-        axes.axvline(table.figure("chance") or 0, color="grey", linestyle=":")
-        key.append("Always guessing the commonest class scores at the dotted line.")
-    return key
-
-
 def _draw_curves(axes: Axes, table: ResultTable, columns: list[str], quantity: str) -> None:
     for row, column in product(table.rows, columns):
-        if curve := mean_curve(row, column):
-            values = [100 - v if column.endswith("top1") else v for v in curve.values()]
-            style = ("o" if len(curve) < 20 else "") + ("--" if column.startswith("train") else "-")
+        curve = mean_curve(row, column)
+        if not curve:
+            continue
+        values = np.array(list(curve.values()))
+        axes.plot(
+            list(curve),
+            100 - values if column.endswith("top1") else values,
+            marker="o" if len(curve) < 20 else "",
+            linestyle="--" if column.startswith("train") else "-",
+            color=_colour(table, row),
             # Some versions of matplotlib leave out a label that starts with an underscore.
-            label = f" {_label(row, table)}"
-            axes.plot(list(curve), values, style, color=_colour(table, row), label=label)
+            label=f" {_label(row, table)}",
+        )
     axes.set(xlabel="step", ylabel=quantity, xlim=(0, None))
     axes.locator_params(axis="x", integer=True)
     if not axes.lines:
@@ -175,15 +194,20 @@ def _label(row: ResultRow, table: ResultTable) -> str:
     return _fill(f"{row.name} ({remark})" if remark else row.name, 40)
 
 
+def _label_lines(table: ResultTable) -> list[int]:
+    return [_label(row, table).count("\n") + 1 for row in table.rows]
+
+
 def _fill(text: str, width: int) -> str:
     drawable = "".join(c if can_draw(c) else f"<U+{ord(c):04X}>" for c in one_line(text))
     return textwrap.fill(drawable, width)
 
 
 def _colour(table: ResultTable, row: ResultRow) -> ColorType:
-    palette = "tab10" if len(table.rows) <= 10 else "tab20" if len(table.rows) <= 20 else "turbo"
-    place = table.rows.index(row)
-    return matplotlib.colormaps[palette](place / len(table.rows) if palette == "turbo" else place)
+    place, count = table.rows.index(row), len(table.rows)
+    if count > 20:
+        return matplotlib.colormaps["turbo"](place / count)
+    return matplotlib.colormaps["tab10" if count <= 10 else "tab20"](place)
 
 
 def _save(figure: Figure, kind: str) -> bytes:

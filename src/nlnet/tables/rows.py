@@ -25,8 +25,10 @@ class Summary(NamedTuple):
 
 
 def summarise(values: list[float]) -> Summary | None:
+    if not values:
+        return None
     deviation = stdev(values) if len(values) > 1 else None
-    return Summary(len(values), fmean(values), deviation) if values else None
+    return Summary(len(values), fmean(values), deviation)
 
 
 @dataclass(eq=False)
@@ -46,55 +48,77 @@ class Seed:
     @cached_property
     def overlaps(self) -> bool:
         """Whether folds share a video, and so were not drawn from the same list."""
-        videos = [v for unit in self._units()[:1] for run in unit for v in set(run.videos or ())]
+        if self.lacking:
+            return False
+        videos: list[str] = []
+        for run in self._units()[0]:
+            videos += set(run.videos or ())
         return len(set(videos)) < len(videos)
 
     def scores(self) -> list[Scores]:
         """One for each of `_units`, but none at all if a run has stored none."""
         found = []
         for unit in self._units():
-            parts = [scores for run in unit if (scores := run.scores())]
-            if len(parts) < len(unit):
-                return []
+            parts = []
+            for run in unit:
+                scores = run.scores()
+                if scores is None:
+                    return []
+                parts.append(scores)
             found.append(Scores.pooled(parts) if len(parts) > 1 else parts[0])
         return found
 
     @cached_property
     def figures(self) -> dict[str, float]:
         """Each metric, "chance", and "uneven", which is above 0 if the classes are uneven."""
-        units = [[run.result for run in unit if run.result] for unit in self._units()]
-        by_unit = [_recorded(results) for results in units]
+        by_unit = [_recorded([run.result for run in unit if run.result]) for unit in self._units()]
         # Pooled folds need every video's scores for these, and so do the runs of 0.2.0.
-        if not all({"mean_class", "map"} & set(each) for each in by_unit) and (
-            every := self.scores()
-        ):
-            for recorded, scores in zip(by_unit, every, strict=True):
-                found = {"chance": scores.chance(), "uneven": scores.uneven(), **scores.metrics()}
-                recorded |= {k: v for k, v in found.items() if v is not None and k not in recorded}
-        shared = [key for key in by_unit[0] if all(key in each for each in by_unit)]
-        return {key: fmean(each[key] for each in by_unit) for key in shared}
+        if not all("mean_class" in figures or "map" in figures for figures in by_unit):
+            for figures, scores in zip(by_unit, self.scores(), strict=False):
+                computed = {
+                    "chance": scores.chance(),
+                    "uneven": scores.uneven(),
+                    **scores.metrics(),
+                }
+                for key, value in computed.items():
+                    if value is not None:
+                        figures.setdefault(key, value)
+        shared = [key for key in by_unit[0] if all(key in figures for figures in by_unit)]
+        return {key: fmean(figures[key] for figures in by_unit) for key in shared}
 
     def _units(self) -> list[list[Run]]:
         """The sets of runs that give one score each: a run of every fold, or else a single run."""
         # However often each part was repeated, all of them weigh the same.
-        turns = range(math.lcm(*map(len, self.by_part.values())))
-        rounds = [[runs[turn % len(runs)] for runs in self.by_part.values()] for turn in turns]
+        repeats = [len(runs) for runs in self.by_part.values()]
         is_pooled = any(run.is_pooled for run in self.runs)
-        return rounds if is_pooled else [[run] for runs in rounds for run in runs]
+        units = []
+        for turn in range(math.lcm(*repeats)):
+            one_of_each = [runs[turn % len(runs)] for runs in self.by_part.values()]
+            if is_pooled:
+                units.append(one_of_each)
+            else:
+                units += [[run] for run in one_of_each]
+        return units
 
 
 def _recorded(results: list[Result]) -> dict[str, float]:
     """The figures that result.json gives. Only top-1 and top-5 can be pooled from those."""
+    # With --groups, a fold may have scored no video.
     results = [result for result in results if result.videos_scored] or results[:1]
-    first, weights = results[0], [result.videos_scored for result in results]
-    figures = {}
-    for metric in METRICS if len(results) == 1 else ("top1", "top5"):
+    if len(results) == 1:
+        (result,) = results
+        stored = {metric: getattr(result, f"video_{metric}") for metric in METRICS}
+        if result.chance is not None:
+            stored |= {"chance": result.chance, "uneven": result.uneven_classes}
+        return {key: value for key, value in stored.items() if value is not None}
+
+    weights = [result.videos_scored for result in results]
+    pooled = {}
+    for metric in ("top1", "top5"):
         values = [getattr(result, f"video_{metric}") for result in results]
         if None not in values:
-            figures[metric] = fmean(values, weights) if len(values) > 1 else values[0]
-    if len(results) == 1 and first.chance is not None:
-        figures |= {"chance": first.chance, "uneven": first.uneven_classes}
-    return figures
+            pooled[metric] = fmean(values, weights)
+    return pooled
 
 
 @dataclass(eq=False)
@@ -114,7 +138,7 @@ class ResultRow:
 
     @property
     def has_labels(self) -> bool:
-        return any({result.video_top1, result.video_map} != {None} for result in self.results)
+        return any(r.video_top1 is not None or r.video_map is not None for r in self.results)
 
     @property
     def results(self) -> list[Result]:
@@ -130,7 +154,7 @@ class ResultRow:
 
     @property
     def finished(self) -> dict[int | None, Seed]:
-        """The seeds that have a whole score."""
+        """The seeds that have a score over all their folds or splits."""
         return {n: seed for n, seed in self.seeds.items() if not (seed.lacking or seed.overlaps)}
 
     @property
@@ -181,7 +205,9 @@ class ResultRow:
             if result.training:
                 hardware = f"{result.training.devices} × {result.device or 'unrecorded device'}"
                 model = result.options.get("model", {})
-                hardware += " compiled" if model.get("compile") else ""
-                hardware += " recomputing" if model.get("checkpoint_activations") else ""
+                if model.get("compile"):
+                    hardware += " compiled"
+                if model.get("checkpoint_activations"):
+                    hardware += " recomputing"
                 by_hardware[hardware].append(result.training.clips_per_second)
         return {hardware: fmean(speeds) for hardware, speeds in by_hardware.items()}

@@ -6,6 +6,7 @@ from unicodedata import normalize
 from nlnet.errors import InputError
 from nlnet.runs.scores import Scores
 from nlnet.tables.grouping import ResultTable
+from nlnet.tables.rows import METRICS
 from nlnet.tables.runs import Run
 
 
@@ -15,31 +16,41 @@ def only_groups(tables: list[ResultTable], names: Sequence[str]) -> list[ResultT
     The runs are already in their tables and rows, which all of their videos decided.
     """
     wanted = {_folded(name): name for name in names}
-    known = {t: {group for run in t.runs for group in _narrow(run, set(wanted))} for t in tables}
-    every = {_folded(group): group for groups in known.values() for group in groups}
-    if unknown := [name for key, name in wanted.items() if key not in every]:
-        some = ", ".join(sorted(every.values())[:20]) + ", …" * (len(every) > 20)
-        raise InputError(
-            f"--groups: no finished run scored the group “{unknown[0]}”. "
-            f"Their groups are: {some or 'none'}."
-        )
+    spellings: dict[str, str] = {}  # of every scored group, by its folded name
     for table in tables:
-        found = set(map(_folded, known[table]))
+        found: dict[str, str] = {}
+        for run in table.runs:
+            found |= {_folded(group): group for group in _narrow(run, set(wanted))}
         table.groups = [name for key, name in wanted.items() if key in found]
-        empty = [run for run in table.runs if run.result and not run.result.videos_scored]
-        if table.groups and (empty := [run for run in empty if not run.is_pooled]):
+        spellings |= found
+
+    for key, name in wanted.items():
+        if key not in spellings:
+            known = sorted(spellings.values())
+            if len(known) > 20:
+                known = [*known[:20], "…"]
             raise InputError(
-                f"--groups: {empty[0].folder} scored none of these groups, so its score cannot be "
-                "averaged with the others. Add --by-fold."
+                f"--groups: no finished run scored the group “{name}”. "
+                f"Their groups are: {', '.join(known) or 'none'}."
             )
-    return [table for table in tables if table.groups]
+    tables = [table for table in tables if table.groups]
+    for table in tables:
+        for run in table.runs:
+            if run.result and not run.result.videos_scored and not run.is_pooled:
+                raise InputError(
+                    f"--groups: {run.folder} scored none of these groups, so its score cannot be "
+                    "averaged with the others. Add --by-fold."
+                )
+    return tables
 
 
 def _narrow(run: Run, wanted: set[str]) -> set[str]:
     """Give the run the result that these groups alone would have given. Returns all its groups."""
-    if (result := run.result) is None:
+    result = run.result
+    if result is None:
         return set()
-    if (scores := Scores.read(run.folder)) is None or scores.groups is None:
+    scores = Scores.read(run.folder)
+    if scores is None or scores.groups is None:
         raise InputError(
             f"--groups needs each video's score and group, which {run.folder} does not hold. "
             "Restore its scores.npz, or score its checkpoint again with `nlnet evaluate`."
@@ -47,13 +58,17 @@ def _narrow(run: Run, wanted: set[str]) -> set[str]:
     groups = set(map(str, scores.groups))
     run.groups = {group for group in groups if _folded(group) in wanted}
     scores = scores.of_groups(run.groups)
-    figures, count = scores.metrics(), len(scores.videos)
+    figures = scores.metrics()
     lost = result.videos_expected - result.videos_scored  # which may be of these groups
-    run.plan = result.model_copy(
-        update={f"video_{key}": figures.get(key) for key in ("top1", "top5", "mean_class", "map")}
-        | {"chance": scores.chance(), "uneven_classes": scores.uneven(), "groups": len(run.groups)}
-        | {"videos_scored": count, "videos_expected": count + lost}
-    )
+    changes = {
+        **{f"video_{metric}": figures.get(metric) for metric in METRICS},
+        "chance": scores.chance(),
+        "uneven_classes": scores.uneven(),
+        "groups": len(run.groups),
+        "videos_scored": len(scores.videos),
+        "videos_expected": len(scores.videos) + lost,
+    }
+    run.plan = result.model_copy(update=changes)
     return groups
 
 
