@@ -43,6 +43,7 @@ def test_the_time_code_tells_frames_apart_and_nothing_else(controls):
     assert len(code[0, :, :, 0, 0].unique(dim=1).T) == 6
 
 
+@pytest.mark.slow
 def test_every_figure_in_the_docs_is_printed_from_the_stored_results(tmp_path):
     subprocess.run(["tar", "xf", ROOT / "study/results.tar.xz", "-C", tmp_path], check=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -18,6 +18,7 @@ def table(*arguments):
     main(["table", str(RELEASED), *arguments])
 
 
+@pytest.mark.slow
 def test_it_writes_tables_and_plots_without_loading_torch():
     arguments = ["table", str(RELEASED), "--out", "a.tex", "--out", "a.csv", "--format", "markdown"]
     arguments += ["--plot", "scores.pdf", "--curves", "curves.svg"]
@@ -69,6 +70,7 @@ def test_a_bad_option_writes_nothing(arguments, complaint):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_folds_pool_after_fine_tuning_but_not_after_a_video_was_replaced(tmp_path):
     videos = write_classes(tmp_path / "videos", classes=("ant", "bee"), videos=2)
 
@@ -89,6 +91,7 @@ def test_folds_pool_after_fine_tuning_but_not_after_a_video_was_replaced(tmp_pat
     assert seeds("first/0", "later") == ["0", "0"]
 
 
+@pytest.mark.slow
 def test_real_folds_and_their_evaluations_each_pool_over_every_video(tmp_path):
     videos = write_classes(tmp_path / "videos", videos=3)
     for fold in (0, 1):
@@ -107,6 +110,7 @@ def test_real_folds_and_their_evaluations_each_pool_over_every_video(tmp_path):
         assert "9 held-out videos of videos (3 classes; 2 folds pooled)" in row["caption"]
 
 
+@pytest.mark.slow
 def test_plain_weights_replaced_at_their_path_are_another_experiment(run, videos, tmp_path):
     state = {k: v for k, v in weights_of(run).items() if not k.startswith(("head.", "non_local."))}
     options = "model.pretrained=weights.pt", "trainer.max_steps=1"
@@ -118,6 +122,7 @@ def test_plain_weights_replaced_at_their_path_are_another_experiment(run, videos
     assert "other weights" in error_of(*training(videos, "runs/0", *options, "seed=0"))
 
 
+@pytest.mark.slow
 def test_an_imported_checkpoint_replaced_at_its_path_gets_another_row(run, videos):
     stored = torch.load(run / "checkpoints/last.ckpt") | {"origin": {}}
     for number in (0, 1):
@@ -129,6 +134,7 @@ def test_an_imported_checkpoint_replaced_at_its_path_gets_another_row(run, video
     assert len(rows_of(Path("table.csv"))) == 2
 
 
+@pytest.mark.slow
 def test_an_edit_of_nlnet_is_reported_by_a_finished_run_and_by_the_table(videos, tmp_path, capsys):
     edited = tmp_path / "edited/nlnet"
     shutil.copytree(Path(sys.modules["nlnet"].__file__).parent, edited)

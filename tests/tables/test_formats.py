@@ -85,6 +85,7 @@ def test_notes_stay_out_of_the_typeset_table(awkward):
     assert all(line.startswith("% ") for line in after.splitlines())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_with_any_character(awkward, tmp_path):
     characters = " ".join(escape_latex(chr(code)) for code in range(0x400))

@@ -106,6 +106,7 @@ def test_another_recipe_or_network_is_another_row_without_a_baseline(tmp_path, c
         {"protocol__split": "val"},
         {"protocol__test_clips": 10},
         {"protocol__fps": None},
+        {"protocol__sampling": "uniform"},
         {"data_digests": {"train": "a", "test": "other"}},
         {"data_digests": {"train": "other", "test": "b"}},
         {"class_names": ["cat", "dog"]},
@@ -147,11 +148,6 @@ def test_a_run_that_stored_no_digest_of_contents_joins_one_that_did(tmp_path):
     assert list(table.rows[0].finished) == [0, 1]
     replaced = result(2, data_digests={"test": "a", "test contents": "c"})
     assert len(tables_of(tmp_path, *results, replaced)) == 3
-
-
-def test_clips_across_the_video_are_another_protocol(tmp_path):
-    tables = tables_of(tmp_path, result(0), result(1, protocol__sampling="uniform"))
-    assert "The other tables differ in sampling (here uniform)." in notes(tables[1], tables)
 
 
 def test_speeds_stay_with_their_hardware(tmp_path):
