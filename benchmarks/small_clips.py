@@ -2,7 +2,7 @@
 
     python benchmarks/small_clips.py data.root=miracl/ data.list=miracl/labels.csv
 
-It trains the same run twice, without and with keeping the decoded videos, and loads in the training
+It trains the same run with no cache, an empty one and a filled one. It loads in the training
 process so that all of the loader's time shows as waiting. Other options are passed on to training.
 """
 
@@ -46,9 +46,11 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
+        cache = {"XDG_CACHE_HOME": str(Path(scratch, "cache"))}
         rows = [
-            ["decoded every time", *measure(Path(scratch, "a"), {"NLNET_DECODED_GB": "0"})],
-            ["decoded once", *measure(Path(scratch, "b"), {})],
+            ["decoded every time", *measure(Path(scratch, "a"), cache | {"NLNET_CACHE_GB": "0"})],
+            ["decoded once", *measure(Path(scratch, "b"), cache)],
+            ["found in the cache", *measure(Path(scratch, "c"), cache)],
         ]
     header = ["videos", "command, s", "training, s", "loading", "loading in the last epoch"]
     print_table("A run of model=tiny on one core", header, rows)

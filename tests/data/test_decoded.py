@@ -1,20 +1,21 @@
-import multiprocessing
 import os
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
+from nlnet.data import cache_keys
 from nlnet.data import decoded as module
+from nlnet.data.cache import DiskCache
 from nlnet.data.clips import read_clip, read_views
 from nlnet.data.decoded import DecodedVideos
 from nlnet.data.transforms import Augmentation
-from nlnet.errors import InputError, VideoError
+from nlnet.errors import VideoError
 from nlnet.preprocessing import Preprocessing
-from videos import decode_straight, draw_number, read_numbers, remux, with_data, write_video
+from videos import draw_number, read_numbers, remux, with_data, write_video
 
 DENSE = Preprocessing(frames=4, stride=3, fps=30, test_size=32, test_clips=3, test_crops=3)
 UNIFORM = replace(DENSE, sampling="uniform", test_size=48)
@@ -23,8 +24,14 @@ FRAME = 48 * 64 * 3
 
 
 @pytest.fixture
-def decoded():
-    return DecodedVideos(2**30)
+def new_run(tmp_path):
+    """What a run that starts now would read its videos through."""
+    return lambda limit=2**30: DecodedVideos(DiskCache(tmp_path / "cache", limit))
+
+
+@pytest.fixture
+def decoded(new_run):
+    return new_run()
 
 
 @pytest.fixture
@@ -97,6 +104,7 @@ def test_a_damaged_video_fails_only_for_the_clips_that_it_would_fail_for(tmp_pat
     assert outcomes(path, 12, decoded=decoded) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".mp4", ".ts"])
 def test_random_damage_and_absence_give_the_files_own_outcomes(tmp_path, decoded, suffix):
     original, rng = write_video(tmp_path / f"a{suffix}", 30).read_bytes(), random.Random(0)
@@ -109,59 +117,60 @@ def test_random_damage_and_absence_give_the_files_own_outcomes(tmp_path, decoded
         assert outcomes(path, 1, decoded=decoded) == outcomes(path, 1)
 
 
-def test_a_changed_video_is_decoded_again(tmp_path, decoded):
+def test_another_run_finds_videos_by_their_content(tmp_path, new_run, opened):
+    paths = [write_video(tmp_path / f"{n}.mp4", 3, first=n) for n in range(3)]
+    first = new_run()
+    assert [first_number(first, path) for path in paths] == [0, 1, 2]
+    copies = [shutil.copy(path, tmp_path / f"copy{path.name}") for path in paths]
+    opened.clear()
+    second = new_run()
+    assert [first_number(second, path) for path in copies] == [0, 1, 2]
+    assert opened == ["copy0.mp4"]  # which shows that these videos are small
+
+
+def test_a_changed_video_is_decoded_again(tmp_path, decoded, new_run):
     path = write_video(tmp_path / "a.y4m", 2, codec="rawvideo", first=5)
     folder, before = write_folder(tmp_path / "b"), path.stat()
     assert [first_number(decoded, each) for each in (path, folder)] == [5, 0]
     write_video(path, 2, codec="rawvideo", first=7)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` leaves it
-    assert (path.stat().st_size, path.stat().st_ino) == (before.st_size, before.st_ino)
+    assert path.stat().st_size == before.st_size
     Image.fromarray(draw_number(3, 50, 37)).save(folder / "0.png")
-    assert [first_number(decoded, each) for each in (path, folder)] == [7, 3]
+    later = new_run()
+    assert [first_number(later, each) for each in (path, folder)] == [7, 3]
+    write_video(path, 3, codec="rawvideo", first=9)
+    assert first_number(later, path) == 9
 
 
-def test_what_does_not_fit_is_read_from_its_file(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(module, "MAX_VIDEO_BYTES", 4 * FRAME)
-    decoded, lengths = DecodedVideos(10 * FRAME), [5, 4, 4, 4]
-    paths = [write_video(tmp_path / f"{n}.mp4", k, first=n) for n, k in enumerate(lengths)]
-    assert [first_number(decoded, path) for path in paths * 2] == [0, 1, 2, 3] * 2
-    assert opened[4:] == ["0.mp4", "3.mp4"]
+def test_an_edit_of_the_decoder_gives_new_entries(tmp_path, new_run, monkeypatch):
+    path, source = write_video(tmp_path / "a.mp4", 2), tmp_path / "reader.py"
+    for text in ("gamma = 1", "gamma = 2", "gamma = 1"):
+        source.write_text(text)
+        monkeypatch.setattr(cache_keys, "DECODER_CODE", cache_keys.code_key([source]))
+        first_number(new_run(), path)
+    assert len(os.listdir(tmp_path / "cache")) == 2
 
 
-def test_a_write_that_is_cut_short_spoils_nothing(tmp_path, decoded, opened, monkeypatch):
-    paths, write = [write_video(tmp_path / f"{n}.mp4", 4, first=n) for n in range(2)], os.pwrite
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "pwrite", lambda file, data, start: write(file, data[:FRAME], start))
-        assert first_number(decoded, paths[0]) == 0
-    assert [first_number(decoded, path) for path in paths[::-1] * 2] == [1, 0, 1, 0]
-    assert opened == ["0.mp4", "1.mp4", "0.mp4"]
+def test_a_damaged_entry_changes_no_clip_and_is_replaced(tmp_path, decoded):
+    path = write_video(tmp_path / "a.mp4", 12)
+    expected = outcomes(path, 4, decoded=decoded)
+    (entry,) = (tmp_path / "cache").iterdir()
+    sound = entry.read_bytes()
+    entry.write_bytes(sound[: -6 * FRAME] + bytes(6 * FRAME))
+    assert outcomes(path, 4, decoded=decoded) == expected
+    assert entry.read_bytes() == sound
 
 
-def test_processes_that_add_videos_at_once_all_share_them(tmp_path, decoded, opened):
-    paths = [write_video(tmp_path / f"{n}.mp4", 3 + n % 4, first=n) for n in range(16)]
-    workers = [
-        multiprocessing.get_context("fork").Process(
-            target=lambda part=part: [first_number(decoded, path) for path in part]
-        )
-        for part in (paths[:12], paths[::-1][:12], paths[::2])
-    ]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    for path in paths:
-        with decoded.open(path) as video:
-            frames = torch.stack(list(video.read(range(video.frames))))
-        assert np.array_equal(frames, decode_straight(path))
-    assert opened == []
+def test_what_does_not_fit_is_read_from_its_file(tmp_path, new_run, opened):
+    decoded = new_run(limit=10 * FRAME)
+    paths = [write_video(tmp_path / f"{n}.mp4", 4, first=n) for n in range(3)]
+    assert [first_number(decoded, path) for path in paths * 2] == [0, 1, 2] * 2
+    assert opened[3:] == ["2.mp4"]
 
 
-def test_the_limit_comes_from_the_environment(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(DecodedVideos, "_current", None)
-    monkeypatch.setenv("NLNET_DECODED_GB", "4GB")
-    with pytest.raises(InputError, match="NLNET_DECODED_GB=4GB is not valid"):
-        DecodedVideos.current()
-    monkeypatch.setenv("NLNET_DECODED_GB", "0")
-    path = write_video(tmp_path / "a.mp4", 2)
-    assert [first_number(DecodedVideos.current(), path) for _ in range(2)] == [0, 0]
-    assert opened == ["a.mp4"] * 2
+def test_large_videos_are_neither_hashed_nor_stored(tmp_path, decoded, monkeypatch):
+    monkeypatch.setattr(module, "MAX_VIDEO_BYTES", FRAME)
+    monkeypatch.delattr(cache_keys, "content_hash")
+    paths = [write_video(tmp_path / f"{n}.mp4", 2, first=n) for n in range(2)]
+    assert [first_number(decoded, path) for path in paths * 2] == [0, 1] * 2
+    assert not (tmp_path / "cache").exists()

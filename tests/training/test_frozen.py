@@ -74,7 +74,7 @@ def test_a_run_is_the_same_with_a_cold_warm_damaged_or_no_cache(train, cache, mo
     assert_same(cold, train("damaged", "data.workers=2")[0])
 
     shutil.rmtree(cache)
-    monkeypatch.setenv("NLNET_FEATURES_GB", "0")
+    monkeypatch.setenv("NLNET_CACHE_GB", "0")
     assert_same(cold, train("none")[0])
     assert not any(cache.glob("*"))
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
 from nlnet.data.clips import Clip, Views, join_views, read_clip, read_views
-from nlnet.data.decoded import DecodedVideos, stamp_of
+from nlnet.data.content import content_hash
+from nlnet.data.decoded import DecodedVideos
 from nlnet.data.feature_cache import FeatureCache
 from nlnet.data.order import PADDING, Draw
 from nlnet.data.samples import Catalog, Sample, labels_of
@@ -89,7 +90,7 @@ class Split:
 
     def source(self, video: Sample) -> tuple[object, ...]:
         """What a video's frames depend on. It changes whenever they may have."""
-        return video.id, stamp_of(str(self.root / video.name)), self.folder_fps
+        return video.id, content_hash(self.root / video.name), self.folder_fps
 
     def balanced_chances(self) -> np.ndarray:
         """For each video, the chance of a draw that makes all classes equally likely."""

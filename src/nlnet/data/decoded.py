@@ -1,190 +1,119 @@
-"""Small videos, decoded once and kept. Opening one takes longer than a small network's step on it.
+"""Small videos are decoded once, into the cache. Opening one takes longer than a step on it."""
 
-The frames lie in one temporary file without a name. The system holds it in memory while there is
-room, and removes it when the last process that has it ends, however that ends. Loader workers and
-the jobs of a sweep inherit the file, and each adds the videos that it is the first to read.
-"""
-
-import fcntl
-import os
-import pickle
-import struct
-import tempfile
-import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing.reduction import DupFd
-from typing import Any, ClassVar, NamedTuple
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nlnet.data.cache import DiskCache
+from nlnet.data.cache_keys import VideoKeys
 from nlnet.data.video import open_video
-from nlnet.data.video.cache import file_status
 from nlnet.data.video.reader import VideoReader
-from nlnet.errors import InputError, VideoError
+from nlnet.errors import VideoError
 
-MAX_VIDEO_BYTES = 2**23  # 220 frames of 112×112
-LIMIT_VARIABLE, DEFAULT_GB = "NLNET_DECODED_GB", 4
-_NUMBER = struct.Struct("q")
-
-
-class _Entry(NamedTuple):
-    path: str
-    stamp: tuple[int, ...]  # changes whenever the video does
-    frames: int
-    height: int
-    width: int
-    fps: float | None
-    times: np.ndarray | None
-
-    @property
-    def frame_bytes(self) -> int:
-        return self.height * self.width * 3
+MAX_VIDEO_BYTES = 2**23  # when decoded: 220 frames of 112×112
 
 
 class DecodedVideos:
-    """The file begins with the length of its finished records, so a killed writer spoils nothing.
-
-    A record is the length of its pickled `_Entry`, that entry, and the frames. None is removed.
-    """
-
-    _current: ClassVar["DecodedVideos | None"] = None
-
-    def __init__(self, limit: int, descriptor: int | None = None) -> None:
-        if descriptor is None:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, descriptor)
-        self._limit, self._file = limit, descriptor
-        self._index: dict[str, tuple[_Entry, int]] = {}  # with the place of the first frame
-        self._end = _NUMBER.size  # of the records that are in the index
-        self._unreadable: set[str] = set()
-
-    @classmethod
-    def current(cls) -> "DecodedVideos":
-        """This process's own, or the one that it was given."""
-        cls._current = cls._current or cls(byte_limit(LIMIT_VARIABLE, DEFAULT_GB))
-        return cls._current
-
-    def make_current(self) -> None:
-        DecodedVideos._current = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (self._limit, DupFd(self._file))
+    def __init__(self, cache: DiskCache) -> None:
+        self.cache = cache
+        self._keys = VideoKeys()
+        self._metadata: dict[str, dict[str, Any]] = {}  # of the entries that have been found
+        self._uncacheable: set[Path] = set()  # too large, or damaged somewhere
+        # Looking a video up means hashing it, which is wasted on a large one. Opening it to learn
+        # its size is wasted on a cached one. A data set's videos are alike, so the last one tells.
+        self._last_was_small = False
 
     @contextmanager
-    def open(self, path: str | os.PathLike[str]) -> Iterator[VideoReader]:
+    def open(self, path: Path) -> Iterator[VideoReader]:
         """As `open_video`, with the same frames, times and errors."""
-        path = os.fspath(path)
-        if kept := self._find(path):
-            yield kept
-            return
-        before = file_status(path)
+        if self._last_was_small and path not in self._uncacheable:
+            cached = self._find(path)
+            if cached is not None:
+                yield cached
+                return
         with open_video(path) as video:
-            # With no room or no locks, the video is read as a large one is.
-            with suppress(OSError):
-                self._keep(video, before)
+            size = video.frames * video.height * video.width * 3
+            self._last_was_small = size <= MAX_VIDEO_BYTES
+            if not self._last_was_small or path in self._uncacheable:
+                self._uncacheable.add(path)
+                yield video
+                return
+            if self._find(path) is None:
+                self._store(path, video, size)
             yield self._find(path) or video
 
-    def _find(self, path: str) -> VideoReader | None:
-        with suppress(OSError):
-            if path not in self._index and self._finished() > self._end:
-                with self._locked():
-                    self._catch_up()
-            if path in self._index:
-                entry, start = self._index[path]
-                if entry.stamp == stamp_of(path):
-                    return _Kept(entry, self._file, start)
-                del self._index[path]
-        return None
+    def read_frames(self, key: str, indices: Sequence[int]) -> Tensor | None:
+        """uint8 [T, H, W, 3], or None if the entry has been evicted or damaged meanwhile."""
+        entry = self.cache.get(key, indices)
+        if entry is None:
+            self._metadata.pop(key, None)  # so that the next opening stores it again
+            return None
+        return entry.tensor
 
-    def _keep(self, video: VideoReader, before: tuple[int, ...]) -> None:
-        path, size = video.path, video.frames * video.height * video.width * 3
-        if size > MAX_VIDEO_BYTES or path in self._unreadable or not self._has_room(size):
-            return
-        stamp = stamp_of(path)
-        if stamp[:-1] != before:  # It was replaced as we opened it.
-            return
+    def _key(self, path: Path) -> str | None:
         try:
-            pixels = b"".join(frame.numpy().tobytes() for frame in video.read(range(video.frames)))
+            return self._keys[path]
+        except VideoError:  # Opening it says what is wrong.
+            return None
+
+    def _find(self, path: Path) -> VideoReader | None:
+        key = self._key(path) if self.cache.limit else None
+        if key is None:
+            return None
+        if key not in self._metadata:
+            entry = self.cache.get(key, rows=[])
+            if entry is None:
+                return None
+            self._metadata[key] = entry.metadata
+        return CachedVideo(path, self, key, self._metadata[key])
+
+    def _store(self, path: Path, video: VideoReader, size: int) -> None:
+        if not self.cache.make_room(size):
+            return
+        key = self._key(path)
+        try:
+            frames = torch.stack(list(video.read(range(video.frames))))
         except VideoError:  # A clip that misses the damage can still be read from the file.
-            self._unreadable.add(path)
+            self._uncacheable.add(path)
             return
-        entry = _Entry(path, stamp, video.frames, video.height, video.width, video.fps, video.times)
-        header = pickle.dumps(entry)
-        record = _NUMBER.pack(len(header)) + header + pixels
-        with self._locked():
-            self._catch_up()
-            is_new = path not in self._index or self._index[path][0].stamp != stamp
-            fits = is_new and self._has_room(len(record))
-            if fits and os.pwrite(self._file, record, self._end) == len(record):
-                os.pwrite(self._file, _NUMBER.pack(self._end + len(record)), 0)
-                self._catch_up()
-
-    def _has_room(self, size: int) -> bool:
-        """Within the limit, and leaving more of the disk free than we take: checkpoints need it."""
-        disk = os.fstatvfs(self._file)
-        return self._end + size <= min(self._limit, disk.f_bavail * disk.f_frsize - size)
-
-    def _catch_up(self) -> None:
-        finished = self._finished()
-        while self._end < finished:
-            start = self._end + _NUMBER.size
-            (length,) = _NUMBER.unpack(os.pread(self._file, _NUMBER.size, self._end))
-            entry = pickle.loads(os.pread(self._file, length, start))
-            self._index[entry.path] = entry, start + length
-            self._end = start + length + entry.frames * entry.frame_bytes
-
-    def _finished(self) -> int:
-        return _NUMBER.unpack(os.pread(self._file, _NUMBER.size, 0).ljust(_NUMBER.size, b"\0"))[0]
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        fcntl.lockf(self._file, fcntl.LOCK_EX)  # which a process's death releases
-        try:
-            yield
-        finally:
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
+        metadata = {
+            "shape": frames.shape,
+            "fps": video.fps,
+            "times": None if video.times is None else video.times.tolist(),
+        }
+        if key is not None and key == self._key(path):  # It was not replaced as we read it.
+            self.cache.put(key, frames, metadata)
 
 
-class _Kept(VideoReader):
-    def __init__(self, entry: _Entry, file: int, start: int) -> None:
-        super().__init__(entry.path)
-        _, _, self.frames, self.height, self.width, self.fps, self.times = entry
-        self._file, self._start, self._step = file, start, entry.frame_bytes
+class CachedVideo(VideoReader):
+    def __init__(
+        self, path: Path, videos: DecodedVideos, key: str, metadata: dict[str, Any]
+    ) -> None:
+        super().__init__(str(path))
+        self.frames, self.height, self.width, _ = metadata["shape"]
+        self.fps = metadata["fps"]
+        if metadata["times"] is not None:
+            self.times = np.array(metadata["times"])
+        self._videos = videos
+        self._key = key
 
     def gather(
         self, indices: Sequence[int], transform: Callable[[Tensor], Tensor] = lambda frames: frames
     ) -> Tensor:
         """`transform` gets all the frames at once, since calling it takes longer than its work."""
-        frames = np.empty((len(indices), self.height, self.width, 3), np.uint8)
-        for frame, index in zip(frames, indices, strict=True):
+        for index in indices:
             if not 0 <= index < self.frames:
                 raise IndexError(f"{self.path} has no frame {index}")
-            os.preadv(self._file, [frame.data], self._start + index * self._step)
-        return transform(torch.from_numpy(frames)).contiguous()
+        frames = self._videos.read_frames(self._key, indices)
+        if frames is None:
+            with open_video(self.path) as video:
+                frames = video.gather(indices)
+        return transform(frames).contiguous()
 
     def _decode(self, indices: Sequence[int]) -> Generator[Tensor, None, None]:
-        return (self.gather([index])[0] for index in indices)
-
-
-def _inherit(limit: int, descriptor: Any) -> DecodedVideos:
-    return DecodedVideos(limit, descriptor.detach())
-
-
-def byte_limit(variable: str, default_gb: float) -> int:
-    given = os.environ.get(variable) or default_gb
-    try:
-        return int(float(given) * 2**30)
-    except (OverflowError, ValueError):
-        raise InputError(f"{variable}={given} is not valid. Give a number, or 0.") from None
-
-
-def stamp_of(path: str) -> tuple[int, ...]:
-    """A folder's own times stay as they are when one of its images is written again."""
-    images: list[str] = []
-    with suppress(OSError, ValueError):  # It is a file, or opening it says what is wrong.
-        images = sorted(os.listdir(path))
-    return *file_status(path), hash(tuple(file_status(f"{path}/{name}") for name in images))
+        yield from self.gather(indices)

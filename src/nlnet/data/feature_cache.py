@@ -19,12 +19,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from nlnet.data.decoded import byte_limit
+from nlnet.data.cache import open_user_cache
 from nlnet.files import write_whole
 
 log = logging.getLogger(__name__)
 
-LIMIT_VARIABLE, DEFAULT_GB = "NLNET_FEATURES_GB", 10
+LIMIT_VARIABLE = "NLNET_CACHE_GB"
 CHUNK = 2**28  # bytes that a process writes before it measures the folder again
 
 
@@ -32,7 +32,7 @@ CHUNK = 2**28  # bytes that a process writes before it measures the folder again
 class FeatureCache:
     sources: tuple[object, ...] = ()  # what all of its entries depend on
     folder: Path = field(default_factory=lambda: user_cache_path("nlnet") / "features")
-    limit: int = field(default_factory=lambda: byte_limit(LIMIT_VARIABLE, DEFAULT_GB))
+    limit: int = field(default_factory=lambda: open_user_cache().limit)
     began: float = field(default_factory=time.time)
     room: int = 0  # that this process may fill; negative once there is no more
 

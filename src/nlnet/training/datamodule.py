@@ -7,6 +7,7 @@ import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
+from nlnet.data.cache import open_user_cache
 from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches, join_items
 from nlnet.data.decoded import DecodedVideos
 from nlnet.data.feature_cache import FeatureCache
@@ -54,8 +55,9 @@ class VideoData(LightningDataModule):
             name: Split.of(catalog, name, model.class_names, options.folder_fps)
             for name in (catalog.splits if plan else [catalog.scored])
         }
+        decoded = DecodedVideos(open_user_cache()) if plan else None
         for split in self.splits.values():
-            split.decoded = DecodedVideos.current() if plan else None
+            split.decoded = decoded
         self.scored, self.options, self.plan, self.start = catalog.scored, options, plan, start
         self.preprocessing, self.frame_step = model.preprocessing, model.spec.frame_step
         self.cache = cache

@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 
-from nlnet.data.video import cache, count_frames, open_video, read_frames
+from nlnet.data.video import count_frames, memo, open_video, read_frames
 from nlnet.data.video.stream import ANY_METADATA, Stream
 from nlnet.errors import VideoError
 from videos import decode_straight, read_numbers, remux, with_data, write_video
@@ -292,16 +292,16 @@ def test_a_long_file_is_read_only_near_the_clip(tmp_path, monkeypatch, suffix, o
 
 
 def test_what_is_remembered_of_long_videos_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    monkeypatch.setattr(memo, "MAX_BYTES", 250)
     built = []
 
     def build():
         built.append(name)
-        return SimpleNamespace(frames=cache.MIN_FRAMES, nbytes=100)
+        return SimpleNamespace(frames=memo.MIN_FRAMES, nbytes=100)
 
     for name in "abacab":
         (tmp_path / name).mkdir(exist_ok=True)
-        cache.remember(str(tmp_path / name), build)
+        memo.remember(str(tmp_path / name), build)
     assert built == list("abcb")
 
 

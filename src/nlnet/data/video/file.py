@@ -7,9 +7,9 @@ import av
 import torch
 from av.video.reformatter import VideoReformatter
 
-from nlnet.data.video.cache import remember
 from nlnet.data.video.index import build_index
 from nlnet.data.video.limits import check_frame_rate, check_frame_size, check_regular_file
+from nlnet.data.video.memo import remember
 from nlnet.data.video.reader import VideoReader
 from nlnet.data.video.seek import UnsafeSeek, decode_by_seeking
 from nlnet.data.video.stream import Stream, blame_file

@@ -15,8 +15,8 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
-from nlnet.data.video.cache import remember
 from nlnet.data.video.limits import check_frame_count, check_frame_size, check_regular_file
+from nlnet.data.video.memo import remember
 from nlnet.data.video.reader import VideoReader
 from nlnet.errors import VideoError
 

@@ -1,0 +1,49 @@
+"""Names for the cache's entries. A name changes with anything that its entry was computed from."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+import PIL
+import torch
+
+from nlnet.data.content import content_hash
+from nlnet.data.video.memo import size_and_time
+
+
+def make_key(*sources: object) -> str:
+    """`sources` are plain values, whose `repr` is the same in every process."""
+    return hashlib.sha256(ascii(sources).encode()).hexdigest()
+
+
+def code_key(files: Iterable[Path]) -> str:
+    """Changes when one of these source files is edited, or a library that they use is replaced."""
+    sources = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    libraries = [av.__version__, av.library_versions, np.__version__, PIL.__version__]
+    return make_key(sources, libraries, torch.__version__)
+
+
+# These are read on import, since the files may be edited while a run goes on.
+_DATA = Path(__file__).parent
+_DECODER_FILES = [_DATA / "cache.py", _DATA / "decoded.py", *sorted(_DATA.glob("video/*.py"))]
+DECODER_CODE = code_key(_DECODER_FILES)
+
+
+class VideoKeys:
+    """Names each video by its content. A run reads a video for that only once in each process."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, tuple[object, str]] = {}
+
+    def __getitem__(self, path: Path) -> str:
+        """Raises `VideoError` if the video cannot be read."""
+        status = size_and_time(path)
+        known = self._known.get(path)
+        if known is not None and known[0] == status:
+            return known[1]
+        # A stream with no container is recognised by its suffix.
+        key = make_key(DECODER_CODE, content_hash(path), path.suffix.lower())
+        self._known[path] = status, key
+        return key
