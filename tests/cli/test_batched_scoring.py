@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nlnet import Predictor
-from nlnet.training import scoring
+from nlnet.training import frozen
 from runs import nlnet, result_of, rows_of
 from videos import write_video
 
@@ -28,11 +28,12 @@ def evaluate(run, root, folder, *overrides):
         return dict(zip(scores["videos"], scores["probabilities"], strict=True))
 
 
+@pytest.mark.slow
 def test_scores_are_those_of_each_video_alone_on_any_number_of_processes(
     run, many, tmp_path, monkeypatch
 ):
-    sizes, score = [], scoring.score_videos
-    monkeypatch.setattr(scoring, "score_videos", lambda *a: sizes.append(a[2]) or score(*a))
+    sizes, score = [], frozen.score_videos
+    monkeypatch.setattr(frozen, "score_videos", lambda *a: sizes.append(a[2]) or score(*a))
     one = evaluate(run, many, tmp_path / "one", "data.workers=0")
     assert (max(sizes), sum(sizes)) == (3, 25)
     assert [row["video"] for row in rows_of(tmp_path / "one/skipped.csv")] == ["bee/04.mp4"]

@@ -7,7 +7,7 @@ import torch
 from nlnet import build_model, read_frames
 from nlnet.data import builtin
 from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches
-from nlnet.data.order import PADDING, Draw, TrainingOrder, evaluation_order
+from nlnet.data.order import PADDING, Slot, TrainingOrder, evaluation_order
 from nlnet.data.samples import Interval, Sample
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
@@ -23,10 +23,10 @@ def clips_of(folder, videos, seed=0):
 
 
 def test_an_epoch_has_every_video_and_whole_batches():
-    orders = [[draw.video for draw in TrainingOrder(10, 4, seed=0, epoch=e)] for e in (0, 1)]
+    orders = [[slot.video for slot in TrainingOrder(10, 4, seed=0, epoch=e)] for e in (0, 1)]
     assert [sorted(order[:10]) for order in orders] == [list(range(10))] * 2
     assert [len(order) for order in orders] == [12, 12]
-    assert orders[0] != orders[1] != [draw.video for draw in TrainingOrder(10, 4, seed=1, epoch=1)]
+    assert orders[0] != orders[1] != [slot.video for slot in TrainingOrder(10, 4, seed=1, epoch=1)]
 
 
 @pytest.mark.parametrize("processes", [2, 3])
@@ -34,7 +34,7 @@ def test_a_step_has_the_same_clips_on_any_number_of_processes(processes):
     alone, share = list(TrainingOrder(20, 6, seed=0)), 6 // processes
     parts = [list(TrainingOrder(20, 6, 0, rank, processes)) for rank in range(processes)]
     for step in range(4):
-        together = [draw for part in parts for draw in part[step * share : (step + 1) * share]]
+        together = [slot for part in parts for slot in part[step * share : (step + 1) * share]]
         assert sorted(together) == alone[step * 6 : (step + 1) * 6]
 
 
@@ -52,7 +52,7 @@ def test_a_clip_depends_on_seed_epoch_and_place(tmp_path):
 
     def start(seed, epoch, place):
         clips = clips_of(tmp_path, [Sample("v.mp4", "a")], seed)
-        return read_numbers(clips[Draw(epoch, place, 0)].clips[0])[0]
+        return read_numbers(clips[Slot(epoch, place, 0)].clips[0])[0]
 
     assert start(0, 0, 0) == start(0, 0, 0)
     assert len({start(0, 0, 0), start(1, 0, 0), start(0, 1, 0), start(0, 0, 1)}) == 4
@@ -64,7 +64,7 @@ def test_a_multi_label_clip_has_the_actions_that_it_covers(tmp_path):
     clips = clips_of(tmp_path, [Sample("v.mp4", None, actions)])
     seen = set()
     for place in range(40):
-        batch = clips[Draw(0, place, 0)]
+        batch = clips[Slot(0, place, 0)]
         first, last = read_numbers(batch.clips[0])
         assert batch.targets[0].tolist() == [first <= 15, last >= 30, 0]
         seen.add(tuple(batch.targets[0].tolist()))
@@ -77,7 +77,7 @@ def test_a_uniform_clip_has_the_actions_that_its_frames_show(tmp_path):
     actions = (Interval("a", 0, 2), Interval("b", 0.51, 0.99))
     clips = clips_of(tmp_path, [Sample("v.mp4", None, actions)])
     clips.preprocessing = replace(CLIP, sampling="uniform")
-    batches = [clips[Draw(0, place, 0)] for place in range(12)]
+    batches = [clips[Slot(0, place, 0)] for place in range(12)]
     shows_b = [read_numbers(batch.clips[0])[0] >= 15 for batch in batches]
     assert [batch.targets[0].tolist() for batch in batches] == [[1, b, 0] for b in shows_b]
     assert set(shows_b) == {False, True}
@@ -87,7 +87,7 @@ def test_samples_are_read_within_their_segments_and_fail_one_by_one(tmp_path):
     write_video(tmp_path / "v.mp4", 60, width=48)
     samples = [Sample("v.mp4", "a", segment=(5, 6)), Sample("v.mp4", "b", segment=(1, 1.2))]
     clips = clips_of(tmp_path, samples)
-    batch = clips[Draw(0, 0, 0)]
+    batch = clips[Slot(0, 0, 0)]
     assert (read_numbers(batch.clips[0]), list(batch.failures)) == ([30, 35], ["v.mp4#t=5,6"])
     views = EvaluationViews(clips.split, CLIP)
     assert "no segment from 5 to 6 s" in views[0].failure
@@ -104,7 +104,7 @@ def test_a_network_cannot_tell_that_the_frames_it_skips_are_not_loaded(tmp_path,
     augmentation = Augmentation(crop=32, short_side=(32, 48), flip=True)
 
     def load(frame_step):
-        batch = TrainingClips(split, clip, augmentation, 0, frame_step)[Draw(0, 0, 0)]
+        batch = TrainingClips(split, clip, augmentation, 0, frame_step)[Slot(0, 0, 0)]
         views = EvaluationViews(split, clip, frame_step)[0].views
         return torch.stack([*batch.clips, *views.cut()]), len(views.frames)
 
@@ -118,16 +118,16 @@ def test_a_bad_video_is_replaced_in_training_but_never_in_evaluation(tmp_path):
     write_video(tmp_path / "good.mp4", 10)
     (tmp_path / "bad.mp4").write_bytes(b"")
     clips = clips_of(tmp_path, [Sample("bad.mp4", "a"), Sample("good.mp4", "b")])
-    batch = join_batches([clips[Draw(0, place, place)] for place in (0, 1)])
+    batch = join_batches([clips[Slot(0, place, place)] for place in (0, 1)])
     assert (batch.targets.tolist(), list(batch.failures)) == ([1, 1], ["bad.mp4"])
 
     item = EvaluationViews(clips.split, CLIP)[0]
     assert item.views is None
     assert "empty" in item.failure
 
-    nothing = clips_of(tmp_path, [Sample("bad.mp4", "a")])[Draw(0, 0, 0)]
+    nothing = clips_of(tmp_path, [Sample("bad.mp4", "a")])[Slot(0, 0, 0)]
     with pytest.raises(InputError, match=r"in a row.*bad\.mp4"):
-        join_batches([nothing, batch]).require_clips()
+        join_batches([nothing, batch]).clips_and_targets()
 
 
 def test_the_built_in_label_compares_the_two_ends_and_neither_end_tells_it(tmp_path):

@@ -1,9 +1,8 @@
-"""recipe=frozen: features that are kept must change nothing but the time."""
+"""recipe=frozen: extracting features beforehand must change nothing but the time."""
 
-import itertools
 import os
-import re
 import shutil
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,18 +12,23 @@ import torch
 from safetensors.torch import save_file
 
 from nlnet import Predictor, load_model
-from nlnet.data.datasets import TrainingClips
-from nlnet.data.feature_cache import FeatureCache
-from nlnet.training import frozen
+from nlnet.data.features import TrainingFeatures
+from nlnet.models.vit import Patches
+from nlnet.training import extraction
 from nlnet.training.callbacks import metrics_logger
-from runs import error_of, nlnet, result_of, stop_in, write_charades, write_classes
+from nlnet.training.frozen import FeatureExtractor
+from nlnet.training.module import VideoClassifier
+from runs import error_of, nlnet, result_of, rows_of, stop_in, write_charades, write_classes
 from videos import write_video
+
+TRAINING_CLIPS = 9 * 2
+SCORED_VIEWS = 3 * (1 + 2)  # one view of each video in validation, and two at last
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return FeatureCache().folder
+    return tmp_path / "cache/nlnet/tensors"
 
 
 @pytest.fixture
@@ -33,119 +37,223 @@ def videos(tmp_path):
 
 
 @pytest.fixture
-def train(tmp_path, videos, monkeypatch):
-    """Returns the run's folder, and the number of clips that the frozen layers ran on."""
+def extracted(monkeypatch):
+    """The clips that the frozen layers have run on in this process."""
+    clips, extract = [], FeatureExtractor.__call__
+
+    def note(extractor, batch):
+        clips.extend(batch)
+        return extract(extractor, batch)
+
+    monkeypatch.setattr(FeatureExtractor, "__call__", note)
+    return clips
+
+
+@pytest.fixture
+def command(tmp_path, videos):
     torch.manual_seed(0)
-    save_file(timm.create_model("test_vit").state_dict(), weights := tmp_path / "vit.safetensors")
-    line = f"""data=folder data.root={videos} model=dinov2 model.pretrained={weights}
+    weights = tmp_path / "vit.safetensors"
+    save_file(timm.create_model("test_vit").state_dict(), weights)
+    options = f"""data=folder data.root={videos} model=dinov2 model.pretrained={weights}
         model.arch_options.network=test_vit model.nl=embedded_gaussian recipe.batch_size=3
         recipe.crop=32 recipe.short_side=[32,40] recipe.test_size=32 recipe.frames=4
-        recipe.epochs=4 data.workers=0 trainer.accelerator=cpu""".split()
-    compute, computed = frozen._compute, []
-    monkeypatch.setattr(frozen, "_compute", lambda *given: computed.append(1) or compute(*given))
+        recipe.epochs=3 data.workers=0 trainer.accelerator=cpu""".split()
+    return lambda name, *overrides: ["train", *options, f"run_dir={tmp_path / name}", *overrides]
+
+
+@pytest.fixture
+def train(tmp_path, command, extracted):
+    """Returns the run's folder, and the number of clips that it extracted."""
 
     def run(name, *overrides):
-        computed.clear()
-        nlnet("train", *line, f"run_dir={tmp_path / name}", *overrides)
-        return tmp_path / name, len(computed) - 1  # one is the probe of the layers' code
+        extracted.clear()
+        nlnet(*command(name, *overrides))
+        return SimpleNamespace(folder=tmp_path / name, extracted=len(extracted))
 
-    run.line = line
     return run
 
 
-def outcome(folder):
-    with np.load(folder / "scores.npz") as scores:
-        return load_model(folder).state_dict(), torch.from_numpy(scores["probabilities"])
+@pytest.fixture
+def late(monkeypatch, extracted):
+    """Returns how many clips have been extracted since the first training step began."""
+    before_training = []
+
+    def note(module, batch, index):
+        before_training.append(len(extracted))
+
+    monkeypatch.setattr(VideoClassifier, "on_train_batch_start", note)
+    return lambda: len(extracted) - before_training[0]
+
+
+def outcome(run):
+    with np.load(run.folder / "scores.npz") as scores:
+        return load_model(run.folder).state_dict(), torch.from_numpy(scores["probabilities"])
 
 
 def assert_same(one, other):
     torch.testing.assert_close(outcome(one), outcome(other), rtol=0, atol=0)
 
 
-def test_a_run_is_the_same_with_a_cold_warm_damaged_or_no_cache(train, cache, monkeypatch):
-    cold, computed = train("cold")
-    assert computed == 9 * 2 + 3 * (1 + 2)  # two clips to train on, one view of val and two at last
-    warm, computed = train("warm")
-    assert computed == 0
+def test_features_are_extracted_once_and_before_training(train, late):
+    cold = train("cold")
+    assert (cold.extracted, late()) == (TRAINING_CLIPS + SCORED_VIEWS, SCORED_VIEWS)
+    warm = train("warm")
+    assert warm.extracted == 0
     assert_same(cold, warm)
 
+
+@pytest.mark.slow
+def test_a_damaged_cache_or_one_deleted_in_training_changes_nothing(train, cache, monkeypatch):
+    sound = train("sound")
     for path in sorted(cache.iterdir())[::2]:
-        path.write_bytes(path.read_bytes()[:-9])
-    assert_same(cold, train("damaged", "data.workers=2")[0])
+        path.write_bytes(path.read_bytes()[:-9] + b"123456789")
+    damaged = train("damaged", "data.workers=2")
+    assert damaged.extracted > 0
+    assert_same(sound, damaged)
 
+    monkeypatch.setattr(VideoClassifier, "on_train_epoch_end", lambda _: shutil.rmtree(cache))
+    assert_same(sound, train("deleted"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reason", ["is full", "is switched off", "cannot be written"])
+def test_a_run_keeps_what_the_cache_cannot_until_it_ends(train, cache, monkeypatch, capsys, reason):
+    usual = train("usual")
+    size = sum(path.stat().st_size for path in cache.iterdir())
     shutil.rmtree(cache)
+    if reason == "cannot be written":
+        cache.touch()
+    else:
+        monkeypatch.setenv("NLNET_CACHE_GB", str(size / 3 / 2**30 if reason == "is full" else 0))
+    short = train("short")
+    assert short.extracted == usual.extracted
+    assert_same(usual, short)
+    assert capsys.readouterr().out.count(reason) == 1
+    assert sorted(os.listdir(short.folder)) == sorted(os.listdir(usual.folder))
+
+
+@pytest.mark.slow
+def test_with_no_room_anywhere_each_epoch_extracts_its_features(train, cache, monkeypatch, capsys):
+    usual = train("usual")
+    shutil.rmtree(cache)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    monkeypatch.setattr(extraction, "CLIPS_BETWEEN_SYNCS", 2)
+    short = train("short")
+    assert short.extracted == 2 + 3 * (9 + 3) + 3 * 2  # before it gives up, in 3 epochs, at last
+    assert_same(usual, short)
+    assert capsys.readouterr().out.count("extracted again in each epoch") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "clips"),
+    [
+        ("trainer.max_steps=1 trainer.limit_test_batches=1", 3),
+        pytest.param(
+            "trainer.max_steps=2 recipe.batch_size=4 recipe.clips_per_device=2",
+            8,
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("trainer.limit_train_batches=1 recipe.epochs=2", 6, marks=pytest.mark.slow),
+    ],
+)
+def test_a_short_run_extracts_just_the_clips_that_it_trains_on(train, late, options, clips):
+    run = train("short", *options.split(), "trainer.limit_val_batches=0")
+    views = 2 * result_of(run.folder)["videos_scored"]
+    assert (run.extracted, late()) == (clips + views, views)
+
+
+@pytest.mark.slow
+def test_a_stopped_extraction_goes_on_where_it_was(train, command, extracted, monkeypatch):
     monkeypatch.setenv("NLNET_CACHE_GB", "0")
-    assert_same(cold, train("none")[0])
-    assert not any(cache.glob("*"))
+    load = TrainingFeatures.__getitem__
+
+    def stop_after_five(features, slot):
+        if len(extracted) == 5:
+            signal.raise_signal(signal.SIGTERM)
+        return load(features, slot)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingFeatures, "__getitem__", stop_after_five)
+        assert error_of(*command("stopped")) == "143"
+    resumed = train("stopped")
+    assert resumed.extracted == TRAINING_CLIPS - 5 + SCORED_VIEWS
+    assert_same(resumed, train("unbroken"))
 
 
-def test_a_run_resumes_exactly_without_its_cache(train, cache, tmp_path):
-    stop_in(4, "train", *train.line, f"run_dir={tmp_path / 'stopped'}")
+@pytest.mark.slow
+def test_a_run_resumes_exactly_without_its_cache(train, command, cache):
+    stop_in(4, *command("stopped", "recipe.epochs=2"))
     shutil.rmtree(cache)
-    assert_same(train("stopped")[0], train("unbroken")[0])
+    resumed = train("stopped", "recipe.epochs=2")
+    assert resumed.extracted == 2 * 3 + SCORED_VIEWS  # two steps were left
+    assert_same(resumed, train("unbroken", "recipe.epochs=2"))
 
 
-def test_the_slow_epochs_distort_neither_the_time_left_nor_the_speed(train, monkeypatch, capsys):
-    """On this clock a step takes a second, and each clip that it computes takes ten more."""
-    clock = [1.0]
-
-    def taking(seconds, work):
-        return lambda *given: clock.append(clock.pop() + seconds) or work(*given)
-
-    monkeypatch.setattr(frozen, "_compute", taking(10, frozen._compute))
-    monkeypatch.setattr(
-        "nlnet.training.module.training_features", taking(1, frozen.training_features)
+@pytest.mark.slow
+def test_two_processes_share_out_the_extraction(command, tmp_path, cache, monkeypatch):
+    (tmp_path / "counting.py").write_text(
+        "import os\n"
+        "from nlnet.training.frozen import FeatureExtractor\n"
+        "def note(extractor, clips, extract=FeatureExtractor.__call__):\n"
+        "    with open(f'rank{os.environ[\"LOCAL_RANK\"]}', 'a') as file:\n"
+        "        file.write('x' * len(clips))\n"
+        "    return extract(extractor, clips)\n"
+        "FeatureExtractor.__call__ = note\n"
+        "import nlnet.training.extraction\n"
+        "nlnet.training.extraction.CLIPS_BETWEEN_SYNCS = 3\n"
     )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(FeatureExtractor, "__call__", FeatureExtractor.__call__)  # to be put back
+    monkeypatch.setattr(extraction, "CLIPS_BETWEEN_SYNCS", extraction.CLIPS_BETWEEN_SYNCS)
+    monkeypatch.setenv("NLNET_CACHE_GB", "0")
+    options = ["trainer.devices=2", "recipe.batch_size=4", "data.workers=1", "plugins=[counting]"]
+    nlnet(*command("two", *options))
+    counts = [len((tmp_path / f"rank{rank}").read_text()) for rank in (0, 1)]
+    assert counts == [9 + 2 * 3, 9 + 1 * 3]  # half the clips, and three views of each val video
+    assert not (tmp_path / "two" / extraction.OVERFLOW_FOLDER).exists()
+
+
+@pytest.mark.slow
+def test_unreadable_videos_are_listed_and_too_many_end_the_extraction(train, command, videos):
+    options = ("data.holdout=0", "data.score_on=train")
+    (videos / "ant/ant0.mp4").write_bytes(b"no video")
+    for name in ("cold", "warm"):
+        run = train(name, *options)
+        assert {row["video"] for row in rows_of(run.folder / "skipped.csv")} == {"ant/ant0.mp4"}
+        assert result_of(run.folder)["training"]["videos_unreadable"] == 1
+
+    for name in ("bee/bee0.mp4", "cow/cow0.mp4"):
+        (videos / name).write_text(name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nlnet.training.train.open_a_few", lambda *_: None)
+        patch.setattr(VideoClassifier, "on_train_start", lambda _: pytest.fail("It trains."))
+        assert "3 of 12 train videos could not be read" in error_of(*command("bad", *options))
+
+
+@pytest.mark.slow
+def test_a_run_on_features_is_not_told_to_prepare_its_videos(train, monkeypatch, capsys):
+    clock, load = [1.0], TrainingFeatures.__getitem__
+
+    def load_slowly(features, slot):
+        clock[0] += 10
+        return load(features, slot)
+
+    monkeypatch.setattr(TrainingFeatures, "__getitem__", load_slowly)
     monkeypatch.setattr(metrics_logger, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr("nlnet.console.time", SimpleNamespace(monotonic=lambda: clock[0]))
-    monkeypatch.setattr("nlnet.console.LINE_SECONDS", 1000)
-    cold, _ = train("cold", "data.holdout=0", "data.score_on=train")
-    assert re.findall(r"of 16 steps, (.*)\.", capsys.readouterr().out) == [
-        "0:02:04 left until the quicker steps from 9 on",
-        "0:00:00 left until the quicker steps from 9 on",
-        "0:00:04 left",
-        "0:00:00 left",
-    ]
-    assert result_of(cold)["training"]["clips_per_second"] == 3
-
-
-def test_a_run_that_keeps_features_is_not_told_to_prepare_its_videos(train, monkeypatch, capsys):
-    clock, read = itertools.count(1), TrainingClips.__getitem__
-    monkeypatch.setattr(metrics_logger, "perf_counter", lambda: next(clock))
-    monkeypatch.setattr(
-        TrainingClips, "__getitem__", lambda *given: [*itertools.islice(clock, 50)] and read(*given)
-    )
-    folder, _ = train("run", "recipe.epochs=1")
-    assert result_of(folder)["training"]["data_wait_share"] > 0.9
+    training = result_of(train("run", "recipe.epochs=1").folder)["training"]
+    assert (training["seconds"], training["data_wait_share"]) == (90, 1)  # without the extraction
     assert "waits for data" not in capsys.readouterr().out
 
 
-def test_a_run_says_why_it_keeps_nothing(train, cache, capsys):
-    train("all_layers", "recipe.train_from=vit", "recipe.epochs=1")
-    printed = capsys.readouterr().out
-    assert "the first layers are not frozen" in printed
-    assert "stays frozen" not in printed
-
-    cache.parent.mkdir(parents=True)
-    cache.touch()
-    train("no_folder", "recipe.epochs=1")
-    assert capsys.readouterr().out.count("cannot be written") == 1
+@pytest.mark.slow
+def test_a_run_says_why_it_extracts_nothing(train, capsys):
+    assert train("all_layers", "recipe.train_from=vit", "recipe.epochs=1").extracted == 0
+    assert "the first layers are not frozen" in capsys.readouterr().out
 
 
-def test_kept_features_train_as_the_whole_network_does(train, monkeypatch):
-    same = "trainer.precision=32-true", "model.dropout=0"
-    kept = outcome(train("kept", *same)[0])
-    monkeypatch.setattr("nlnet.training.module.cache_for", lambda *_: None)
-    whole = outcome(train("whole", *same)[0])
-    assert (kept[1] - 1 / 3).abs().max() > 0.02
-    torch.testing.assert_close(kept[1], whole[1], rtol=0, atol=5e-3)  # training's are rounded
-    # A new block is the identity, so the scores alone would not show one that never ran.
-    scale, expected = (run[0]["non_local.vit.norm.weight"] for run in (kept, whole))
-    assert (scale - expected).norm() < 0.5 * expected.norm()
-
-
+@pytest.mark.slow
 def test_predict_and_evaluate_give_the_runs_scores(train, videos, tmp_path):
-    folder, _ = train("run")
+    folder = train("run").folder
     nlnet("evaluate", folder, f"run_dir={tmp_path / 'again'}", "data.workers=0")
     with np.load(folder / "scores.npz") as run, np.load(tmp_path / "again/scores.npz") as again:
         np.testing.assert_allclose(again["probabilities"], run["probabilities"], atol=1e-5)
@@ -154,55 +262,57 @@ def test_predict_and_evaluate_give_the_runs_scores(train, videos, tmp_path):
     assert "add recipe.sampling=dense" in error_of("evaluate", folder, "recipe.stride=2")
 
 
-def test_only_what_has_changed_is_computed_again(train, videos, tmp_path):
-    train("first", "recipe.epochs=2")
-    others = "seed=1", "model.nl=none", "recipe.lr=0.01", "model.head=mean", "recipe.epochs=2"
-    assert train("others", *others)[1] == 0
-    assert train("mirrored", "recipe.flip=true", "recipe.epochs=2")[1] == 9 * 2
-    assert train("larger", "recipe.test_size=48", "recipe.epochs=2")[1] == 3 * 3
+@pytest.mark.slow
+def test_only_what_has_changed_is_extracted_again(train, videos, tmp_path, monkeypatch):
+    everything = train("first").extracted
+    others = "seed=1", "model.nl=none", "recipe.lr=0.01", "model.head=mean"
+    moved = shutil.copytree(videos, tmp_path / "moved")
+    assert train("others", *others, f"data.root={moved}").extracted == 0
+    assert train("mirrored", "recipe.flip=true").extracted == TRAINING_CLIPS
+    assert train("larger", "recipe.test_size=48").extracted == SCORED_VIEWS
 
     path = videos / "ant/ant0.mp4"
     before = path.stat()
     write_video(path, 12, first=0x5500)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert train("edited", "recipe.epochs=2")[1] in (2, 3)  # as a video of train, or of val
+    assert train("edited").extracted in (2, 3)  # as a video of train, or of val
 
+    forward = Patches.forward
+    monkeypatch.setattr(Patches, "forward", lambda layer, images: 2 * forward(layer, images))
+    assert train("layer").extracted == everything
+    monkeypatch.setattr("nlnet.data.features.CLIP_CODE", "edited")
+    assert train("loader").extracted == everything
     save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
-    assert train("weights", "recipe.epochs=2")[1] == 27
+    assert train("weights").extracted == everything
 
 
-def test_each_kept_clip_has_its_own_labels(train, videos, tmp_path):
+@pytest.mark.slow
+def test_each_cached_clip_has_its_own_labels(train, videos, tmp_path, monkeypatch):
     root = write_charades(tmp_path / "charades", videos)
-    line = "data=charades", f"data.root={root}", f"data.annotations={root}", "recipe=frozen"
-    line += "recipe.sampling=dense", "recipe.stride=1", "recipe.batch_size=2"
-    cold, (warm, computed) = train("cold", *line)[0], train("warm", *line)
-    assert computed == 0
-    assert_same(cold, warm)
+    options = f"""data=charades data.root={root} data.annotations={root} recipe=frozen
+        recipe.sampling=dense recipe.stride=1 recipe.batch_size=2""".split()
+    targets = []
+
+    def note(module, batch, index):
+        targets.append(batch.targets.tolist())
+
+    monkeypatch.setattr(VideoClassifier, "on_train_batch_start", note)
+    train("features", *options)
+    from_cache = targets.copy()
+    targets.clear()
+    monkeypatch.setattr("nlnet.training.module.can_train_on_features", lambda *_: False)
+    train("pixels", *options)
+    assert from_cache == targets
 
 
+@pytest.mark.slow
 def test_a_run_can_be_the_start_of_another(train, videos, tmp_path):
-    first, _ = train("first", "model.nl=none", "recipe.epochs=1")
-    line = f"data=folder data.root={videos} model.pretrained={first}".split()
+    first = train("first", "model.nl=none", "recipe.epochs=1").folder
+    line = f"data=folder data.root={videos} model=checkpoint model.pretrained={first}".split()
     line += ["recipe.crop=32", "recipe.test_size=32", "recipe.epochs=1", "data.workers=0"]
-    nlnet("train", *line, "model.nl=gaussian", f"run_dir={tmp_path / 'frozen'}")
-    assert result_of(tmp_path / "frozen")["options"]["recipe"]["name"] == "frozen"
-    line += ["recipe=finetune", "recipe.precise_bn_batches=1", "recipe.test_clips=1"]
-    nlnet("train", *line, f"run_dir={tmp_path / 'tuned'}")
-    assert result_of(tmp_path / "tuned")["protocol"]["sampling"] == "uniform"
-
-
-def test_the_oldest_entries_make_room_but_none_of_this_runs(tmp_path, caplog):
-    entry = {"features": torch.zeros(250)}  # a little over 1,000 bytes
-    earlier = FeatureCache(folder=tmp_path, limit=3500)
-    for age, key in enumerate("abc"):
-        earlier.put(key, entry)
-        os.utime(tmp_path / key, (age, age))
-
-    cache = FeatureCache(folder=tmp_path, limit=3500)
-    assert cache.get("a")
-    cache.put("d", entry)
-    assert sorted(os.listdir(tmp_path)) == ["a", "c", "d"]
-    for key in "efg":
-        cache.put(key, entry)
-    assert sorted(os.listdir(tmp_path)) == ["a", "d", "e"]
-    assert caplog.text.count("no room for more features") == 1
+    line += ["model.arch=vit", "recipe.precise_bn_batches=1", "recipe.test_clips=1"]
+    for recipe in ("frozen", "finetune"):
+        nlnet(
+            "train", *line, f"recipe={recipe}", "model.nl=gaussian", f"run_dir={tmp_path / recipe}"
+        )
+        assert result_of(tmp_path / recipe)["protocol"]["sampling"] == "uniform"

@@ -94,7 +94,7 @@ def test_precise_bn_finds_the_statistics_of_all_batches_together():
     torch.manual_seed(0)
     batches = [torch.randn(4, 3, 2, 2, 2) + shift for shift in (0, 5, -1)]
     norm = torch.nn.BatchNorm3d(3)
-    measure_statistics(norm, batches)
+    measure_statistics(norm, batches, norm)
     values = torch.cat(batches).transpose(0, 1).flatten(1)
     torch.testing.assert_close(norm.running_mean, values.mean(1))
     torch.testing.assert_close(norm.running_var, values.var(1, correction=0))

@@ -67,7 +67,7 @@ class DiskCache:
         self.folder = folder
         self.limit = limit
         self.is_full = False
-        self._advice = advice
+        self.advice = advice
         self._folders = [folder] if old_folder is None else [folder, old_folder]
         self._opened_at = time.time()
         self._allowance = 0  # bytes that this process may write before it measures again
@@ -171,9 +171,9 @@ class DiskCache:
 
     def _stop_writing(self, reason: str) -> None:
         self.is_full = True
-        if self._advice and not self._has_warned.value:
+        if self.advice and not self._has_warned.value:
             self._has_warned.value = True
-            log.warning("The cache in %s %s. %s", self.folder, reason, self._advice)
+            log.warning("The cache in %s %s. %s", self.folder, reason, self.advice)
 
 
 def open_user_cache(*, quiet: bool = False) -> DiskCache:

@@ -28,7 +28,9 @@ def code_key(files: Iterable[Path]) -> str:
 # These are read on import, since the files may be edited while a run goes on.
 _DATA = Path(__file__).parent
 _DECODER_FILES = [_DATA / "cache.py", _DATA / "decoded.py", *sorted(_DATA.glob("video/*.py"))]
+_CLIP_FILES = ["clips.py", "datasets.py", "features.py", "sampling.py", "transforms.py"]
 DECODER_CODE = code_key(_DECODER_FILES)
+CLIP_CODE = code_key(_DATA / name for name in _CLIP_FILES)
 
 
 class VideoKeys:

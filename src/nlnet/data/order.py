@@ -11,7 +11,9 @@ from torch.utils.data import Sampler
 PADDING = -1
 
 
-class Draw(NamedTuple):
+class Slot(NamedTuple):
+    """The place of one clip in a training run."""
+
     epoch: int
     place: int  # in the epoch's order over all processes
     video: int
@@ -25,7 +27,7 @@ class Position(NamedTuple):
 
 
 @dataclass
-class TrainingOrder(Sampler[Draw]):
+class TrainingOrder(Sampler[Slot]):
     """Every video once an epoch, shuffled; the first few again to fill the last batch.
 
     A step trains on the same clips on any number of processes.
@@ -37,8 +39,8 @@ class TrainingOrder(Sampler[Draw]):
     rank: int = 0
     processes: int = 1
     epoch: int = 0
-    skip: int = 0  # this process's draws of that epoch that were made before the run resumed
-    chances: np.ndarray | None = None  # of each video, to draw with replacement instead
+    skip: int = 0  # this process's slots of that epoch that were used before the run resumed
+    chances: np.ndarray | None = None  # of each video, to sample with replacement instead
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -47,7 +49,7 @@ class TrainingOrder(Sampler[Draw]):
     def __len__(self) -> int:
         return math.ceil(self.videos / self.batch_size) * self.batch_size // self.processes
 
-    def __iter__(self) -> Iterator[Draw]:
+    def __iter__(self) -> Iterator[Slot]:
         epoch = self.epoch
         rng = np.random.default_rng([self.seed, epoch, 0])
         if self.chances is None:
@@ -55,7 +57,7 @@ class TrainingOrder(Sampler[Draw]):
         else:
             order = rng.choice(self.videos, self.videos, p=self.chances)
         for place in range(self.rank, len(self) * self.processes, self.processes)[self.skip :]:
-            yield Draw(epoch, place, int(order[place % self.videos]))
+            yield Slot(epoch, place, int(order[place % self.videos]))
 
 
 def evaluation_order(videos: int, together: int, rank: int, processes: int) -> list[list[int]]:

@@ -4,9 +4,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.callbacks import LambdaCallback
+from pytorch_lightning.callbacks import Callback, LambdaCallback
 
+from nlnet.data.cache import open_user_cache
 from nlnet.data.catalog.choose import start_training_record
+from nlnet.data.decoded import DecodedVideos
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import own_streams, seed_streams
 from nlnet.errors import InputError
@@ -19,8 +21,9 @@ from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
 from nlnet.training.callbacks.failures import WatchFailures
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.callbacks.precise_bn import precise_batch_norm
-from nlnet.training.datamodule import VideoData
-from nlnet.training.frozen import Speed
+from nlnet.training.datamodule import EvaluationData, TrainingData
+from nlnet.training.extraction import ExtractFeatures, FeatureData
+from nlnet.training.frozen import OnFeatures
 from nlnet.training.gpu import fast_kernels
 from nlnet.training.loggers import Loggers
 from nlnet.training.module import VideoClassifier
@@ -46,13 +49,22 @@ def fit_and_test(
     origin |= plan.batch._asdict()
     record = start_training_record(catalog) if rank == 0 else dict
     module = VideoClassifier(model, plan, pretrained, lambda: origin | record())
-    data = VideoData(catalog, model, options.data, plan, resume.position, module.cache)
+
+    cache = open_user_cache(quiet=rank > 0)
+    on_features = isinstance(module.network, OnFeatures)
+    before_training: list[Callback] = [resume]
+    data: TrainingData
+    if on_features:
+        data = FeatureData(catalog, model, plan, resume.position, cache, folder)
+        before_training.append(ExtractFeatures(data))
+    else:
+        data = TrainingData(catalog, model, plan, resume.position, DecodedVideos(cache))
 
     users = user_callbacks(options.callbacks, folder, catalog.scored)
-    precise_bn = partial(precise_batch_norm, model, data, recipe.precise_bn_batches)
-    watch, metrics = WatchFailures(videos, plan.batch.clips_per_pass), MetricsLogger(model)
+    precise_bn = partial(precise_batch_norm, module.network, data, recipe.precise_bn_batches)
+    watch = WatchFailures(videos, plan.batch.clips_per_pass)
+    metrics = MetricsLogger(model, reads_videos=not on_features)
     save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(users))
-    speed = Speed(metrics)
     reseed = LambdaCallback(  # for the user's callbacks
         on_train_batch_start=lambda _, __, batch, index: seed_streams(module.seeds(index).callbacks)
     )
@@ -62,7 +74,7 @@ def fit_and_test(
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[resume, watch, metrics, speed, save, reseed, *users, save.last],
+            callbacks=[*before_training, watch, metrics, save, reseed, *users, save.last],
             logger=loggers.all,
             default_root_dir=folder,
         )
@@ -80,7 +92,7 @@ def fit_and_test(
             videos_unreadable=len(watch.failures),
             steps=trainer.global_step,
             seconds=metrics.seconds,
-            clips_per_second=speed.of(trainer.global_step * recipe.batch_size),
+            clips_per_second=trainer.global_step * recipe.batch_size / metrics.seconds,
             data_wait_share=metrics.waited / metrics.seconds,
             **plan.batch._asdict(),
         )
@@ -100,7 +112,7 @@ def test(
 ) -> None:
     """`model` is the checkpoint's network, if it has been built already."""
     module = VideoClassifier(checkpoint.build() if model is None else model)
-    data = VideoData(catalog, module.model, options.data)
+    data = EvaluationData(catalog, module.model, options.data)
     build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
     if rank == 0:
         write_scores(folder, module, catalog, facts).write(folder)

@@ -1,140 +1,146 @@
-"""Freezing the pretrained layers, and caching their features under `recipe.clips_per_video`.
-
-A loader gives a clip's features if the cache has them, and otherwise its pixels. The frozen layers
-then run on one clip at a time, so that the result is the same whatever the cache holds.
-"""
+"""Freezing the pretrained layers, and running a network in two parts: those, and the rest."""
 
 import hashlib
 import logging
 from collections.abc import Iterable
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 
-from nlnet.data import clips
-from nlnet.data.datasets import Batch, EvaluationBatch
-from nlnet.data.feature_cache import FeatureCache
-from nlnet.inference.views import pool_logits
+from nlnet.data.cache_keys import code_key, make_key
+from nlnet.data.clips import Views
+from nlnet.inference.views import pool_logits, score_videos
 from nlnet.models.base import VideoModel
 from nlnet.models.build import is_ours
-from nlnet.options.resolve import RunPlan, accelerator
 from nlnet.options.schema import Recipe
-from nlnet.training.callbacks.metrics_logger import MetricsLogger
 
 log = logging.getLogger(__name__)
 
-READERS = ("clips.py", "datasets.py", "sampling.py", "transforms.py", "video/*.py")
+_THIS_CODE = code_key([Path(__file__)])
 
 
 def freeze_early_layers(model: VideoModel, recipe: Recipe, loaded: set[nn.Parameter]) -> None:
     """Freeze the `loaded` parameters before `recipe.train_from`. New ones always learn."""
-    whole = []  # layers with nothing left to learn, which can run in eval mode
+    fully_frozen = []  # layers with nothing left to learn, which can run in eval mode
     for name, layer in model.with_blocks(model.layers()):
-        if not loaded or recipe.train_from in ("conv1", name.partition(".")[0]):
+        stage = name.partition(".")[0]
+        if not loaded or recipe.train_from in ("conv1", stage):
             break
         for parameter in loaded.intersection(layer.parameters()):
             parameter.requires_grad_(False)
         if loaded.issuperset(layer.parameters()):
-            whole.append(name)
-    model.freeze(() if recipe.frozen_eval is False else whole)
+            fully_frozen.append(name)
+    model.freeze(() if recipe.frozen_eval is False else fully_frozen)
 
 
-def cache_for(model: VideoModel, plan: RunPlan) -> FeatureCache | None:
-    """None if the frozen layers never see a clip twice, or cannot be run by themselves."""
-    recipe, spec = plan.options.recipe, model.spec
+def can_train_on_features(model: VideoModel, recipe: Recipe) -> bool:
+    """Whether the frozen layers would see the same clips again, and can run by themselves."""
     if not recipe.clips_per_video:
-        return None
-    obstacles = {
-        "recipe.batch_transforms change the pixels": recipe.batch_transforms,
-        "the first layers are not frozen": not model.frozen_prefix,
-        "the backbone is your own": not is_ours(spec.arch),
-    }
-    if obstacle := next(filter(obstacles.get, obstacles), None):
-        log.warning(
-            "No features are kept, since %s. So every epoch is slow, and "
-            "recipe.clips_per_video=null would give it new clips at no cost.",
-            obstacle,
-        )
-        return None
-    layers = dict(model.with_blocks(model.layers()))
-    weights = [w for name in model.frozen_prefix for w in layers[name].state_dict().values()]
-    # The key must notice edited code: the layers' by their output, and the loader's by its source.
-    shape = plan.preprocessing.frames, recipe.crop, recipe.crop, 3
-    noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    tensors = _digest(map(_as_bytes, [*weights, _compute(model, noise)]))
-    folder = Path(clips.__file__).parent
-    source = _digest(path.read_bytes() for part in READERS for path in sorted(folder.glob(part)))
-    libraries = [version(name) for name in ("torch", "torchvision", "av", "pillow")]
-    return FeatureCache().within(tensors, source, libraries, accelerator(plan.options.trainer))
+        return False
+    if recipe.batch_transforms:
+        obstacle = "recipe.batch_transforms change the pixels"
+    elif not model.frozen_prefix:
+        obstacle = "the first layers are not frozen"
+    elif not is_ours(model.spec.arch):
+        obstacle = "the backbone is your own"
+    else:
+        return True
+    log.warning(
+        "No features are extracted beforehand, since %s. So every epoch is slow, and "
+        "recipe.clips_per_video=null would give it new clips at no cost.",
+        obstacle,
+    )
+    return False
 
 
-class Speed(Callback):
-    """Training clips a second, over the micro-batches that came wholly from the cache, if any did.
+class OnPixels:
+    """The whole network, for batches of pixels."""
 
-    Otherwise a sweep's first job, which fills the cache for the others, would look the slowest.
+    def __init__(self, model: VideoModel) -> None:
+        self.model = model
+        self.logits = model.forward
+
+    def prepare(self, clips: Tensor) -> Tensor:
+        """uint8 [B, T, H, W, 3] -> what `logits` takes, [B, 3, T, H, W]."""
+        return self.model.preprocessing.normalise(clips)
+
+    def score(self, views: Views | Tensor, videos: int) -> Tensor:
+        """The probabilities [videos, classes]."""
+        assert isinstance(views, Views)
+        return score_videos(self.model, views, videos)
+
+
+class OnFeatures:
+    """The layers after the frozen ones, for batches of features."""
+
+    def __init__(self, model: VideoModel) -> None:
+        self.model = model
+        self.logits = model.from_frozen
+
+    def prepare(self, features: Tensor) -> Tensor:
+        """[B, T, H, W, C] -> what `logits` takes, [B, C, T, H, W]."""
+        x = features.movedim(-1, 1)
+        return x if torch.is_autocast_enabled(x.device.type) else x.float()
+
+    def score(self, views: Views | Tensor, videos: int) -> Tensor:
+        """The probabilities [videos, classes]."""
+        assert isinstance(views, Tensor)
+        logits = torch.cat([self.logits(self.prepare(view[None])).float() for view in views])
+        return pool_logits(self.model.spec, logits.unflatten(0, (videos, -1)).transpose(0, 1))
+
+
+class FeatureExtractor:
+    """The frozen layers, computing in `dtype` on `device`.
+
+    Make it while the model is still on the CPU.
     """
 
-    def __init__(self, metrics: MetricsLogger) -> None:
-        self._metrics, self._before, self._seconds, self._clips = metrics, 0.0, 0.0, 0
+    def __init__(self, model: VideoModel, device: torch.device, dtype: torch.dtype) -> None:
+        self.model = model
+        self.device = device
+        self.dtype = dtype
+        self.rounds = False
+        # The layers' code may be a library's, so an edit of it is noticed by what they compute.
+        # So is another rounding, as on another processor. A GPU does not round alike each time.
+        size = model.spec.train_crop or model.preprocessing.test_size
+        shape = (model.preprocessing.frames, size, size, 3)
+        generator = torch.Generator().manual_seed(0)
+        noise = torch.randint(256, shape, dtype=torch.uint8, generator=generator)
+        cpu_dtype = dtype if device.type == "cpu" else torch.float32
+        self._probe = _hash_tensors([self._through_layers(noise, cpu_dtype)])
 
-    def on_train_start(self, *_: Any) -> None:
-        self._before = self._metrics.seconds
+    def __call__(self, clips: Tensor) -> Tensor:
+        """uint8 [N, T, H, W, 3] -> [N, T', H', W', C], both on the CPU.
 
-    def on_train_batch_end(
-        self, trainer: Trainer, _: Any, __: Any, batch: Batch, *___: Any
-    ) -> None:
-        if batch.missing and not any(batch.missing):
-            self._seconds += self._metrics.seconds - self._before
-            self._clips += len(batch.missing) * trainer.world_size
-        self._before = self._metrics.seconds
+        Kernels round differently in batches of another size. The clips go through one at a time,
+        so that their features do not depend on which others were missing from the cache.
+        """
+        features = [self._through_layers(clip, self.dtype) for clip in clips.to(self.device)]
+        stacked = torch.stack(features).cpu().contiguous()
+        return stacked.bfloat16() if self.rounds else stacked
 
-    def of(self, clips: int) -> float:
-        """`clips` are those of the whole run."""
-        return self._clips / self._seconds if self._clips else clips / self._metrics.seconds
+    def key(self) -> str:
+        """Changes with anything but the clip that features depend on."""
+        layers = dict(self.model.with_blocks(self.model.layers()))
+        weights: list[Tensor] = []
+        for name in self.model.frozen_prefix:
+            weights.extend(layers[name].state_dict().values())
+        hardware = self.device.type
+        if hardware == "cuda":
+            hardware = torch.cuda.get_device_name(self.device)
+        return make_key(_THIS_CODE, self._probe, _hash_tensors(weights), hardware, self.dtype)
+
+    def _through_layers(self, clip: Tensor, dtype: torch.dtype) -> Tensor:
+        """uint8 [T, H, W, 3] -> [T', H', W', C]."""
+        is_mixed = dtype != torch.float32
+        with torch.autocast(clip.device.type, dtype if is_mixed else None, enabled=is_mixed):
+            x = self.model.through_frozen(self.model.preprocessing.normalise(clip[None]))
+        return x[0].movedim(0, -1)
 
 
-def _as_bytes(tensor: Tensor) -> bytes:
-    return tensor.flatten().view(torch.uint8).numpy().tobytes()
-
-
-def _digest(parts: Iterable[bytes]) -> str:
+def _hash_tensors(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
+    for tensor in tensors:
+        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-def training_features(model: VideoModel, batch: Batch, cache: FeatureCache) -> Tensor:
-    """The frozen layers' output [B, C, T, H, W], rounded to bfloat16 to take half the room."""
-    pixels = iter(() if batch.clips is None else batch.clips)
-    cached = iter(() if batch.features is None else batch.features)
-    features = []
-    for key, target in zip(batch.missing, batch.require_targets(), strict=True):
-        features.append(next(cached) if key is None else _compute(model, next(pixels)).bfloat16())
-        if key is not None:
-            cache.put(key, {"features": features[-1], "target": target})
-    x = torch.stack(features).movedim(-1, 1)
-    device = x.device.type
-    in_bfloat16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == x.dtype
-    return x if in_bfloat16 else x.float()
-
-
-def score_video(model: VideoModel, batch: EvaluationBatch, cache: FeatureCache) -> Tensor:
-    """The probabilities [1, classes] of a batch's one video. Its features are not rounded."""
-    features = batch.features
-    if features is None:
-        assert batch.views is not None
-        assert batch.missing is not None
-        features = torch.stack([_compute(model, view) for view in batch.views.cut()])
-        cache.put(batch.missing, {"features": features})
-    logits = [model.from_frozen(view[None].movedim(-1, 1)).float() for view in features]
-    return pool_logits(model.spec, torch.stack(logits))
-
-
-def _compute(model: VideoModel, clip: Tensor) -> Tensor:
-    """uint8 [T, H, W, 3] -> [T', H', W', C]."""
-    return model.through_frozen(model.preprocessing.normalise(clip[None]))[0].movedim(0, -1)

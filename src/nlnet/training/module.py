@@ -15,7 +15,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from nlnet.data.datasets import Batch, EvaluationBatch
+from nlnet.data.datasets import EvaluationBatch, TrainingBatch
 from nlnet.data.transforms import own_streams, seed_streams, transform_batch
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
@@ -25,7 +25,7 @@ from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Recipe
 from nlnet.runs.records import PAPER_DROPS
 from nlnet.training.callbacks.metrics_logger import diverged
-from nlnet.training.frozen import cache_for, freeze_early_layers, training_features
+from nlnet.training.frozen import OnFeatures, OnPixels, can_train_on_features, freeze_early_layers
 from nlnet.training.gpu import upload
 from nlnet.training.predictions import Predictions
 from nlnet.weights.checkpoint import Checkpoint
@@ -43,6 +43,8 @@ class Seeds(NamedTuple):
 class VideoClassifier(LightningModule):
     """Without a `plan` it only tests. `pretrained` names the parameters that were loaded."""
 
+    cache = None  # only for ProgressLines
+
     def __init__(
         self,
         model: VideoModel,
@@ -53,7 +55,8 @@ class VideoClassifier(LightningModule):
         super().__init__()
         self.model = model.use_fastest_layout()
         self.val, self.test = Predictions(), Predictions()
-        self.trains, self.cache = plan is not None, None
+        self.network: OnPixels | OnFeatures = OnPixels(model)
+        self.trains = plan is not None
         if plan is None:
             return
         self.recipe, self.seed = plan.options.recipe, plan.options.seed
@@ -65,8 +68,9 @@ class VideoClassifier(LightningModule):
 
         freeze_early_layers(model, self.recipe, self.loaded)
         model.checkpoint_activations = plan.options.model.checkpoint_activations
-        self.cache = cache_for(model, plan)
-        logits = model.from_frozen if self.cache else model.forward
+        if can_train_on_features(model, self.recipe):
+            self.network = OnFeatures(model)
+        logits = self.network.logits
         # Only training is compiled, since its shapes never change.
         self.logits = torch.compile(logits, dynamic=False) if plan.options.model.compile else logits
 
@@ -76,7 +80,7 @@ class VideoClassifier(LightningModule):
                 transform.to(self.device)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
-        if device.type == "cuda" and isinstance(batch, Batch):
+        if device.type == "cuda" and isinstance(batch, TrainingBatch):
             return upload(batch, device)
         return super().transfer_batch_to_device(batch, device, index)
 
@@ -85,12 +89,10 @@ class VideoClassifier(LightningModule):
         position = [self.seed, self.current_epoch, index, self.global_rank]
         return Seeds(*np.random.SeedSequence(position).generate_state(4).tolist())
 
-    def training_step(self, batch: Batch, index: int) -> dict[str, Any]:
-        seeds, labels = self.seeds(index), batch.require_targets()
-        if self.cache:
-            clips = training_features(self.model, batch, self.cache)
-        else:
-            clips = self.model.preprocessing.normalise(batch.require_clips())
+    def training_step(self, batch: TrainingBatch, index: int) -> dict[str, Any]:
+        seeds = self.seeds(index)
+        clips, labels = batch.clips_and_targets()
+        clips = self.network.prepare(clips)
         targets, classes = labels, self.model.spec.num_classes
         if self.batch_transforms:
             targets = labels if labels.dim() == 2 else F.one_hot(labels, classes).float()
@@ -160,14 +162,14 @@ class VideoClassifier(LightningModule):
 
     def validation_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.val.add(self.model, batch, self.cache)
+            self.val.add(batch, self.network.score)
 
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
     def test_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.test.add(self.model, batch, self.cache)
+            self.test.add(batch, self.network.score)
 
     def on_test_epoch_end(self) -> None:
         self.test.gather()

@@ -1,16 +1,15 @@
 """A network's predictions on a split, gathered from all processes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from nlnet.data.datasets import EvaluationBatch, Split
-from nlnet.data.feature_cache import FeatureCache
 from nlnet.errors import InputError
-from nlnet.inference.views import score_videos
-from nlnet.models.base import VideoModel
 from nlnet.runs.scores import Scores
-from nlnet.training.frozen import score_video
 from nlnet.training.processes.launch import merge_processes
 
 
@@ -21,23 +20,18 @@ class Predictions:
     probabilities: dict[int, np.ndarray] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 
-    def add(
-        self, model: VideoModel, batch: EvaluationBatch, cache: FeatureCache | None = None
-    ) -> None:
-        self.failures |= batch.failures
-        if batch.positions:
-            if cache:
-                scores = score_video(model, batch, cache)
-            else:
-                assert batch.views is not None
-                scores = score_videos(model, batch.views, len(batch.positions))
-            probabilities = scores.cpu().numpy()
-            if not np.isfinite(probabilities).all():
-                raise InputError(
-                    "The network's scores are not finite. Use trainer.precision=32-true, "
-                    "or train again with a lower recipe.lr."
-                )
-            self.probabilities.update(zip(batch.positions, probabilities, strict=True))
+    def add(self, batch: EvaluationBatch, score: Callable[[Any, int], Tensor]) -> None:
+        """`score` takes the batch's views and its number of videos to [videos, classes]."""
+        self.failures.update(batch.failures)
+        if not batch.positions:
+            return
+        probabilities = score(batch.clips, len(batch.positions)).cpu().numpy()
+        if not np.isfinite(probabilities).all():
+            raise InputError(
+                "The network's scores are not finite. Use trainer.precision=32-true, "
+                "or train again with a lower recipe.lr."
+            )
+        self.probabilities.update(zip(batch.positions, probabilities, strict=True))
 
     def gather(self) -> None:
         self.probabilities = merge_processes(self.probabilities)

@@ -8,7 +8,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import distributed
 
 from nlnet.data.clips import video_seconds
-from nlnet.data.datasets import Batch
+from nlnet.data.datasets import TrainingBatch
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError, VideoError
 from nlnet.training.processes.launch import merge_processes
@@ -56,7 +56,7 @@ class WatchFailures(Callback):
         self.failures: dict[str, str] = {}
 
     def on_train_batch_start(
-        self, trainer: Trainer, module: LightningModule, batch: Batch, index: int
+        self, trainer: Trainer, module: LightningModule, batch: TrainingBatch, index: int
     ) -> None:
         for name, reason in batch.failures.items():
             if name not in self.failures:

@@ -42,14 +42,14 @@ class MetricsLogger(Callback):
 
     state_key = "Journal"  # as checkpoints have always named it
 
-    def __init__(self, model: VideoModel) -> None:
+    def __init__(self, model: VideoModel, *, reads_videos: bool = True) -> None:
         scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5", "val_clip_mean_class"]
         self.columns = [
             *("step", "epoch", "batch_loss", "lr", "data_wait_share", "train_loss", "val_loss"),
             *(["val_clip_map"] if model.spec.multi_label else scores),
             *(f"contribution_{place}" for place in model.non_local),
         ]
-        self._warned = False
+        self._should_advise = reads_videos  # A quicker copy does not help a run on features.
         self.seconds = self.waited = 0.0
         self._at_last_row = (0.0, 0.0)
         self._since = self._lr = 0.0
@@ -62,8 +62,6 @@ class MetricsLogger(Callback):
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self._trainer = trainer
-        # Kept features are read in place of the videos, so a quicker copy would not help.
-        self._warned |= getattr(module, "cache", None) is not None
 
     def on_train_epoch_start(self, *_: Any) -> None:
         self._since = perf_counter()
@@ -82,8 +80,9 @@ class MetricsLogger(Callback):
         if module.device.type == "cpu" or len(self._unread) >= MOST_UNREAD:
             self._read()
         self._lap()
-        if self.seconds > SETTLING_SECONDS and self.waited > self.seconds / 2 and not self._warned:
-            self._warned = True
+        mostly_waits = self.seconds > SETTLING_SECONDS and self.waited > self.seconds / 2
+        if mostly_waits and self._should_advise:
+            self._should_advise = False
             log.log(
                 logging.WARNING if trainer.is_global_zero else logging.DEBUG,
                 "Training waits for data %.0f%% of the time. `nlnet prepare VIDEOS OUT` writes a "

@@ -1,7 +1,7 @@
 """Precise BN: batch-norm statistics measured with the final weights, not trailing behind them."""
 
-from collections.abc import Iterable
-from itertools import chain, count, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
 from typing import Any
 
 import torch
@@ -10,14 +10,19 @@ from torch import Tensor, distributed, nn
 
 from nlnet.data.order import Position
 from nlnet.data.transforms import own_streams
-from nlnet.models.base import VideoModel
 from nlnet.nn.norm import BATCH_NORMS
-from nlnet.training.datamodule import VideoData
+from nlnet.training.datamodule import TrainingData
+from nlnet.training.frozen import OnFeatures, OnPixels
 
 
 @torch.no_grad()
-def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Set each batch norm's mean and variance to those of its input over all processes' batches."""
+def measure_statistics(
+    model: nn.Module, batches: Iterable[Tensor], run: Callable[[Tensor], Tensor]
+) -> None:
+    """Set each batch norm's mean and variance to those of its input over all processes' batches.
+
+    `run` takes a batch through the model.
+    """
     norms = [m for m in model.train().modules() if isinstance(m, BATCH_NORMS)]
     layers = [norm for norm in norms if norm.training and norm.track_running_stats]  # not frozen
     sums: dict[Any, Tensor] = {}  # of 1, x and x² over equal batches: [3, channels]
@@ -31,7 +36,7 @@ def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
 
     hooks = [layer.register_forward_pre_hook(accumulate) for layer in layers]
     for batch in batches:
-        model(batch)
+        run(batch)
     for hook in hooks:
         hook.remove()
 
@@ -44,13 +49,20 @@ def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
         layer.running_var.copy_((mean_square - mean**2).clamp(min=0))
 
 
-def precise_batch_norm(model: VideoModel, data: VideoData, batches: int, trainer: Trainer) -> None:
-    """Measure the statistics on fresh training clips."""
-    if batches == 0 or model.spec.frozen_bn:
+def precise_batch_norm(
+    network: OnPixels | OnFeatures, data: TrainingData, batches: int, trainer: Trainer
+) -> None:
+    """Measure the statistics on the clips that further epochs would have."""
+    if batches == 0 or network.model.spec.frozen_bn:
         return
-    loaders = (data.train_dataloader(Position(epoch)) for epoch in count(trainer.current_epoch + 1))
-    passes = islice(chain.from_iterable(loaders), batches * trainer.accumulate_grad_batches)
-    clips = (batch.require_clips().to(trainer.strategy.root_device) for batch in passes)
-    # A block's dropout must not depend on what this process drew before.
+
+    def further_batches() -> Iterator[Tensor]:
+        for epoch in count(trainer.current_epoch + 1):
+            for batch in data.training_loader(Position(epoch)):
+                clips, _ = batch.clips_and_targets()
+                yield network.prepare(clips.to(trainer.strategy.root_device))
+
+    passes = islice(further_batches(), batches * trainer.accumulate_grad_batches)
+    # A block's dropout must not depend on the random numbers that this process used before.
     with own_streams(trainer.global_rank), trainer.precision_plugin.forward_context():
-        measure_statistics(model, map(model.preprocessing.normalise, clips))
+        measure_statistics(network.model, passes, network.logits)
