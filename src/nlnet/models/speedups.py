@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from nlnet.nn.fast.convolution import Sizes, convolve, guarded_convolutions
-from nlnet.nn.fast.folding import is_unaltered
+from nlnet.nn.fast.precision import is_unaltered
 from nlnet.nn.norm import BATCH_NORMS, BufferCopies, FrozenBatchNorm
 
 

@@ -16,7 +16,8 @@ from nlnet.nn import padding, positions
 from nlnet.nn.equations import pair_weights, plain_non_local
 from nlnet.nn.fast.folding import apply, is_affine
 from nlnet.nn.fast.operation import non_local
-from nlnet.nn.fast.precision import at_least_float32, dots
+from nlnet.nn.fast.precision import at_least_float32
+from nlnet.nn.fast.products import dots
 
 Queries = Sequence[Sequence[int]]
 NARROWEST = 8  # hidden channels: a layer norm over one or two leaves next to nothing

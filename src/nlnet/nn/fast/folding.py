@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from nlnet.nn import padding
 from nlnet.nn.equations import plain_non_local
 from nlnet.nn.fast.operation import non_local
-from nlnet.nn.fast.precision import has_free_sizes, linear, without_autocast, working_dtype
+from nlnet.nn.fast.precision import has_free_sizes, is_unaltered, linear, without_autocast
+from nlnet.nn.fast.products import working_dtype
 from nlnet.nn.positions import Layer, at_j, with_code
 
 if TYPE_CHECKING:
@@ -98,19 +99,6 @@ class Affine:
 
     def __call__(self, x: Tensor) -> Tensor:
         return x if self.weight is None else linear(x, self.weight, self.bias)
-
-
-def is_unaltered(layer: nn.Module, *classes: type) -> bool:
-    """Whether `layer` is exactly one of `classes` and has no hooks, so that it need not be called.
-
-    Pruning and spectral norm work by hooks; adapters and parametrisations change the class.
-    """
-    return type(layer) in classes and not (
-        layer._forward_pre_hooks
-        or layer._forward_hooks
-        or layer._backward_pre_hooks
-        or layer._backward_hooks
-    )
 
 
 def is_affine(layer: nn.Module) -> bool:

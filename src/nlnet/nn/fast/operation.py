@@ -10,14 +10,12 @@ from torch import Tensor
 from nlnet.nn.equations import GAUSSIANS, plain_non_local, w_f_size
 from nlnet.nn.fast.precision import (
     at_least_float32,
-    dots,
     has_free_sizes,
     is_traced,
     linear,
-    summed_products,
     without_autocast,
-    working_dtype,
 )
+from nlnet.nn.fast.products import dots, summed_products, working_dtype
 from nlnet.nn.options import KINDS, check_choice
 
 # Up to these widths torch's fused attention beats separate matrix products.
