@@ -10,6 +10,7 @@ from scipy.stats import entropy
 
 from nlnet.inference.block_statistics import Unavailable, share_of_output, weight_statistics
 from nlnet.inference.interventions import Uniform, WithinFrame
+from nlnet.nn.attention import NoWeights
 from nlnet.nn.block import NonLocalBlock, use_plain_form
 from nlnet.nn.equations import KINDS, pair_weights
 from nlnet.nn.registry import build_block
@@ -30,7 +31,7 @@ def with_weights(change, block, x):
     """The plain form, with `change` in place of `pair_weights`."""
     use_plain_form(block := copy.deepcopy(block))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nlnet.nn.block.pair_weights", change)
+        patch.setattr("nlnet.nn.equations.pair_weights", change)
         return block(x)
 
 
@@ -80,12 +81,14 @@ def test_a_relative_within_the_frame_takes_each_as_an_image(name):
     torch.testing.assert_close(WithinFrame(block, x)(x), expected)
 
 
-def test_a_subclass_is_not_taken_for_ours():
+def test_a_subclass_that_never_attends_has_no_uniform_weights():
     class Other(NonLocalBlock):
-        pass
+        def forward(self, x):
+            return 2 * x
 
-    with pytest.raises(Unavailable, match="with_uniform_weights"):
-        Uniform(Other(6), torch.ones(1, 6, 2, 2, 2))
+    x = torch.ones(1, 6, 2, 2, 2)
+    with pytest.raises(NoWeights, match="calls `attend` 0 times"):
+        Uniform(Other(6), x)(x)
 
 
 @pytest.mark.parametrize(

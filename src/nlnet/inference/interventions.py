@@ -4,7 +4,6 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from itertools import dropwhile, islice
 from typing import Any
@@ -22,7 +21,7 @@ from nlnet.inference.block_statistics import (
 )
 from nlnet.inference.views import PIXELS_PER_PASS, pool_logits
 from nlnet.models.base import VideoModel, block_key
-from nlnet.nn import positions
+from nlnet.nn.attention import NoWeights, shallow_copy
 from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.relatives import Disentangled, DoubleAttention, GlobalContext
 
@@ -38,7 +37,7 @@ class Uniform(nn.Module):
     def __init__(self, block: Any, x: Tensor) -> None:
         super().__init__()
         self.block = block
-        known = type(block) in (NonLocalBlock, Disentangled, DoubleAttention, GlobalContext)
+        known = type(block) in (Disentangled, DoubleAttention, GlobalContext)
         if not known and not hasattr(block, "with_uniform_weights"):
             shows = hasattr(block, "attention")
             raise Unavailable("it has no with_uniform_weights(x)" if shows else "it has no weights")
@@ -51,21 +50,12 @@ class Uniform(nn.Module):
             with block.w.register_forward_hook(lambda *call: torch.zeros_like(call[2])):
                 return block(x)
         # Σ_j mean(w_i) g_j = Σ_j w_ij mean(g), so average the values, and store no pair.
-        with block.g.register_forward_hook(lambda *call: self._average(call[2])):
+        with block.g.register_forward_hook(_average_over_positions):
             return block(x)
 
-    def _average(self, g: Tensor) -> Tensor:
-        block = self.block
-        if not isinstance(block, NonLocalBlock):
-            return g.mean(1, keepdim=True).expand_as(g).contiguous()  # [B, N, D]
-        # The block goes on to add its position encoding and to pool, so the mean allows for both.
-        code = positions.time_code(g) if block.position == "time" else 0
-        values = (positions.pool(g) if block.subsample == "after" else g) + code
-        if block.extent == "time":
-            return values.mean(1, keepdim=True).expand_as(g) - code
-        run = positions.run_length(g.shape[1], block.group_frames)
-        means = values.unflatten(1, (-1, run)).mean((2, 3, 4)).repeat_interleave(run, 1)
-        return means[:, :, None, None].expand_as(g) - code
+
+def _average_over_positions(layer: nn.Module, inputs: Any, g: Tensor) -> Tensor:
+    return g.mean(1, keepdim=True).expand_as(g).contiguous()  # [B, N, D]
 
 
 class WithinFrame(nn.Module):
@@ -76,14 +66,16 @@ class WithinFrame(nn.Module):
         if frames_in_reach(block, x.shape[2]) == 1:
             raise Unavailable("it sees one frame already")
         self.block = block
-        if type(block) is NonLocalBlock:  # Its frames must keep their places in time.
-            self.block = copy(block)  # which shares the weights
+        # A non-local block is regrouped, since its frames must keep their places in time.
+        self.is_regrouped = type(block).forward is NonLocalBlock.forward
+        if self.is_regrouped:
+            self.block = shallow_copy(block)
             self.block.group_frames = 1
             if block.extent == "time":  # which leaves a position only itself
                 self.block.group = lambda x: block.group(x).flatten(0, 1)[:, None]
 
     def forward(self, x: Tensor) -> Tensor:
-        if type(self.block) is NonLocalBlock:
+        if self.is_regrouped:
             return self.block(x)
         frames = x.transpose(1, 2).flatten(0, 1)[:, :, None]  # each a clip of its own
         return self.block(frames).squeeze(2).unflatten(0, (len(x), -1)).transpose(1, 2)
@@ -225,7 +217,7 @@ class IntervenedNetwork:
             x = inputs[block_key(place)]
             try:
                 weight_statistics(block, x.clone(), 1, self.rng)
-            except Unavailable as why:
+            except (Unavailable, NoWeights) as why:
                 self.notes[place] = str(why)
             rows += [_try_replacing(place, name, block, x) for name in REPLACEMENTS]
         for name in REPLACEMENTS if len(self.blocks) > 1 else ():
@@ -241,10 +233,11 @@ def _try_replacing(place: str, intervention: str, block: nn.Module, x: Tensor) -
         replacement = REPLACEMENTS[intervention](block, x)
         if replacement(x.clone()).shape != x.shape:
             raise Unavailable("the result has another shape")
-    except Unavailable as why:
+    except (Unavailable, NoWeights) as why:
         return Row(place, intervention, str(why))
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:  # as for a fixed T
-        if type(block).__module__.startswith("nlnet."):
+        is_edited = not getattr(block, "fast_form_agrees", True)
+        if type(block).__module__.startswith("nlnet.") and not is_edited:
             raise
         return Row(place, intervention, f"it fails: {' '.join(str(error).split())[:100]}")
     return Row(place, intervention, replacements={block_key(place): replacement})

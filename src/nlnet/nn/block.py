@@ -1,32 +1,36 @@
-"""The non-local block: z_i = W_z y_i + x_i, the paper's Eq. (6)."""
+"""The non-local block: z_i = W_z y_i + x_i, the paper's Eq. (6).
+
+Edit it, or override a part in a subclass, and that is what trains. The faster substitute in
+fast/folding.py runs only while it agrees with `response`, which is checked as a block is built.
+"""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nlnet.nn import positions
-from nlnet.nn.equations import pair_weights, w_f_size
-from nlnet.nn.fast.folding import fast_branch
+from nlnet.nn import attention, equations, padding, positions
+from nlnet.nn.fast import folding
+from nlnet.nn.fast.agreement import HasFastForm
 from nlnet.nn.fast.layout import channels_last, laid_out_as
-from nlnet.nn.fast.precision import at_least_float32, without_autocast
+from nlnet.nn.fast.operation import non_local
 from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.nn.options import EXTENTS, KINDS, NORMS, POSITIONS, SUBSAMPLES, check_choice
-from nlnet.nn.padding import valid_positions
-from nlnet.nn.relatives import Disentangled
 
 INITIAL_STD = 0.01  # as in the authors' release
 INITIAL_F = 0.3  # the concatenation's f for a pair of zero features
 
 
-class NonLocalBlock(nn.Module):
+class NonLocalBlock(HasFastForm):
     """A non-local block for [B, C, L], [B, C, H, W] or [B, C, T, H, W]. It starts as the identity.
 
     Args:
         channels: C, of both input and output.
         kind: the pairwise function f, one of `KINDS`.
         inner_channels: D, the width of θ, φ and g. Half of C by default.
-        extent: the positions j that i draws on: all ("spacetime"), those in its frame ("space"),
+        extent: the positions j that i attends to: all ("spacetime"), those in its frame ("space"),
             or its own location in every frame ("time").
         subsample: max-pool the positions j by 2 in each spatial axis (a sequence along its one
             axis), "before" or "after" φ and g. An odd last row or column is dropped. Nothing is
@@ -73,13 +77,12 @@ class NonLocalBlock(nn.Module):
         self.scale = inner**-0.5 if scale and kind == "embedded_gaussian" else 1.0
         self.group_frames = 1 if extent == "space" else group_frames
         self.position = position
-        self.plain = False  # see `use_plain_form`
 
         # The paper's 1×1×1 convolutions are linear maps of each position's channels.
         self.theta = nn.Identity() if kind == "gaussian" else nn.Linear(channels, inner)
         self.phi = nn.Identity() if kind == "gaussian" else nn.Linear(channels, inner)
         self.g = nn.Linear(channels, inner)
-        size = w_f_size(kind, inner)
+        size = equations.w_f_size(kind, inner)
         self.w_f = nn.Parameter(torch.empty(size)) if size else None
         self.w_z = nn.Linear(inner, channels)
         self.norm: nn.BatchNorm1d | FrozenBatchNorm | nn.Identity = nn.Identity()
@@ -88,6 +91,7 @@ class NonLocalBlock(nn.Module):
         elif norm == "frozen":
             self.norm = FrozenBatchNorm(channels, learn_affine=True)
         self.reset_parameters()
+        self.fast_form_agrees = folding.agrees_with(self)
 
     def reset_parameters(self) -> None:
         for layer in (self.theta, self.phi, self.g, self.w_z):
@@ -111,15 +115,46 @@ class NonLocalBlock(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Where `mask` [B, *positions] is False, x is padding: it is ignored, and left as it is."""
         x_i = self.as_video(channels_last(x)).contiguous()  # [B, T, H, W, C]
-        if self.plain and mask is None:
-            embed_i, *embed_j = positions.with_code(self.position, self.theta, self.phi, self.g)
-            theta = self.group(embed_i(x_i))  # [groups, N, D]
-            phi, g = map(self.group, positions.at_j(x_i, self.subsample, *embed_j))
-            y = pair_weights(theta, phi, self.kind, w_f=self.w_f, scale=self.scale) @ g  # Eq. (1)
-            w_z_y = self.norm(self.w_z(y).flatten(0, 1))
-        else:  # the default: the same result, without storing every pair
-            w_z_y = fast_branch(self, x_i, None if mask is None else valid_positions(x, mask))
+        valid = None
+        if mask is not None:
+            valid = padding.valid_positions(x, mask)
+            x_i = x_i.where(valid, 0)  # padding may hold anything, even NaN
+        if self.runs_fast_form():
+            w_z_y = folding.fast_response(self, x_i, valid)
+        else:
+            w_z_y = self.response(x_i, valid)
         return x + laid_out_as(x, positions.like_input(w_z_y, x, self.extent))  # Eq. (6)
+
+    def response(self, x_i: Tensor, valid: Tensor | None) -> Tensor:
+        """W_z y and its norm: [B, T, H, W, C] -> [groups · positions, C].
+
+        `valid` is None, unless the input has padding.
+        """
+        theta = self.group(self.embed(self.theta, x_i, valid))
+
+        x_j = padding.pool(x_i, valid) if self.subsample == "before" else x_i
+        phi = self.embed(self.phi, x_j, valid)
+        g = self.embed(self.g, x_j, valid)
+        if self.subsample == "after":
+            phi, g = padding.pool(phi, valid), padding.pool(g, valid)
+        phi, g = self.group(phi), self.group(g)
+
+        if valid is None:
+            y = self.attend(theta, phi, g)
+        else:
+            y = padding.without_padding(self, self.attend, theta, phi, g, valid)
+        return padding.normalise(self, self.w_z(y), valid)
+
+    def attend(self, theta: Tensor, phi: Tensor, g: Tensor) -> Tensor:
+        """y, by Eq. (1): [groups, N, D], [groups, M, D], [groups, M, D] -> [groups, N, D]."""
+        return equations.plain_non_local(theta, phi, g, self.kind, w_f=self.w_f, scale=self.scale)
+
+    def embed(self, layer: positions.Layer, x: Tensor, valid: Tensor | None) -> Tensor:
+        """θ, φ or g of each position: [B, T, H, W, C] -> [B, T, H, W, D]."""
+        embedded = layer(x)
+        if self.position == "time":
+            return embedded + positions.time_code(embedded, valid)
+        return embedded
 
     def as_video(self, x: Tensor) -> Tensor:
         return positions.as_video(x, self.channels, self.extent, self.position)
@@ -134,24 +169,29 @@ class NonLocalBlock(nn.Module):
         H' and W' are the sizes after pooling. Positions outside a query's extent have weight 0.
         An image is one frame and a sequence one row, so their queries are (0, h, w) and (0, 0, w).
         """
-        x_i = self.as_video(x).to(self.g.weight.dtype)
-        theta, embed_j = positions.with_code(self.position, self.theta, self.phi)
-        positions.check_queries(queries, x_i.shape[1:4])
-        run = positions.run_length(x_i.shape[1], self.group_frames)
-        w_f = None if self.w_f is None else at_least_float32(self.w_f)
-        with without_autocast(x):
-            phi = at_least_float32(positions.at_j(x_i, self.subsample, embed_j)[0])
-            weights = phi.new_zeros(len(x), len(queries), *phi.shape[1:4])
-            for row, (t, h, w) in enumerate(queries):
-                first = t - t % run
-                seen: tuple[slice, ...] = (slice(None), slice(first, first + run))
-                if self.extent == "time":
-                    seen = (*seen, slice(h, h + 1), slice(w, w + 1))
-                query = at_least_float32(theta(x_i[:, :, h, w, None, None])[:, t, 0])
-                keys = phi[seen]
-                f = pair_weights(query, keys.flatten(1, 3), self.kind, w_f=w_f, scale=self.scale)
-                weights[:, row][seen] = f.reshape(keys.shape[:4])
-        return weights
+        return attention.query_weights(self, x, queries)
+
+    def with_uniform_weights(self, x: Tensor) -> Tensor:
+        """The output if each query's weights were replaced by their mean, which keeps their sum."""
+        operation: equations.Operation = self.attend
+        if self.runs_fast_form():
+            operation = partial(non_local, kind=self.kind, w_f=self.w_f, scale=self.scale)
+
+        def attend(theta: Tensor, phi: Tensor, g: Tensor) -> Tensor:
+            # Σ_j mean(f_i) g_j = Σ_j f_ij mean(g), so it is enough to average the values.
+            return operation(theta, phi, g.mean(1, keepdim=True).expand_as(g))
+
+        return attention.run_with(attention.shallow_copy(self), attend, x)
+
+    def runs_fast_form(self) -> bool:
+        """Whether the substitute runs in place of `response`."""
+        was_assigned = any(name in self.__dict__ for name in folding.REPLACED)
+        return self.fast_form_agrees and not self.plain and not was_assigned
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # The code may have been edited since the block was pickled.
+        self.fast_form_agrees = folding.agrees_with(self)
 
     def extra_repr(self) -> str:
         options = f"extent={self.extent}, subsample={self.subsample}, position={self.position}"
@@ -164,5 +204,5 @@ def use_plain_form(model: nn.Module) -> None:
     Second derivatives and `torch.func` need this: torch lacks them for parts of the fast forms.
     """
     for module in model.modules():
-        if isinstance(module, NonLocalBlock | Disentangled):
+        if isinstance(module, HasFastForm):
             module.plain = True

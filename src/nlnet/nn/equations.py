@@ -5,15 +5,19 @@
 `query` is θ(x_i) at N positions; `key` is φ(x_j) and `value` is g(x_j) at M positions.
 The Gaussian has no θ or φ, so its query and key are x itself.
 
+What you write here is what trains: a form in fast/ stands in only while it gives the same result.
 To add a pairwise function, name it in `KINDS` (options.py) and give it a branch in `pair_weights`.
-Blocks, networks and commands then accept it, and run it in the form written here.
+Blocks, networks and commands then accept it.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from nlnet.nn.options import KINDS, check_choice
 
+Operation = Callable[[Tensor, Tensor, Tensor], Tensor]  # a form of Eq. (1): θ, φ, g -> y
 GAUSSIANS = ("gaussian", "embedded_gaussian")
 
 

@@ -3,14 +3,14 @@
 `valid` is a bool tensor that is False at padding, with one channel so that it broadcasts.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlnet.nn import positions
-from nlnet.nn.equations import GAUSSIANS
+from nlnet.nn.equations import GAUSSIANS, Operation
 from nlnet.nn.norm import BATCH_NORMS
 
 LARGE = 2.0**15  # float16 holds it, and its square is beyond any score
@@ -36,19 +36,50 @@ def pooled(valid: Tensor) -> Tensor:
     return (counts == counts.amax((2, 3), keepdim=True)) & (counts > 0)
 
 
-def pool(x: Tensor, valid: Tensor) -> Tensor:
+def pool(x: Tensor, valid: Tensor | None) -> Tensor:
+    """`positions.pool` of the valid positions."""
+    if valid is None:
+        return positions.pool(x)
     return positions.pool(x.where(valid, -torch.inf)).where(pooled(valid), 0)
 
 
-def over_valid_keys(
-    operation: Callable[[Tensor, Tensor, Tensor], Tensor],
-    kind: str,
+def valid_keys(block: Any, valid: Tensor) -> Tensor:
+    """Which of a non-local block's positions j are valid: [B, T, H, W, 1] -> [groups, M, 1]."""
+    return block.group(valid if block.subsample == "none" else pooled(valid))
+
+
+def without_padding(
+    block: Any, operation: Operation, query: Tensor, key: Tensor, value: Tensor, valid: Tensor
+) -> Tensor:
+    """`operation` on a non-local block's groups, as if only the valid positions were there."""
+    valid_j = valid_keys(block, valid)
+    if block.fast_form_agrees and "attend" not in block.__dict__:
+        return over_valid_keys(operation, block.kind, query, key, value, valid_j)
+    return group_by_group(operation, query, key, value, block.group(valid), valid_j)
+
+
+def group_by_group(
+    operation: Operation,
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    valid: Tensor,
+    valid_i: Tensor,
+    valid_j: Tensor,
 ) -> Tensor:
-    """`operation`, any form of Eq. (1), as if only the valid keys [B, M, 1] were there."""
+    """`operation` on each group's valid queries [B, N, 1] and keys [B, M, 1], for any f."""
+    y = value.new_zeros(*query.shape[:2], value.shape[2])
+    for group in range(len(query)):
+        i, j = valid_i[group, :, 0], valid_j[group, :, 0]
+        if i.any() and j.any():
+            found = operation(query[group, i][None], key[group, j][None], value[group, j][None])
+            y[group, i] = found[0].to(y.dtype)
+    return y
+
+
+def over_valid_keys(
+    operation: Operation, kind: str, query: Tensor, key: Tensor, value: Tensor, valid: Tensor
+) -> Tensor:
+    """The same for all groups at once, but only for the paper's f. `valid` is [B, M, 1]."""
     value, count = value.where(valid, 0), valid.sum(1, keepdim=True)
     if kind in GAUSSIANS:
         # One more channel lowers a padded key's scores until its exponentials are exactly 0.
@@ -61,8 +92,12 @@ def over_valid_keys(
     raise NotImplementedError(f"kind={kind} takes no mask.")
 
 
-def normalise(norm: nn.Module, z: Tensor, valid: Tensor) -> Tensor:
-    """`norm` of the valid rows of z [rows, C], and 0 in the others."""
+def normalise(block: Any, z: Tensor, valid: Tensor | None) -> Tensor:
+    """A block's norm of the valid rows, and 0 in the others: [groups, N, C] -> [groups · N, C]."""
+    norm, z = block.norm, z.flatten(0, 1)
+    if valid is None:
+        return norm(z)
+    valid = block.group(valid).flatten(0, 1)
     if not (isinstance(norm, BATCH_NORMS) and (norm.training or norm.running_var is None)):
         return norm(z).where(valid, 0)
     rows = valid[:, 0].nonzero()[:, 0]

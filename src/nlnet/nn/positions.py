@@ -36,13 +36,6 @@ def pool(x: Tensor, function: Callable[..., Tensor] = F.max_pool2d) -> Tensor:
     return pooled.movedim(1, -1).unflatten(0, (batch, frames))
 
 
-def at_j(x_i: Tensor, subsample: str, *layers: Layer, pool: Layer = pool) -> list[Tensor]:
-    """Each layer's output at the positions j: [B, T, H', W', D]."""
-    x_j = pool(x_i) if subsample == "before" else x_i
-    outputs = [layer(x_j) for layer in layers]
-    return [pool(y) for y in outputs] if subsample == "after" else outputs
-
-
 def time_code(like: Tensor, valid: Tensor | None = None) -> Tensor:
     """Sinusoids of each frame's place in its clip, to add to [B, T, H, W, D]: [B, T, 1, 1, D].
 
@@ -58,15 +51,6 @@ def time_code(like: Tensor, valid: Tensor | None = None) -> Tensor:
     odd = channel % 2  # has the sine of its neighbour's angle
     half_turns = 4 ** ((channel - odd) / width)
     return torch.cos(math.pi * (place * half_turns - odd / 2)).to(like.dtype)
-
-
-def with_code(position: str, *layers: Layer, valid: Tensor | None = None) -> Sequence[Layer]:
-    """The layers, which with position=time add `time_code` to their outputs."""
-
-    def with_time(layer: Layer) -> Layer:
-        return lambda x: (y := layer(x)) + time_code(y, valid)
-
-    return layers if position == "none" else [with_time(layer) for layer in layers]
 
 
 def check_queries(queries: Sequence[Sequence[int]], sizes: Sequence[int]) -> None:
@@ -96,7 +80,9 @@ def group(x: Tensor, extent: str, group_frames: int | None) -> Tensor:
 
 def like_input(y: Tensor, x: Tensor, extent: str) -> Tensor:
     """Undo `group` and `as_video`: [groups · positions, C] -> the shape and type of x."""
-    y, (batch, channels), (t, h, w) = y.to(x.dtype), x.shape[:2], video_sizes(x)
+    y = y.to(x.dtype)
+    batch, channels = x.shape[:2]
+    t, h, w = video_sizes(x)
     if extent == "time":
         return y.reshape(batch, h, w, t, channels).permute(0, 4, 3, 1, 2)
     return y.reshape(batch, t, h, w, channels).movedim(-1, 1).reshape(x.shape)

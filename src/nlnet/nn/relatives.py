@@ -7,15 +7,17 @@ block does, so that a sweep changes one thing. Each class says how else it diffe
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nlnet.nn import padding, positions
-from nlnet.nn.equations import pair_weights, plain_non_local
+from nlnet.nn import equations, padding, positions
+from nlnet.nn.attention import NoWeights, weights_of
+from nlnet.nn.fast import agreement
 from nlnet.nn.fast.folding import apply, is_affine
-from nlnet.nn.fast.operation import non_local
+from nlnet.nn.fast.operation import has_fast_form, non_local
 from nlnet.nn.fast.precision import at_least_float32
 from nlnet.nn.fast.products import dots
 
@@ -48,9 +50,17 @@ class Relative(nn.Module):
 
 
 class AttentiveRelative(Relative):
+    """`output` and `weights` are made of the same methods, so an edit of one shows in both."""
+
     def attention(self, x: Tensor, queries: Queries) -> Tensor:
         """The weights from Q positions (t, h, w) of x to every position: [B, Q, T, H, W]."""
-        _, height, width = sizes = positions.video_sizes(x)
+        for cls in type(self).__mro__:
+            if "weights" in vars(cls):
+                break
+            if "output" in vars(cls):
+                raise NoWeights(f"{cls.__name__} overrides `output`, but not `weights`")
+        sizes = positions.video_sizes(x)
+        _, height, width = sizes
         positions.check_queries(queries, sizes)
         i = [(t * height + h) * width + w for t, h, w in queries]
         weights = self.weights(self.rows(x).to(next(self.parameters()).dtype), i)
@@ -88,18 +98,27 @@ class GlobalContext(AttentiveRelative):
         self.w2 = _zeros(hidden, channels)
 
     def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        if x.stride(2) == 1 or not is_affine(self.w):
-            context = _softmax_over_j(self.w(x), valid).mT @ x  # [B, 1, C]
-        else:  # the same, transposed, so that x's gradients are laid out as x is
-            scores = self.w.weight.expand(x.shape[0], 1, -1) @ x.mT + self.w.bias
-            context = (x.mT @ _softmax_over_j(scores.mT, valid)).mT
+        weights = self.context_weights(x, valid)
+        # The same sum either way. The second lays x's gradient out as x is.
+        context = (x.mT @ weights).mT if self._transposes(x) else weights.mT @ x  # [B, 1, C]
         return x + self.w2(self.norm(self.w1(context)).relu())
 
+    def context_weights(self, x: Tensor, valid: Tensor | None) -> Tensor:
+        """softmax_j(w·x_j): [B, N, 1]."""
+        if self._transposes(x):
+            scores = (self.w.weight.expand(x.shape[0], 1, -1) @ x.mT + self.w.bias).mT
+        else:
+            scores = self.w(x)
+        return _softmax_over_j(scores, valid)
+
     def weights(self, x: Tensor, i: list[int]) -> Tensor:
-        return self.w(x).softmax(1).mT.repeat(1, len(i), 1)
+        return self.context_weights(x, None).mT.repeat(1, len(i), 1)
+
+    def _transposes(self, x: Tensor) -> bool:
+        return x.stride(2) != 1 and is_affine(self.w)
 
 
-class Disentangled(AttentiveRelative):
+class Disentangled(AttentiveRelative, agreement.HasFastForm):
     """z_i = x_i + W_z Σ_j (p_ij + u_j) g_j, after Yin et al. (2020).
 
     p_ij = softmax_j((θ_i - mean θ)·φ_j / (√D temperature)), and u_j = softmax_j(w·x_j).
@@ -107,8 +126,6 @@ class Disentangled(AttentiveRelative):
     This is MMSegmentation's form. The positions j are not pooled, so it has four times the pairs of
     our networks' non-local block. No batch norm follows W_z.
     """
-
-    plain = False  # see `use_plain_form`
 
     def __init__(
         self, channels: int, *, inner_channels: int | None = None, temperature: float = 0.05
@@ -119,25 +136,53 @@ class Disentangled(AttentiveRelative):
         self.theta, self.phi, self.g, self.w_z = _embeddings(channels, inner_channels)
         self.w = nn.Linear(channels, 1)
         self.scale = self.g.out_features**-0.5 / temperature
+        self.pairwise_is_softmax = self._check_pairwise()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.pairwise_is_softmax = self._check_pairwise()
+
+    def _check_pairwise(self) -> bool:
+        """Masks and pictures have shortcuts, which an edit of `pairwise` or of f would break."""
+        if not has_fast_form("gaussian"):
+            return False
+        block_class: Any = type(self)
+        return _is_softmax(block_class, agreement.code_in(equations, Disentangled))
 
     def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         rows = x.contiguous()
-        theta, phi, g = (apply(layer, rows) for layer in (self.theta, self.phi, self.g))
-        theta = theta - _mean(theta, valid)  # centring φ too would change no softmax
-        form = plain_non_local if self.plain else non_local
-        pairwise = partial(form, kind="gaussian", scale=self.scale)
+        theta, phi, g = self.embeddings(rows, valid)
         if valid is None:
-            y = pairwise(theta, phi, g)
+            y = self.pairwise(theta, phi, g)
+        elif self.pairwise_is_softmax:
+            y = padding.over_valid_keys(self.pairwise, "gaussian", theta, phi, g, valid)
         else:
-            y = padding.over_valid_keys(pairwise, "gaussian", theta, phi, g, valid)
-        unary = _softmax_over_j(self.w(rows), valid).mT @ g
-        return x + apply(self.w_z, y + unary)
+            y = padding.group_by_group(self.pairwise, theta, phi, g, valid, valid)
+        return x + apply(self.w_z, y + self.unary(rows, valid) @ g)
+
+    def embeddings(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """θ less its mean, φ and g, each [B, N, D]. Centring φ too would change no softmax."""
+        theta, phi, g = apply(self.theta, x), apply(self.phi, x), apply(self.g, x)
+        return theta - _mean(theta, valid), phi, g
+
+    def pairwise(self, theta: Tensor, phi: Tensor, g: Tensor) -> Tensor:
+        """Σ_j p_ij g_j: [B, N, D]."""
+        is_fast = self.pairwise_is_softmax and not self.plain
+        form = non_local if is_fast else equations.plain_non_local
+        return form(theta, phi, g, "gaussian", scale=self.scale)
+
+    def unary(self, x: Tensor, valid: Tensor | None) -> Tensor:
+        """u: [B, 1, N]."""
+        return _softmax_over_j(self.w(x), valid).mT
 
     def weights(self, x: Tensor, i: list[int]) -> Tensor:
         """The mean of the two terms."""
-        theta, phi = at_least_float32(self.theta(x)), at_least_float32(self.phi(x))
-        p = pair_weights(theta[:, i] - _mean(theta, None), phi, "gaussian", scale=self.scale)
-        return (p + self.w(x).softmax(1).mT) / 2
+        theta, phi, g = map(at_least_float32, self.embeddings(x, None))
+        if self.pairwise_is_softmax:  # whose rows do not depend on each other
+            p = equations.pair_weights(theta[:, i], phi, "gaussian", scale=self.scale)
+        else:
+            p = weights_of(self.pairwise, theta, phi, g)[:, i]
+        return (p + self.unary(x, None)) / 2
 
 
 class DoubleAttention(AttentiveRelative):
@@ -154,12 +199,30 @@ class DoubleAttention(AttentiveRelative):
 
     def output(self, x: Tensor, valid: Tensor | None) -> Tensor:
         rows = x.contiguous()
-        theta, phi, g = (apply(layer, rows) for layer in (self.theta, self.phi, self.g))
-        gathered = dots(g.mT, _softmax_over_j(phi, valid).mT)  # [B, D, D]: no pair is ever formed
-        return x + apply(self.w_z, dots(theta.softmax(2), gathered))
+        q, k = self.factors(rows, valid)
+        gathered = dots(apply(self.g, rows).mT, k.mT)  # [B, D, D]: no pair is ever formed
+        return x + apply(self.w_z, dots(q, gathered))
+
+    def factors(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Q and K, each [B, N, D]."""
+        return apply(self.theta, x).softmax(2), _softmax_over_j(apply(self.phi, x), valid)
 
     def weights(self, x: Tensor, i: list[int]) -> Tensor:
-        return self.theta(x[:, i]).softmax(2) @ self.phi(x).softmax(1).mT
+        q, k = self.factors(x, None)
+        return q[:, i] @ k.mT
+
+
+@cache
+def _is_softmax(block_class: type[Disentangled], code: object) -> bool:
+    def check() -> None:
+        agreement.refuse_overrides(block_class, ["pairwise"])
+        block = object.__new__(block_class)
+        nn.Module.__init__(block)
+        block.pairwise_is_softmax, block.scale = False, agreement.SCALE
+        softmax = partial(non_local, kind="gaussian", scale=block.scale)
+        agreement.compare_operations(block.pairwise, softmax)
+
+    return agreement.passes(check, block_class.__name__)
 
 
 def _mean(x: Tensor, valid: Tensor | None) -> Tensor:

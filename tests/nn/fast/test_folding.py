@@ -125,8 +125,7 @@ def test_a_fifth_kind_needs_only_its_equation(subsample, monkeypatch):
         return torch.softmax(-(query[:, :, None] - key[:, None]).abs().sum(-1), dim=-1)
 
     monkeypatch.setattr(equations, "pair_weights", laplacian)
-    for module in (block_module, operation):
-        monkeypatch.setattr(module, "KINDS", (*KINDS, "laplacian"))
+    monkeypatch.setattr(block_module, "KINDS", (*KINDS, "laplacian"))
     block, x = awake_block("laplacian", 8, subsample=subsample, norm="none"), torch.randn(2, 8, 6)
     x_i = x.double().mT
     x_j = x_i.unflatten(1, (3, 2)).amax(2) if subsample == "before" else x_i

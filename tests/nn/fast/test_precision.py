@@ -97,5 +97,5 @@ def test_the_querys_gradient_survives_bfloat16_when_keys_and_values_have_a_mean(
         y = form(query, key, value, "embedded_gaussian", scale=width**-0.5)
         return torch.autograd.grad(y, query, d_y.to(dtype))[0].double()
 
-    expected = gradient(operation.plain_non_local, torch.float64)
+    expected = gradient(equations.plain_non_local, torch.float64)
     assert error(gradient(operation.non_local, torch.bfloat16), expected) < 0.03

@@ -16,6 +16,7 @@ from nlnet.inference.attention.positions import Axis, layer_axes
 from nlnet.inference.block_statistics import positions_in_reach
 from nlnet.inference.views import finite, pool_logits
 from nlnet.models.base import VideoModel, block_key
+from nlnet.nn.attention import NoWeights
 
 QUERIES_TRIED = 100
 NEARLY_UNIFORM = 0.98  # in normalised entropy
@@ -138,7 +139,13 @@ def attend(
     x = seen[0]  # [1, C, T', H', W']
     frames = _frames_to_show(clip, nearest_read, pixels, frame)
     for t, h, w in _queries(x, frames, rows, columns, frame, point):
-        weights = finite(module.attention(x, [(t, h, w)])[0, 0]).cpu().numpy()
+        try:
+            weights = finite(module.attention(x, [(t, h, w)])[0, 0]).cpu().numpy()
+        except NoWeights as why:
+            raise InputError(
+                f"The block {model.spec.nl} has no weights to draw: {why}. Give it a method "
+                "attention(x, queries) -> [B, queries, T, H, W] of its own."
+            ) from None
         if weights.ndim != 3 or len(weights) != time.length:
             raise InputError(f"{model.spec.nl}'s attention must return [B, queries, T, H, W].")
         if weights.any():  # the concatenation's ReLU leaves some queries with nothing to show

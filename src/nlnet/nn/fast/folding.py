@@ -1,66 +1,140 @@
-"""The block with its linear layers moved to where they cost least. Each move is exact algebra.
+"""The fast substitute for a block's `response`, and the check that it may stand in.
 
-y is linear in g, so W_z can be applied to the M values in place of the N outputs. Likewise,
-(W_θ x)ᵀφ = xᵀ(W_θᵀφ) moves θ to the keys. `cheaper_at_keys` decides from the shapes. A block with a
-mask, or with positions in time, keeps its layers where the paper has them.
+It moves the linear layers to where they cost least, and each move is exact algebra. y is linear in
+g, so W_z can be applied to the M values in place of the N outputs. Likewise, (W_θ x)ᵀφ = xᵀ(W_θᵀφ)
+moves θ to the keys. `cheaper_at_keys` decides from the shapes. A mask, positions in time or a hook
+keeps the layers where the paper has them.
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nlnet.nn import padding
-from nlnet.nn.equations import plain_non_local
-from nlnet.nn.fast.operation import non_local
+from nlnet.nn import equations, padding, positions
+from nlnet.nn.fast import agreement
+from nlnet.nn.fast.operation import fast_form, non_local
 from nlnet.nn.fast.precision import has_free_sizes, is_unaltered, linear, without_autocast
 from nlnet.nn.fast.products import working_dtype
-from nlnet.nn.positions import Layer, at_j, with_code
+from nlnet.nn.positions import Layer
 
-if TYPE_CHECKING:
-    from nlnet.nn.block import NonLocalBlock
+Block = Any  # a NonLocalBlock, whose file imports this one
 
 # The kinds whose f sees θ only through θᵀφ.
 BILINEAR = ("embedded_gaussian", "dot_product")
+REPLACED = ("response", "attend", "embed")  # the block's methods that the substitute does not call
+# What the substitute knows of. A `response` that reads any other attribute runs as written.
+KNOWN_OPTIONS = ("kind", "extent", "subsample", "group_frames", "position")
+SMALL_CHANNELS = 10
 
 
-def fast_branch(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None) -> Tensor:
-    """norm(W_z y), which the block adds to x: [B, T, H, W, C] -> [groups · positions, C]."""
+def agrees_with(block: Block) -> bool:
+    """Whether `fast_response` gives what this block's `response` does, as that is now written."""
+    options = tuple((name, getattr(block, name)) for name in KNOWN_OPTIONS)
+    classes = [cls for cls in type(block).__mro__ if cls not in (nn.Module, object)]
+    block_class: Any = type(block)
+    return _agrees(block_class, options, agreement.code_in(equations, *classes))
+
+
+@cache
+def _agrees(block_class: Any, options: tuple[tuple[str, Any], ...], code: object) -> bool:
+    def check() -> None:
+        agreement.refuse_overrides(block_class, REPLACED)
+        block = _small_block(block_class, dict(options))
+        for training in (True, False):
+            _compare(block.train(training))
+
+    return agreement.passes(check, f"{block_class.__name__} {dict(options)['kind']}")
+
+
+def _small_block(block_class: type, options: dict[str, Any]) -> Block:
+    """A narrow block with random weights. Its `__init__` is skipped, since that calls the check."""
+    block: Block = object.__new__(block_class)
+    nn.Module.__init__(block)
+    block.__dict__.update(options, channels=SMALL_CHANNELS, scale=agreement.SCALE)
+    block.fast_form_agrees = False
+    if block.group_frames is not None:
+        block.group_frames = min(block.group_frames, 2)
+
+    channels, inner = SMALL_CHANNELS, agreement.WIDTH
+    block.theta = nn.Identity() if block.kind == "gaussian" else nn.Linear(channels, inner)
+    block.phi = nn.Identity() if block.kind == "gaussian" else nn.Linear(channels, inner)
+    block.g = nn.Linear(channels, inner)
+    size = equations.w_f_size(block.kind, inner)
+    block.w_f = nn.Parameter(torch.empty(size)) if size else None
+    block.w_z = nn.Linear(inner, channels)
+    block.norm = nn.Linear(channels, channels)  # a real norm would hide a change of scale
+    for seed, parameter in enumerate(block.parameters()):
+        parameter.data = agreement.noise(*parameter.shape, seed=10 + seed) / 3
+    return block
+
+
+def _compare(block: Block) -> None:
+    operation = partial(fast_form, kind=block.kind, w_f=block.w_f, scale=block.scale)
+    agreement.compare_operations(block.attend, operation)
+
+    def compare(x_i: Tensor, valid: Tensor | None = None) -> None:
+        equation = partial(block.response, valid=valid)
+        agreement.compare(equation, partial(fast_response, block, valid=valid), [x_i])
+
+    x_i = agreement.noise(2, 4, 4, 5, SMALL_CHANNELS, seed=0)
+    for magnitude in agreement.MAGNITUDES:
+        compare(magnitude * x_i)
+    valid = torch.ones(2, 4, 4, 5, 1, dtype=torch.bool, device="cpu")
+    valid[1, :, :, 3:] = False
+    compare(x_i.where(valid, 0), valid)
+    if block.training:
+        compare(agreement.noise(1, 8, 12, 12, SMALL_CHANNELS, seed=0))
+
+
+def fast_response(block: Block, x_i: Tensor, valid: Tensor | None) -> Tensor:
+    """W_z y and its norm: [B, T, H, W, C] -> [groups · positions, C]."""
     layers = (block.theta, block.phi, block.g, block.w_z)
-    norm: Layer = block.norm
-    if valid is not None:
-        x_i = x_i.where(valid, 0)  # padding may hold anything, even NaN
-        norm = partial(padding.normalise, block.norm, valid=block.group(valid).flatten(0, 1))
-    if block.plain or not all(map(is_affine, layers)):  # a hook or an adapter must be called
-        return norm(_unfolded(block, x_i, valid, *layers).flatten(0, 1))
+    if not all(map(is_affine, layers)):  # a hook or an adapter must be called
+        return padding.normalise(block, _unmoved(block, x_i, valid, *layers), valid)
     x_i = x_i.to(working_dtype(x_i, block.kind))
     with without_autocast(x_i):
         if valid is None and block.position == "none":
-            z = _folded(block, x_i).flatten(0, 1)
+            z = _moved(block, x_i)
         else:
-            z = _unfolded(block, x_i, valid, *map(affine, layers)).flatten(0, 1)
-        # A norm in half precision takes no wider input.
-        return norm(z.half() if block.w_z.weight.dtype == torch.float16 else z)
+            z = _unmoved(block, x_i, valid, *map(affine, layers))
+        if block.w_z.weight.dtype == torch.float16:
+            z = z.half()  # a norm in half precision takes no wider input
+        return padding.normalise(block, z, valid)
 
 
-def _unfolded(block: "NonLocalBlock", x_i: Tensor, valid: Tensor | None, *layers: Layer) -> Tensor:
-    """W_z y, with the layers in the paper's order: [groups, positions, C]."""
-    (theta, phi, g), w_z = with_code(block.position, *layers[:3], valid=valid), layers[3]
-    form = plain_non_local if block.plain else non_local
-    operation = partial(form, kind=block.kind, w_f=block.w_f, scale=block.scale)
-    query = block.group(theta(x_i))
+def _keys_and_values(
+    block: Block, x_i: Tensor, valid: Tensor | None, phi: Layer, g: Layer
+) -> tuple[Tensor, Tensor]:
+    x_j = padding.pool(x_i, valid) if block.subsample == "before" else x_i
+    key, value = _embed(block, phi, x_j, valid), _embed(block, g, x_j, valid)
+    if block.subsample == "after":
+        key, value = padding.pool(key, valid), padding.pool(value, valid)
+    return block.group(key), block.group(value)
+
+
+def _embed(block: Block, layer: Layer, x: Tensor, valid: Tensor | None) -> Tensor:
+    """Not the block's own `embed`, so that the check sees any edit of that."""
+    embedded = layer(x)
+    return embedded + positions.time_code(embedded, valid) if block.position == "time" else embedded
+
+
+def _unmoved(block: Block, x_i: Tensor, valid: Tensor | None, *layers: Layer) -> Tensor:
+    """W_z y, where only Eq. (1) takes its fast form: [groups, positions, C]."""
+    theta, phi, g, w_z = layers
+    operation = partial(non_local, kind=block.kind, w_f=block.w_f, scale=block.scale)
+    query = block.group(_embed(block, theta, x_i, valid))
+    key, value = _keys_and_values(block, x_i, valid, phi, g)
     if valid is None:
-        return w_z(operation(query, *map(block.group, at_j(x_i, block.subsample, phi, g))))
-    pool = partial(padding.pool, valid=valid)
-    key, value = map(block.group, at_j(x_i, block.subsample, phi, g, pool=pool))
-    valid_j = block.group(valid if block.subsample == "none" else padding.pooled(valid))
+        return w_z(operation(query, key, value))
+    valid_j = padding.valid_keys(block, valid)
     return w_z(padding.over_valid_keys(operation, block.kind, query, key, value, valid_j))
 
 
-def _folded(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
+def _moved(block: Block, x_i: Tensor) -> Tensor:
     """W_z y, with the products taken in their cheapest order: [groups, positions, C]."""
     theta, phi, g, w_z = map(affine, (block.theta, block.phi, block.g, block.w_z))
     kind, scale = block.kind, block.scale
@@ -73,7 +147,7 @@ def _folded(block: "NonLocalBlock", x_i: Tensor) -> Tensor:
         phi = phi if block.subsample == "after" else project(phi, w_phi)
         w_f = w_f.new_ones(2)
     x = block.group(x_i)
-    key, value = map(block.group, at_j(x_i, block.subsample, phi, g))
+    key, value = _keys_and_values(block, x_i, None, phi, g)
     if kind == "concatenation" and block.subsample == "after":
         key = linear(key, w_phi[None])
 

@@ -1,13 +1,19 @@
-"""`non_local`: the result of `equations.py`, by the cheapest exact route that we have."""
+"""`non_local`: the result of `equations.py`, by the cheapest exact route that we have.
+
+A route is taken only while it agrees with the equation. Otherwise the equation itself runs.
+"""
 
 import math
+from functools import cache, partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nlnet.nn.equations import GAUSSIANS, plain_non_local, w_f_size
+from nlnet.nn import equations
+from nlnet.nn.equations import GAUSSIANS
+from nlnet.nn.fast import agreement
 from nlnet.nn.fast.precision import (
     at_least_float32,
     has_free_sizes,
@@ -46,22 +52,52 @@ def non_local(
     query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     w_f = None if w_f is None else w_f.to(dtype)
     with without_autocast(value):
-        if query.numel() > 0 and value.numel() > 0:
-            if kind in GAUSSIANS:
-                return _softmax_form(query, key, value, scale)
-            if kind == "dot_product":
-                return _linear_form(query, key, value, scale)
-            if kind == "concatenation" and not _is_for_onnx():
-                assert w_f is not None
-                w_query, w_key = (scale * w_f)[None].chunk(2, dim=1)
-                a, b = linear(query, w_query).squeeze(-1), linear(key, w_key).squeeze(-1)
-                return _sorted_form(a, b, value)
-        return plain_non_local(query, key, value, kind, w_f=w_f, scale=scale)
+        is_empty = query.numel() == 0 or value.numel() == 0
+        if is_empty or _onnx_lacks(kind) or not has_fast_form(kind):
+            return equations.plain_non_local(query, key, value, kind, w_f=w_f, scale=scale)
+        return fast_form(query, key, value, kind, w_f=w_f, scale=scale)
 
 
-def _is_for_onnx() -> bool:
+def fast_form(
+    query: Tensor, key: Tensor, value: Tensor, kind: str, *, w_f: Tensor | None, scale: float
+) -> Tensor:
+    if kind in GAUSSIANS:
+        return _softmax_form(query, key, value, scale)
+    if kind == "dot_product":
+        return _linear_form(query, key, value, scale)
+    if kind == "concatenation":
+        assert w_f is not None
+        w_query, w_key = (scale * w_f)[None].chunk(2, dim=1)
+        a, b = linear(query, w_query).squeeze(-1), linear(key, w_key).squeeze(-1)
+        return _sorted_form(a, b, value)
+    raise agreement.Disagreement("it has no fast form")
+
+
+def has_fast_form(kind: str) -> bool:
+    """Whether `fast_form` agrees with this kind's equation, as that is now written."""
+    return _has_fast_form(kind, agreement.code_in(equations))
+
+
+# The compiler then calls it, and does not trace it. This is all that the decorator
+# `torch.compiler.assume_constant_result` does, but that takes a second to import the compiler.
+has_fast_form._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _has_fast_form(kind: str, code: object) -> bool:
+    def check() -> None:
+        size = equations.w_f_size(kind, agreement.WIDTH)
+        w_f = agreement.noise(size, seed=0) if size else None
+        options: dict[str, Any] = {"kind": kind, "w_f": w_f, "scale": agreement.SCALE}
+        equation = partial(equations.plain_non_local, **options)
+        agreement.compare_operations(equation, partial(fast_form, **options))
+
+    return agreement.passes(check, f"The non-local operation {kind}")
+
+
+def _onnx_lacks(kind: str) -> bool:
     """ONNX has no operator for a binary search."""
-    return is_traced() and torch.onnx.is_in_onnx_export()
+    return kind == "concatenation" and is_traced() and torch.onnx.is_in_onnx_export()
 
 
 def _check_arguments(
@@ -77,7 +113,7 @@ def _check_arguments(
             "query, key and value must be [B, N, D], [B, M, D] and [B, M, Dv], not "
             f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}."
         )
-    size = w_f_size(kind, query.shape[-1])
+    size = equations.w_f_size(kind, query.shape[-1])
     if size == 0 and w_f is not None:
         raise ValueError(f"kind={kind} has no w_f; leave it out.")
     if size > 0 and (w_f is None or w_f.shape != (size,)):
@@ -189,7 +225,8 @@ class _InChunks(torch.autograd.Function):
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         kept = []
         y, value_t = value.new_empty(*query.shape[:2], value.shape[2]), value.mT.contiguous()
-        for i in (chunks := _chunks(query, value)):
+        chunks = _chunks(query, value)
+        for i in chunks:
             weights = _weights(query[:, i], key)
             y[:, i] = dots(weights.to(value.dtype), value_t)
             if len(chunks) <= FEW_CHUNKS:
