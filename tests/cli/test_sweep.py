@@ -173,6 +173,7 @@ def test_the_folder_follows_the_experiment_and_not_the_seeds():
     [
         ("varaints", "long_clips"),
         ("variants model.nl=gaussian", "differ in model.nl"),
+        ("stages data=folder recipe=scratch", "with model=tiny"),
         ("variants recipe.lrr=1", "Did you mean recipe.lr?"),
         ("variants seed=0,x", "seed=x is not valid"),
         ("variants seed=[0,1]", "without brackets: seed=0,1"),

@@ -45,6 +45,7 @@ class GridRow:
     path: list[str]  # the folders above its jobs, within the sweep's
     label: str | None  # its name in the sweep's file
     overrides: list[str]
+    default_model: str | None  # in place of the data's
     options: Options
 
 
@@ -93,31 +94,31 @@ def _compose_rows(
     for setting in settings:
         path = [folder_name(item) for item in setting if item not in constant]
         if config is None:
-            rows.append(GridRow(path, None, setting, _compose(setting, config_dir)))
+            rows.append(GridRow(path, None, setting, None, _compose(setting, None, config_dir)))
             continue
         model = _replacement_model(config, setting, config_dir)
         for label, row_overrides in config.rows.items():
-            overrides = _last_wins([*model, *setting, *row_overrides])
-            options = _compose(overrides, config_dir)
-            rows.append(GridRow([*path, folder_name(label)], label, overrides, options))
+            overrides = _last_wins([*setting, *row_overrides])
+            options = _compose(overrides, model, config_dir)
+            rows.append(GridRow([*path, folder_name(label)], label, overrides, model, options))
     return rows
 
 
 def _replacement_model(
     config: SweepConfig, setting: list[str], config_dir: Path | None
-) -> list[str]:
-    """The override of the data's model that the sweep's file asks for. A given `model=` wins."""
+) -> str | None:
+    """What the sweep's file trains in place of the data's model. A given `model=` wins."""
     if not config.replace_model or any(key_of(item) == "model" for item in setting):
-        return []
+        return None
     usual = compose_values(setting, config_dir)["model"]["name"]
     if usual not in config.replace_model:
-        return []
+        return None
     replacement = config.replace_model[usual]
     warn_once(
         f"This sweep trains model={replacement}, since its rows do not suit the data's "
         f"model={usual}. Set model to choose another."
     )
-    return [f"model={replacement}"]
+    return replacement
 
 
 def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> list[GridPoint]:
@@ -130,14 +131,15 @@ def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> l
 
     points = []
     for fold_path, fold in folds:
-        options = _compose(_last_wins([*row.overrides, *fold, *seed]), config_dir)
+        overrides = _last_wins([*row.overrides, *fold, *seed])
+        options = _compose(overrides, row.default_model, config_dir)
         name = "/".join([*row.path, *fold_path, f"seed{options.seed}"])
         points.append(GridPoint(name, row, options))
     return points
 
 
-def _compose(overrides: list[str], config_dir: Path | None) -> Options:
-    return check_block(compose_options(overrides, config_dir))
+def _compose(overrides: list[str], default_model: str | None, config_dir: Path | None) -> Options:
+    return check_block(compose_options(overrides, config_dir, default_model=default_model))
 
 
 def _last_wins(overrides: list[str]) -> list[str]:
