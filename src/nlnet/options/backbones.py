@@ -8,7 +8,7 @@ from nlnet.models.build import BACKBONES
 from nlnet.models.spec import RESNETS, UNPOOLED, UNPOOLED_GEOMETRY, ModelSpec
 from nlnet.models.timm_nets import TimmBackbone, timm_config
 from nlnet.models.torchvision_nets import KINETICS_MEAN, KINETICS_STD, TORCHVISION_NETS
-from nlnet.options.schema import ModelOptions, Options
+from nlnet.options.schema import ModelOptions
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.pretrained import local_file
 
@@ -18,36 +18,47 @@ def wraps_timm(arch: str | None) -> bool:
     return isinstance(backbone, type) and issubclass(backbone, TimmBackbone)
 
 
-def with_fitting_weights(options: Options) -> Options:
-    """A `model.arch` of another family drops the weights that came with a model's config."""
-    arch, pretrained = options.model.arch, options.model.pretrained
-    if arch in UNPOOLED and options.model.geometry not in (None, UNPOOLED_GEOMETRY):
+def check_arch_options(model: ModelOptions) -> None:
+    """Refuse a `model.arch` that contradicts the rest of the model's options."""
+    arch = model.arch
+    if arch in UNPOOLED and model.geometry not in (None, UNPOOLED_GEOMETRY):
         raise InputError(f"model.arch={arch} never pools in time. Leave model.geometry as null.")
-    if arch in RESNETS and options.model.name == "timm":
+    if arch in RESNETS and model.name == "timm":
         raise InputError(
             f"model.arch={arch} is for our ResNets, such as model=c2d_r18. "
             "For a temporal shift in model=timm, set model.arch_options.shift=true."
         )
-    if arch in (None, *RESNETS) or wraps_timm(arch):
-        if pretrained in [f"torchvision/{name}" for name in TORCHVISION_NETS]:
-            raise InputError(
-                f"model.pretrained={pretrained} does not fit model.arch={arch}. "
-                "Choose a whole model, such as model=r3d_18 or model=i3d_r18."
-            )
-    elif pretrained in (
-        f"timm/resnet{options.model.depth}.tv_in1k",
-        f"torchvision/{options.model.name}",
-    ):
-        own = f"torchvision/{arch}" if arch in TORCHVISION_NETS else None
-        return options.changed(model={"pretrained": own})
-    return options
+    video_weights = [f"torchvision/{name}" for name in TORCHVISION_NETS]
+    if _takes_image_weights(arch) and model.pretrained in video_weights:
+        raise InputError(
+            f"model.pretrained={model.pretrained} does not fit model.arch={arch}. "
+            "Choose the network with model=, such as model=r3d_18 or model=i3d_r18."
+        )
+
+
+def fitting_weights(model: ModelOptions) -> str | None:
+    """`model.pretrained`, unless it came with the model's config and `model.arch` is another kind.
+
+    A torchvision network then gets its published weights, and a user's backbone gets none.
+    """
+    from_config = (f"timm/resnet{model.depth}.tv_in1k", f"torchvision/{model.name}")
+    if _takes_image_weights(model.arch) or model.pretrained not in from_config:
+        return model.pretrained
+    if model.arch in TORCHVISION_NETS:
+        return f"torchvision/{model.arch}"
+    return None
+
+
+def _takes_image_weights(arch: str | None) -> bool:
+    return arch is None or arch in RESNETS or wraps_timm(arch)
 
 
 def timm_options(model: ModelOptions, arch: str, given: dict[str, Any]) -> dict[str, Any]:
     """`given`, with the network that `model.pretrained=timm/NAME` names."""
     if not wraps_timm(arch):
         return given
-    source, network = model.pretrained or "", given.get("network")
+    source = model.pretrained or ""
+    network = given.get("network")
     if source.startswith("timm/") and not local_file(source):
         named = source.removeprefix("timm/")
         tag = timm_config(named).tag

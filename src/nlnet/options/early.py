@@ -13,13 +13,17 @@ RELATIVES = ("squeeze_excite", "global_context", "disentangled", "double_attenti
 def check_block(options: Options) -> Options:
     if options.plugins or "nlnet.nn.registry" in sys.modules:  # there may be blocks of the user's
         return options
-    model, remedy = options.model, " One of your own needs plugins=[its_module]."
+    model = options.model
     try:
         check_choice("nl", model.nl or "none", ("none", *KINDS, *RELATIVES))
-        remedy = ""
+    except ValueError as error:
+        raise InputError(f"model.{error} One of your own needs plugins=[its_module].") from None
+    if model.nl in RELATIVES:  # each of which takes other options
+        return options
+    try:
         for key, choices in CHOICES.items():
-            if model.nl not in RELATIVES and getattr(model, key) is not None:
+            if getattr(model, key) is not None:
                 check_choice(key, getattr(model, key), choices)
     except ValueError as error:
-        raise InputError(f"model.{error}{remedy}") from None
+        raise InputError(f"model.{error}") from None
     return options

@@ -49,39 +49,54 @@ def make_augmentation(recipe: Recipe) -> Augmentation:
 
 
 def targets_in(config: Any) -> list[str]:
+    """Every `_target_` in `config`, at any depth."""
+    targets = []
     if isinstance(config, dict):
-        own = [config["_target_"]] if "_target_" in config else []
-        return own + targets_in(list(config.values()))
-    return [t for part in config for t in targets_in(part)] if isinstance(config, list) else []
+        if "_target_" in config:
+            targets.append(config["_target_"])
+        for value in config.values():
+            targets += targets_in(value)
+    elif isinstance(config, list):
+        for item in config:
+            targets += targets_in(item)
+    return targets
 
 
 def check_objects(options: Options, preprocessing: Preprocessing) -> dict[str, list[Any]]:
     """Make each object and try each transform. Returns the classes and functions, by option."""
     recipe = options.recipe
     configs = {f"callbacks.{name}": config for name, config in options.callbacks.items()}
-    keys = ("transforms", "batch_transforms", "loss")
-    configs |= {f"recipe.{key}": getattr(recipe, key) for key in keys if getattr(recipe, key)}
-    named = {}
-    for key, config in (configs | {"logger": options.logger}).items():
-        try:
-            named[key] = [get_object(target) for target in targets_in(config)]
-        except (ImportError, ValueError) as error:
-            raise InputError(f"{key} cannot be made. {error.__cause__ or error}") from error
-        for part in named[key]:
-            source_digest(part, [])  # which notes its source, even if a check below fails
-    shape = (preprocessing.frames, recipe.crop, recipe.crop, 3)
+    for key in ("transforms", "batch_transforms", "loss"):
+        if getattr(recipe, key):
+            configs[f"recipe.{key}"] = getattr(recipe, key)
+    imported = {key: _import_targets(key, config) for key, config in configs.items()}
+    _import_targets("logger", options.logger)  # making a logger could already start a remote run
+
+    frames, crop = preprocessing.frames, recipe.crop
     with own_streams(0):
         made = {key: make(key, config) for key, config in configs.items()}
         if recipe.transforms:
-            clip, rng = torch.zeros(shape, dtype=torch.uint8), np.random.default_rng(0)
+            clip = torch.zeros(frames, crop, crop, 3, dtype=torch.uint8)
+            rng = np.random.default_rng(0)
             _try("recipe.transforms", make_augmentation(recipe).finish, clip, rng)
         if recipe.batch_transforms:
-            clips, transforms = torch.zeros(2, 3, *shape[:3]), made["recipe.batch_transforms"]
+            transforms = made["recipe.batch_transforms"]
+            clips = torch.zeros(2, 3, frames, crop, crop)
             # Any given num_classes must match the data, which shows only once that is listed.
             classes = max(getattr(transform, "num_classes", 0) or 2 for transform in transforms)
             targets = torch.eye(classes)[:2]
             _try("recipe.batch_transforms", transform_batch, transforms, clips, targets)
-    return {key: named[key] for key in configs}
+    return imported
+
+
+def _import_targets(key: str, config: Any) -> list[Any]:
+    try:
+        objects = [get_object(target) for target in targets_in(config)]
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{key} cannot be made. {error.__cause__ or error}") from error
+    for part in objects:
+        source_digest(part, [])  # which notes its source, even if a later check fails
+    return objects
 
 
 def _try(key: str, function: Callable[..., object], *example: object) -> None:
@@ -93,7 +108,7 @@ def _try(key: str, function: Callable[..., object], *example: object) -> None:
 
 @torch.no_grad()
 def check_backbone(spec: ModelSpec, frames: int, size: int) -> None:
-    """Run a user's backbone whole, since its own `forward` or `head` may undo what we add."""
+    """Run all of a user's backbone, since its `forward` or `head` may undo what we add."""
     if is_ours(spec.arch):
         return
     ran = set()
@@ -103,30 +118,47 @@ def check_backbone(spec: ModelSpec, frames: int, size: int) -> None:
             block.register_forward_hook(lambda block, *_: ran.add(block))
         clip = torch.randn(1, 3, frames, size, size)
         logits, again = model(clip), model(clip)
-    listed = {parameter for _, layer in model.layers() for parameter in layer.parameters()}
-    skipped = len(ran) < len(spec.places)
-    problems = {
-        "skips its blocks. Leave `forward` and `features` to VideoModel": skipped,
-        "does not give a score for each class. Rename its `head`": logits.shape != (1, 3),
-        "makes a layer in `layers`. Make it in `__init__`, so that it is saved and switches to "
-        "eval mode": listed - set(model.parameters()) or not torch.allclose(logits, again),
-    }
-    for problem in filter(problems.get, problems):
-        raise InputError(f"model.arch={spec.arch} {problem}.")
+
+    if len(ran) < len(spec.places):
+        raise InputError(
+            f"model.arch={spec.arch} skips its blocks. "
+            "Leave `forward` and `features` to VideoModel."
+        )
+    if logits.shape != (1, 3):
+        raise InputError(
+            f"model.arch={spec.arch} does not give a score for each class. Rename its `head`."
+        )
+    in_layers = {parameter for _, layer in model.layers() for parameter in layer.parameters()}
+    are_registered = in_layers <= set(model.parameters())
+    if not are_registered or not torch.allclose(logits, again):
+        raise InputError(
+            f"model.arch={spec.arch} makes a layer in `layers`. Make it in `__init__`, so that it "
+            "is saved and switches to eval mode."
+        )
 
 
 def check_types(label: str, registry: Registry, name: str, given: dict[str, Any]) -> None:
     """Hold a block's or backbone's options to the annotations in its signature."""
     if name not in registry or not given:
         return
-    with suppress(NameError, PydanticUserError):  # an annotation that cannot be checked
+    try:
         parameters = inspect.signature(registry[name], eval_str=True).parameters
-        for key, value in given.items():
-            if key in parameters and parameters[key].annotation is not inspect.Parameter.empty:
-                try:
-                    checked = TypeAdapter(parameters[key].annotation).validate_python(value)
-                    if not isinstance(value, list) and checked != value:  # as "8" for 8
-                        TypeAdapter(parameters[key].annotation).validate_python(value, strict=True)
-                except ValidationError as error:
-                    reason = error.errors()[0]["msg"]
-                    raise ValueError(f"{label}.{key}={value} is not valid. {reason}.") from None
+    except NameError:  # an annotation names something that only type checkers import
+        return
+    for key, value in given.items():
+        if key not in parameters or parameters[key].annotation is inspect.Parameter.empty:
+            continue
+        try:
+            _check_type(value, parameters[key].annotation)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise ValueError(f"{label}.{key}={value} is not valid. {reason}.") from None
+
+
+def _check_type(value: Any, annotation: Any) -> None:
+    with suppress(NameError, PydanticUserError):  # an annotation that pydantic cannot check
+        adapter = TypeAdapter(annotation)
+        converted = adapter.validate_python(value)
+        # A list may stand for a tuple, but "8" may not stand for 8.
+        if not isinstance(value, list) and converted != value:
+            adapter.validate_python(value, strict=True)

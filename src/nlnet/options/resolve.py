@@ -8,12 +8,17 @@ import torch
 
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
-from nlnet.models.base import BLOCK_OPTIONS
+from nlnet.models.block_options import fold_block_options
 from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
 from nlnet.models.spec import RESNETS, ModelSpec
-from nlnet.nn.options import KINDS
 from nlnet.nn.registry import BLOCKS
-from nlnet.options.backbones import normalised_for, timm_options, with_fitting_weights
+from nlnet.options.backbones import (
+    check_arch_options,
+    fitting_weights,
+    normalised_for,
+    timm_options,
+)
+from nlnet.options.compatible import DEFAULT_STRIDE
 from nlnet.options.compose import recipes_adapt_to
 from nlnet.options.objects import check_backbone, check_objects, check_types, targets_in
 from nlnet.options.schema import Options, Recipe
@@ -50,8 +55,9 @@ class RunPlan:
     commits: dict[str, str | None]  # empty until the run starts
 
     def for_data(self, catalog: Catalog) -> "RunPlan":
-        classes = {"num_classes": len(catalog.class_names), "multi_label": catalog.multi_label}
-        return replace(self, model=replace(self.model, **classes))  # type: ignore[arg-type]
+        classes = len(catalog.class_names)
+        model = replace(self.model, num_classes=classes, multi_label=catalog.multi_label)
+        return replace(self, model=model)
 
     def length(self, videos: int) -> dict[str, int]:
         """The recipe's length, unless `trainer.max_epochs` or `trainer.max_steps` replaces it."""
@@ -60,9 +66,12 @@ class RunPlan:
             return {key: trainer.get(key, -1) for key in ("max_epochs", "max_steps")}
         if recipe.steps:
             return {"max_epochs": -1, "max_steps": recipe.steps}
-        # Left open, it is 6 epochs, or up to 30 where those would give a small set too few steps.
-        for_500_steps = math.ceil(500 / math.ceil(videos / recipe.batch_size))
-        return {"max_epochs": recipe.epochs or min(max(for_500_steps, 6), 30), "max_steps": -1}
+        if recipe.epochs:
+            return {"max_epochs": recipe.epochs, "max_steps": -1}
+        # With neither, it is 6 epochs, or up to 30 where 6 would give a small set too few steps.
+        steps_per_epoch = math.ceil(videos / recipe.batch_size)
+        epochs_for_500_steps = math.ceil(500 / steps_per_epoch)
+        return {"max_epochs": min(max(epochs_for_500_steps, 6), 30), "max_steps": -1}
 
     def record(self) -> Plan:
         options, protocol = self.options.model_dump(), asdict(self.preprocessing)
@@ -77,14 +86,17 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     if targets_in(options.model_dump()):
         look_in(plugin_folders)
     plugins = load_plugins(options.plugins, plugin_folders)
-    options = options.changed(model={"pretrained": pinned(options.model.pretrained or "") or None})
+    source = options.model.pretrained
+    options = options.changed(model={"pretrained": pinned(source) if source else None})
     start = starting_checkpoint(options.model.pretrained)
     preprocessing = _preprocessing(options.recipe, start)
     model = _model(options, start, preprocessing.frames)
 
-    preprocessing = preprocessing if start else normalised_for(model, preprocessing)
-    options = with_fitting_weights(options)
-    pretrained = options.model.pretrained
+    if start is None:
+        preprocessing = normalised_for(model, preprocessing)
+    check_arch_options(options.model)
+    pretrained = fitting_weights(options.model)
+    options = options.changed(model={"pretrained": pretrained})
     if model.frozen_bn and pretrained is None:
         raise InputError(
             "Frozen batch norm needs the statistics of a trained network. "
@@ -94,19 +106,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
         _check_train_from(options.recipe, model)
 
     batch = plan_batch(options.recipe, count_devices(options.trainer))
-    measure(model, preprocessing.frames, preprocessing.test_size)
-    check_backbone(model, preprocessing.frames, options.recipe.crop)
-    last_map = measure(model, preprocessing.frames, options.recipe.crop)[-2].shape[1:]
-    if batch.clips_per_pass == 1 and model.head == "motion":
-        raise InputError(
-            "The batch norm of model.head=motion needs two clips at a time, on each device. "
-            "Raise recipe.batch_size or recipe.clips_per_device."
-        )
-    if batch.clips_per_pass == 1 and last_map == (1, 1, 1) and not model.frozen_bn:
-        raise InputError(
-            "Batch norm would see one value a channel. Raise recipe.batch_size, "
-            "recipe.clips_per_device, recipe.frames or recipe.crop."
-        )
+    _check_sizes(model, preprocessing, options.recipe.crop, batch)
 
     code = code_digests(model, plugins, check_objects(options, preprocessing))
     code |= {} if start and start.trained() else weights_digest(pretrained)
@@ -125,6 +125,26 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     )
 
 
+def _check_sizes(
+    model: ModelSpec, preprocessing: Preprocessing, crop: int, batch: BatchPlan
+) -> None:
+    """The network must take the training and test clips, and its batch norm the micro-batch."""
+    measure(model, preprocessing.frames, preprocessing.test_size)
+    check_backbone(model, preprocessing.frames, crop)
+    layers = measure(model, preprocessing.frames, crop)
+    last_map = layers[-2].shape[1:]  # [T, H, W] before the head
+    if batch.clips_per_pass == 1 and model.head == "motion":
+        raise InputError(
+            "The batch norm of model.head=motion needs two clips at a time, on each device. "
+            "Raise recipe.batch_size or recipe.clips_per_device."
+        )
+    if batch.clips_per_pass == 1 and last_map == (1, 1, 1) and not model.frozen_bn:
+        raise InputError(
+            "Batch norm would see one value a channel. Raise recipe.batch_size, "
+            "recipe.clips_per_device, recipe.frames or recipe.crop."
+        )
+
+
 def _check_train_from(recipe: Recipe, model: ModelSpec) -> None:
     stages = list(model.stages)
     if "conv1" not in stages:  # which stands for the whole network, whatever its layers are called
@@ -137,40 +157,22 @@ def _check_train_from(recipe: Recipe, model: ModelSpec) -> None:
 
 
 def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec:
-    """The defaults, then the starting checkpoint, then `model.*`. Classes come with the data."""
-    model, recipe = options.model, options.recipe
-    if start is None and model.name == "checkpoint":
-        given = f"{model.pretrained} is not an nlnet checkpoint or run folder. "
-        raise InputError(
-            f"{given if model.pretrained else ''}model=checkpoint takes its network from one. "
-            "Set model.pretrained to it, or choose a model such as model=i3d_r50."
-        )
+    """The network that the run trains. Its classes come later, with the data."""
+    model = options.model
     if start:
-        _check_arch(options, start.spec.arch)
-    stored = asdict(start.spec) if start else {}
-    chosen = model.model_dump(include={field.name for field in fields(ModelSpec)})
-    chosen = {key: value for key, value in chosen.items() if value not in (None, {})}
-    values: dict[str, Any] = {"arch": "c2d", "geometry": recipe.geometry, "nl": "none"}
-    values |= {key: value for key, value in stored.items() if value is not None}
-    # Someone who places blocks wants some, and the paper's default kind is this one.
-    if values["nl"] == "none" and any(key.startswith("nl_") for key in chosen):
-        values["nl"] = "embedded_gaussian"
-    values["frozen_bn"] = values.get("frozen_bn") or recipe.frozen_bn
-    values |= chosen | {"train_crop": recipe.crop, "channels": {}}
-    if values["arch"] in RESNETS:
-        values.setdefault("nl_at", model.default_nl_at)
-    for key in ("arch_options", "nl_options"):
-        values[key] = stored.get(key, {}) | chosen.get(key, {})
-    if values["nl"] not in KINDS:  # a user's block takes model.nl_extent as its option `extent`
-        stated = {name: chosen[f"nl_{name}"] for name in BLOCK_OPTIONS if f"nl_{name}" in chosen}
-        values["nl_options"] |= stated
-    elif twice := [name for name in BLOCK_OPTIONS if name in values["nl_options"]]:
-        raise InputError(f"For model.nl={values['nl']}, set model.nl_{twice[0]}, not nl_options.")
+        _check_stored_arch(options, start.spec.arch)
+    elif model.name == "checkpoint":
+        problem = "model=checkpoint takes its network from an nlnet checkpoint or run folder"
+        if model.pretrained:
+            problem += f", and {model.pretrained} is not one"
+        raise InputError(
+            f"{problem}. Set model.pretrained to one, or choose a model such as model=i3d_r50."
+        )
 
     try:
         if start:
             check_plugins(start.spec, "pretrained")
-        values["arch_options"] = timm_options(model, values["arch"], values["arch_options"])
+        values = _spec_values(options, start.spec if start else None)
         check_types("nl_options", BLOCKS, values["nl"], values["nl_options"])
         check_types("arch_options", BACKBONES, values["arch"], values["arch_options"])
         spec = complete(ModelSpec(**values), frames)
@@ -182,7 +184,33 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
     return spec
 
 
-def _check_arch(options: Options, stored: str) -> None:
+def _spec_values(options: Options, start: ModelSpec | None) -> dict[str, Any]:
+    """The fields of a `ModelSpec`: the defaults, then the starting network's, then `model.*`."""
+    model, recipe = options.model, options.recipe
+    values: dict[str, Any] = {"arch": "c2d", "geometry": recipe.geometry, "nl": "none"}
+    if start:
+        values.update({key: value for key, value in asdict(start).items() if value is not None})
+    if not values.get("frozen_bn"):  # a recipe can freeze batch norm, but cannot unfreeze it
+        values["frozen_bn"] = recipe.frozen_bn
+
+    given = model.model_dump(include={field.name for field in fields(ModelSpec)})
+    given = {key: value for key, value in given.items() if value not in (None, {})}
+    # Someone who places blocks wants some, and the paper's default kind is this one.
+    if values["nl"] == "none" and any(key.startswith("nl_") for key in given):
+        values["nl"] = "embedded_gaussian"
+    arch_options = values.get("arch_options", {}) | model.arch_options
+    values.update(given)
+
+    values["arch_options"] = timm_options(model, values["arch"], arch_options)
+    values.update(fold_block_options(values["nl"], given, start))
+    if values["arch"] in RESNETS:
+        values.setdefault("nl_at", model.default_nl_at)
+    values["train_crop"] = recipe.crop
+    values["channels"] = {}  # `complete` measures them again
+    return values
+
+
+def _check_stored_arch(options: Options, stored: str) -> None:
     """`stored` is the starting checkpoint's arch. The recipe was composed without knowing it."""
     given = options.model.arch
     if given == stored or (given in RESNETS and stored in RESNETS):
@@ -205,11 +233,16 @@ def _check_arch(options: Options, stored: str) -> None:
 
 def _preprocessing(recipe: Recipe, start: Checkpoint | None) -> Preprocessing:
     """The recipe's clip and views. A checkpoint gives its colours, and a clip left as null."""
-    values: dict[str, Any] = asdict(start.preprocessing) if start else {"frames": 8, "stride": 8}
+    values: dict[str, Any] = {"frames": 8, "stride": DEFAULT_STRIDE}
+    if start:
+        values = asdict(start.preprocessing)
     keys = {field.name for field in fields(Preprocessing)}
-    values |= recipe.model_dump(include=keys, exclude_none=True)
-    # A stride means nothing without its rate.
-    values["fps"] = start.preprocessing.fps if start and recipe.stride is None else recipe.fps
+    values.update(recipe.model_dump(include=keys, exclude_none=True))
+    # A stride means nothing without its rate, so both come from the same place.
+    if start and recipe.stride is None:
+        values["fps"] = start.preprocessing.fps
+    else:
+        values["fps"] = recipe.fps
     return Preprocessing(**values)
 
 
@@ -218,13 +251,15 @@ def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
     try:
         return summarise(spec, frames, size)
     except ValueError as error:
-        remedy = (
-            "set model.geometry=paper" if spec.geometry else "use the size that it was made for"
-        )
+        if spec.plugins:
+            remedy = "mend that layer"
+        elif spec.geometry:
+            remedy = "set model.geometry=paper"
+        else:
+            remedy = "use the size that it was made for"
         raise InputError(
             f"The network cannot take a clip of {frames}×{size}×{size}, since {error}. Raise "
-            "recipe.frames, recipe.crop or recipe.test_size, or "
-            f"{'mend that layer' if spec.plugins else remedy}."
+            f"recipe.frames, recipe.crop or recipe.test_size, or {remedy}."
         ) from error
 
 
@@ -242,10 +277,11 @@ def count_devices(trainer: dict[str, Any]) -> int:
         devices = [part for part in devices.split(",") if part]
     if devices in ("auto", -1, "-1"):
         devices = 1 if accelerator(trainer) == "cpu" else torch.cuda.device_count()
-    each = len(devices) if isinstance(devices, list) else devices
-    if not (str(each).isdecimal() and type(nodes) is int and int(each) * nodes > 0):
+    per_node = len(devices) if isinstance(devices, list) else devices
+    are_numbers = str(per_node).isdecimal() and type(nodes) is int
+    if not are_numbers or int(per_node) * nodes < 1:
         raise InputError("trainer.devices and trainer.num_nodes must each come to 1 or more.")
-    return int(each) * nodes
+    return int(per_node) * nodes
 
 
 def plan_batch(recipe: Recipe, devices: int) -> BatchPlan:

@@ -35,7 +35,9 @@ def _as_list(value: Any) -> Any:
     """A list may also be given as its one item, or as items by name, which suits a command line."""
     if isinstance(value, dict) and "_target_" not in value:
         return [item for item in value.values() if item is not None]
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _has_target(value: dict[str, Any]) -> dict[str, Any]:
@@ -243,8 +245,9 @@ class TrainerOptions(Section):
 
 
 def _check_trainer(trainer: dict[str, Any]) -> dict[str, Any]:
-    for key in filter(RESERVED.__contains__, trainer):
-        raise ValueError(f"trainer.{key} cannot be set. {RESERVED[key]}")
+    for key in trainer:
+        if key in RESERVED:
+            raise ValueError(f"trainer.{key} cannot be set. {RESERVED[key]}")
     parse(TrainerOptions, trainer, "trainer.")
     given = [trainer[key] for key in ("max_epochs", "max_steps") if key in trainer]
     limits = [value for value in given if value != -1]
