@@ -17,47 +17,95 @@ log = logging.getLogger(__name__)
 
 ABOUT_THE_DEFAULT = (
     "This is the default for your own videos: DINOv2 stays frozen, and only the blocks and the "
-    "head learn. Its features are kept, so the first epochs are the slow ones.\n"
+    "head learn. Its features are extracted first, which is the slow part.\n"
     "With a GPU or thousands of videos, try recipe=finetune. For the paper's networks, set "
     "model=c2d_r18 or model=i3d_r50. See docs/training.md."
 )
+MOST_CLASSES = 8  # that are printed by name
 
 
 def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
-    options, recipe, names = plan.options, plan.options.recipe, catalog.class_names
-    classes = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
-    sizes = ", ".join(f"{len(videos)} {name}" for name, videos in catalog.splits.items())
-    log.info("Data: %s, %d classes (%s); %s videos.", options.data.name, len(names), classes, sizes)
+    log.info("Data: %s.", _data(plan, catalog))
     log.info("Model: %s", plan.model)
-    is_frozen = plan.pretrained and recipe.train_from == "head" and recipe.clips_per_video
-    if (options.model.name, recipe.name) == ("dinov2", "frozen") and is_frozen:
+    if _is_the_default(plan):
         log.info(ABOUT_THE_DEFAULT)
-    clip = plan.preprocessing
-    spacing = f"at stride {clip.stride}" if clip.sampling == "dense" else "spread over each video"
-    log.info("Clips: %d frames %s (recipe.sampling=%s).", clip.frames, spacing, clip.sampling)
-    changes = ["short side {} to {}".format(*recipe.short_side), f"random crop of {recipe.crop}"]
-    if clip.whole_frame:
-        is_cropped = recipe.short_side[1] > recipe.crop
-        changes = ["whole frames, stretched to a square", *(changes if is_cropped else ["no crop"])]
-    changes.append("mirroring" if recipe.flip else "no mirroring")
-    jitter, own = recipe.colour_jitter, targets_in([recipe.transforms, recipe.batch_transforms])
-    changes.append(f"colour jitter {jitter:g}" if jitter else "no colour jitter")
-    changes += [target.rpartition(".")[2] for target in own]
-    changes += [f"{recipe.clips_per_video} fixed clips a video"] if recipe.clips_per_video else []
-    log.info("Augmentation: %s.", ", ".join(changes))
-    log.info(
-        "Recipe: %s. Batch of %d = %d %s device(s) × %d clip(s) × %d micro-batch(es). "
-        "Precision %s, %d loader worker(s) a device.",
-        *(recipe.name, recipe.batch_size, plan.batch.devices, trainer.strategy.root_device.type),
-        *(*plan.batch[1:], trainer.precision, count_workers(options.data.workers, trainer)),
-    )
+    log.info("Clips: %s.", _clips(plan))
+    log.info("Augmentation: %s.", _augmentation(plan))
+    log.info("Recipe: %s. %s.", plan.options.recipe.name, _batch(plan, trainer))
+    workers = _count(count_workers(plan.options.data.workers, trainer), "loader worker")
+    log.info("Precision %s, %s for each device.", trainer.precision, workers)
+    _warn_of_untrained_kernels(plan)
+
+
+def _data(plan: RunPlan, catalog: Catalog) -> str:
+    names = catalog.class_names
+    classes = ", ".join(names[:MOST_CLASSES])
+    if len(names) > MOST_CLASSES:
+        classes += ", …"
+    sizes = ", ".join(f"{len(videos)} {split}" for split, videos in catalog.splits.items())
+    return f"{plan.options.data.name}, {len(names)} classes ({classes}); {sizes} videos"
+
+
+def _is_the_default(plan: RunPlan) -> bool:
+    model, recipe = plan.options.model, plan.options.recipe
+    is_frozen = bool(plan.pretrained and recipe.train_from == "head" and recipe.clips_per_video)
+    return model.name == "dinov2" and recipe.name == "frozen" and is_frozen
+
+
+def _clips(plan: RunPlan) -> str:
+    clip, side = plan.preprocessing, plan.options.recipe.crop
+    if clip.sampling == "uniform":
+        spacing = "spread over each video"
+    elif clip.fps is None:
+        spacing = f"{_count(clip.stride, 'frame')} apart"
+    else:
+        spacing = f"{_count(clip.stride, 'frame')} apart at {clip.fps:g} fps"
+    frames = _count(clip.frames, "frame")
+    return f"{frames} of {side}×{side} pixels, {spacing} (recipe.sampling={clip.sampling})"
+
+
+def _augmentation(plan: RunPlan) -> str:
+    recipe = plan.options.recipe
+    shortest, longest = recipe.short_side
+    steps = []
+    if plan.preprocessing.whole_frame:
+        steps.append("each frame stretched to a square")
+    if plan.preprocessing.whole_frame and longest == recipe.crop:
+        steps.append("no crop")
+    else:
+        length = f"{shortest}" if shortest == longest else f"between {shortest} and {longest}"
+        steps.append(f"short side scaled to {length} pixels, random crop")
+    steps.append("mirroring" if recipe.flip else "no mirroring")
+    jitter = recipe.colour_jitter
+    steps.append(f"colour jitter {jitter:g}" if jitter else "no colour jitter")
+    for target in targets_in([recipe.transforms, recipe.batch_transforms]):
+        steps.append(target.rpartition(".")[2])
+    if recipe.clips_per_video:
+        steps.append(f"{_count(recipe.clips_per_video, 'fixed clip')} of each video")
+    return ", ".join(steps)
+
+
+def _batch(plan: RunPlan, trainer: Trainer) -> str:
+    batch, device = plan.batch, trainer.strategy.root_device.type
+    text = f"Each step trains on {_count(plan.options.recipe.batch_size, 'clip')}"
+    text += f", on {_count(batch.devices, f'{device.upper()} device')}"
+    if batch.devices > 1 or batch.passes > 1:
+        text += f", in micro-batches of {batch.clips_per_pass}"
+    return text
+
+
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def _warn_of_untrained_kernels(plan: RunPlan) -> None:
+    crop, test_size = plan.options.recipe.crop, plan.preprocessing.test_size
     is_new_resnet = plan.model.arch in RESNETS and not plan.pretrained
-    if is_new_resnet and recipe.crop <= TOTAL_STRIDE < clip.test_size:
+    if is_new_resnet and crop <= TOTAL_STRIDE < test_size:
         log.warning(
-            "On crops of %d, res5 has one position, so only the middle of its kernels is trained. "
-            "Test views of %d use the untrained rest, and may score no better than chance. "
-            "Set recipe.test_size=%d, or raise recipe.crop above %d.",
-            *(recipe.crop, clip.test_size, recipe.crop, TOTAL_STRIDE),
+            f"On crops of {crop}, res5 has one position, so only the middle of its kernels is "
+            f"trained. Test views of {test_size} use the untrained rest, and may score no better "
+            f"than chance. Set recipe.test_size={crop}, or raise recipe.crop above {TOTAL_STRIDE}."
         )
 
 
