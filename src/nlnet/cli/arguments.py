@@ -16,7 +16,7 @@ def parser_for(command: str, description: str, examples: str) -> ArgumentParser:
         description=description,
         epilog=examples,
         formatter_class=RawDescriptionHelpFormatter,
-        allow_abbrev=command != "train",  # where Hydra's own flags pass through
+        allow_abbrev=command != "train",
     )
     parser.add_argument("--version", action="version", version=f"nlnet {__version__}")
     return parser

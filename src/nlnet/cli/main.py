@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import SUPPRESS
 from collections.abc import Callable
 from importlib import import_module
 
@@ -11,35 +12,40 @@ from nlnet.errors import InputError
 
 # Each is a module of this package with a `main(arguments)`, imported only when it runs.
 COMMANDS = {
+    "check-data": "count your videos, and find missing, broken and duplicated ones",
     "train": "train a network and score it",
-    "evaluate": "score a checkpoint",
-    "sweep": "run an ablation and print its table",
+    "predict": "classify videos with a trained network",
+    "evaluate": "score a trained network again, or on other videos",
+    "sweep": "train several variants with several seeds, and print their table",
     "table": "turn finished runs into a table and plots",
-    "predict": "classify videos",
     "attention": "draw what a non-local block attends to",
     "explain": "measure what each block does for the score",
+    "summary": "print a network's shapes, parameters and multiply-adds",
     "features": "save a feature vector for each video",
     "export": "write a network as a file to share, or as ONNX",
-    "summary": "print a network's shapes, parameters and multiply-adds",
-    "check-data": "find missing, broken and duplicated videos",
-    "prepare": "write a copy of a data set that is quick to train from",
     "import": "convert another codebase's checkpoint",
+    "prepare": "write a copy of a data set that is quick to train from",
 }
+_EXAMPLES = """examples, with a folder for each class in videos/:
+  nlnet check-data data=folder data.root=videos/
+  nlnet train data=folder data.root=videos/ model.nl=embedded_gaussian run_dir=runs/first
+  nlnet predict runs/first new.mp4
+
+With no videos at hand, `nlnet train model.nl=embedded_gaussian` generates some.
+`nlnet COMMAND --help` explains a command, and docs/tutorial.md goes through them in order."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    parser = parser_for(
-        "",
-        "Video classification with Non-local Neural Networks.",
-        "Example: nlnet train model.nl=embedded_gaussian",
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
-    command = parser.parse_args(arguments[:1]).command
+    about = ["Video classification with Non-local Neural Networks.", "", "commands:"]
+    about += [f"  {name:12}{summary}" for name, summary in COMMANDS.items()]
+    parser = parser_for("", "\n".join(about), _EXAMPLES)
+    parser.usage = "nlnet COMMAND [arguments]"
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=SUPPRESS)
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
 
-    run(import_module(f"nlnet.cli.{command.replace('-', '_')}_command").main, arguments[1:])
+    module = import_module(f"nlnet.cli.{command.replace('-', '_')}_command")
+    run(module.main, arguments[1:])
 
 
 def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:

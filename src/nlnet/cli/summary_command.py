@@ -16,21 +16,28 @@ if TYPE_CHECKING:
 _ABOUT = """Print the output shapes, parameters and multiply-adds of the network that
 `nlnet train` would build, or of a trained one, for one training clip."""
 _EXAMPLES = """examples:
-  nlnet summary data=kinetics400 model=i3d_r50 model.nl=dot_product
-  nlnet summary runs/mine"""
-# So that a summary needs no download.
-_CLASSES = {"builtin": 2, "charades": 157, "hmdb51": 51, "ssv2": 174, "ucf101": 101}
-_CLASSES |= {f"kinetics{classes}": classes for classes in (400, 600, 700)}
+  nlnet summary model=i3d_r50 recipe=kinetics_32x2 model.nl=dot_product
+  nlnet summary data=folder data.root=videos/    # the default network for your videos
+  nlnet summary runs/mine                        # a trained network"""
+# The number of classes, so that a summary needs no download.
+_CLASSES = {
+    "builtin": 2,
+    "charades": 157,
+    "hmdb51": 51,
+    "kinetics400": 400,
+    "kinetics600": 600,
+    "kinetics700": 700,
+    "ssv2": 174,
+    "ucf101": 101,
+}
 
 
 def main(arguments: list[str]) -> None:
     parser = parser_for("summary", _ABOUT, _EXAMPLES)
-    add_config_arguments(parser, "as for `nlnet train`, or one trained network as for `predict`")
+    add_config_arguments(parser, "options as for `nlnet train`, or one run folder or checkpoint")
     add_plugins(parser)
     given = parser.parse_intermixed_args(arguments)
-    named = [
-        word for word in given.overrides if os.path.exists(word) or not re.search("=|^~\\w", word)
-    ]
+    named = [word for word in given.overrides if _names_a_network(word)]
     if named and len(given.overrides) > 1:
         raise InputError(
             f"{named[0]} is not an option. Write key=value, or give a trained network alone. "
@@ -65,6 +72,12 @@ def main(arguments: list[str]) -> None:
     clip = f"{frames}×{crop}×{crop} ({source})"
     print(f"Model: {spec}\nInput: {clip}, {spec.num_classes} classes.\n")
     print(format_table([["layer", "output", "parameters", "multiply-adds"], *rows, total]))
+
+
+def _names_a_network(word: str) -> bool:
+    """As opposed to key=value, or Hydra's ~key. A sweep's folders have = in their names too."""
+    is_option = "=" in word or re.match(r"~\w", word)
+    return os.path.exists(word) or not is_option
 
 
 def _stage(layer: "Layer") -> str:
