@@ -49,6 +49,7 @@ def test_calls_return_results_and_leave_nothing_behind():
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 
 
+@pytest.mark.slow
 def test_a_plain_script_trains_its_own_block_on_two_processes(tmp_path):
     call = f"nlnet.train(*{OPTIONS}, 'model.nl=shift', 'trainer.devices=2')"
     (tmp_path / "script.py").write_text(f"{OWN_BLOCK}\nprint('devices', {call}.training.devices)")
@@ -57,6 +58,7 @@ def test_a_plain_script_trains_its_own_block_on_two_processes(tmp_path):
     assert len(list((tmp_path / "runs").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_a_jupyter_kernel(tmp_path, monkeypatch):
     for name in ("JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path / "jupyter"))

@@ -1,4 +1,4 @@
-"""What the import contracts in pyproject.toml cannot say."""
+"""What the import contracts in .importlinter cannot say."""
 
 import ast
 import subprocess
@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from nlnet.cli.main import COMMANDS
 
 SOURCE = Path(__file__).parents[1] / "src/nlnet"
 
@@ -24,17 +22,26 @@ def test_the_networks_import_only_torch(package):
     assert imported - sys.stdlib_module_names - {"timm"} == {"nlnet", "torch"}
 
 
+@pytest.mark.slow
 def test_timm_loads_only_when_it_is_used():
     script = "import sys, nlnet.options.resolve; sys.exit('timm' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-@pytest.mark.parametrize("command", ["", *COMMANDS])
-def test_help_has_an_example_and_loads_nothing_slow(command):
-    script = "import sys; from nlnet.cli.main import main; main()"
-    arguments = [sys.executable, "-X", "importtime", "-c", script, *command.split(), "--help"]
-    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert "example" in done.stdout.lower()
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "nlnet.cli.main" in loaded
+ALL_HELP = """
+import contextlib, io, sys
+from nlnet.cli.main import COMMANDS, main
+for command in ["", *COMMANDS]:
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        main([*command.split(), "--help"])
+    assert "example" in printed.getvalue().lower(), command
+print(*sys.modules)
+"""
+
+
+def test_each_help_has_an_example_and_loads_nothing_slow():
+    done = subprocess.run([sys.executable, "-c", ALL_HELP], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    loaded = set(done.stdout.split())
+    assert "nlnet.cli.train_command" in loaded
     assert not loaded & {"torch", "pytorch_lightning", "av", "wandb", "matplotlib", "scipy"}

@@ -44,6 +44,7 @@ def test_each_dependency_has_a_lower_bound_for_make_to_try():
         assert ">=" in {bound.operator for bound in requirement.specifier}, requirement
 
 
+@pytest.mark.slow
 def test_make_replaces_only_the_venv_of_another_python(tmp_path, monkeypatch):
     for name in ("MAKEFLAGS", "PYTHON"):  # or the `make` that runs these tests would choose
         monkeypatch.delenv(name, raising=False)

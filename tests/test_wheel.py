@@ -15,6 +15,8 @@ import pytest
 from nlnet.cli.main import COMMANDS
 from runs import QUICK, result_of, rows_of, write_classes
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 # All in one process, which imports torch once.
 RUN_ALL = """

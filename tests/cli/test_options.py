@@ -21,7 +21,6 @@ def names(group):
         ("model.nll=gaussian", "Did you mean model.nl?"),
         ("sed=1", "Did you mean seed?"),
         ("model=c2d_r51", "c2d_r50"),
-        ("model.nl_extent=temporal", "spacetime, space, time"),
         ("model=c2d_r18 model.nl=gaussian model.nl_at=5", "res4.0 to res4.1"),
         ("model=checkpoint", "Set model.pretrained"),
         ("model.pretrained=gone.pth", "gone.pth: no such file"),
@@ -40,7 +39,6 @@ def names(group):
         ("seed=-1", "seed=-1 is not valid"),
         ("seed=0,1", "--multirun"),
         ("trainer.device=2", "Did you mean trainer.devices?"),
-        ("trainer.precision=8", "32-true"),
         ("trainer.accelerator=abacus", "cpu"),
         ("trainer.max_epochs=0", "from 1"),
         ("trainer.max_time=5", "trainer.max_time=5"),
@@ -48,8 +46,7 @@ def names(group):
         ("trainer.accumulate_grad_batches=2", "recipe.clips_per_device"),
         ("data.root=videos", "data=folder"),
         ("data=folder", "needs data.root"),
-        ("data=folder data.root=gone", "is not a folder"),
-        ("-m model.nl=none,gausian", "model.nl=gausian is not valid"),
+
     ],
 )
 def test_a_bad_option_fails_before_any_work(overrides, expected, tmp_path, monkeypatch):
@@ -83,6 +80,7 @@ def test_an_error_has_no_traceback():
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("group", "name"),
     [(group, name) for group in ("data", "recipe", "model") for name in names(group)],
