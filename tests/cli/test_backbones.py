@@ -46,12 +46,13 @@ def published(tmp_path, monkeypatch):
     return state, folder / "snapshots/0/model.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        (("model=tiny", "model.arch=tsm"), "TSM R10"),
+        (("model=tiny", "model.arch=tsm"), "tsm"),
         (("model=timm", "model.arch_options={network:test_convnext,shift:true}"), "with shift"),
-        (("model=mc3_18", "model.pretrained=null", "trainer.limit_train_batches=1"), "MC3-18"),
+        (("model=mc3_18", "model.pretrained=null", "trainer.limit_train_batches=1"), "mc3_18"),
     ],
     ids=["tsm", "timm", "torchvision"],
 )
@@ -76,6 +77,7 @@ def test_every_command(model, name, videos, tmp_path, capsys):
             path.unlink()
 
 
+@pytest.mark.slow
 def test_timm_weights_by_name_train_from_a_stage_and_are_then_not_needed(
     published, videos, tmp_path
 ):
@@ -96,6 +98,7 @@ def test_timm_weights_by_name_train_from_a_stage_and_are_then_not_needed(
     assert "network=test_eff" in error_of("train", *again, "model.arch_options.network=test_resnet")
 
 
+@pytest.mark.slow
 def test_a_timm_network_with_a_shift_resumes_exactly(videos, tmp_path):
     network = "model.arch_options={network:test_byobnet,shift:true}"
     given = options(videos, "model=timm", network, *BLOCK, "trainer.log_every_n_steps=1")
@@ -105,6 +108,7 @@ def test_a_timm_network_with_a_shift_resumes_exactly(videos, tmp_path):
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_a_table_names_each_backbone_and_compares_it_with_the_plain_one(videos, tmp_path):
     timm_model = ("model=timm", "model.arch_options.network=test_resnet")
     models = [("model=tiny",), ("model=tiny", "model.arch=tsm"), timm_model]
@@ -112,10 +116,10 @@ def test_a_table_names_each_backbone_and_compares_it_with_the_plain_one(videos, 
         nlnet("train", *options(videos, *model, "model.dropout=0"), f"run_dir=all/{number}")
     nlnet("table", "all", "--out", "table.csv")
     assert [(row["model"], row["baseline"]) for row in rows_of(tmp_path / "table.csv")] == [
-        ("C2D R10", ""),
-        ("TSM R10", "C2D R10"),
-        ("test_resnet", ""),
-        ("test_resnet with shift", "test_resnet"),
+        ("arch=c2d", ""),
+        ("arch=tsm", "arch=c2d"),
+        ("arch=test_resnet", ""),
+        ("arch=test_resnet with shift", "arch=test_resnet"),
     ]
 
 

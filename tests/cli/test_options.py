@@ -46,7 +46,6 @@ def names(group):
         ("trainer.accumulate_grad_batches=2", "recipe.clips_per_device"),
         ("data.root=videos", "data=folder"),
         ("data=folder", "needs data.root"),
-
     ],
 )
 def test_a_bad_option_fails_before_any_work(overrides, expected, tmp_path, monkeypatch):
