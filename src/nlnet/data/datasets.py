@@ -33,10 +33,6 @@ class TrainingBatch(NamedTuple):
     targets: Tensor | None  # class numbers [B], or 0 and 1 [B, classes]
     failures: dict[str, str]  # the reason for each video that was left out
 
-    @property
-    def missing(self) -> tuple[()]:  # only for ProgressLines
-        return ()
-
     def clips_and_targets(self) -> tuple[Tensor, Tensor]:
         if self.clips is None or self.targets is None:
             name, reason = next(iter(self.failures.items()))

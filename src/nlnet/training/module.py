@@ -43,8 +43,6 @@ class Seeds(NamedTuple):
 class VideoClassifier(LightningModule):
     """Without a `plan` it only tests. `pretrained` names the parameters that were loaded."""
 
-    cache = None  # only for ProgressLines
-
     def __init__(
         self,
         model: VideoModel,
