@@ -1,10 +1,16 @@
-"""What a video is, whatever its name: a hash of its bytes, and a thumbnail of what it shows."""
+"""What a video is, whatever its name: a hash of its bytes, and a thumbnail of what it shows.
+
+Hashing a large data set takes hours, so a probe of a few bytes first rules out most comparisons.
+"""
 
 import hashlib
 import os
+import re
 import stat
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -17,6 +23,24 @@ BLOCK_BYTES = 64 * 2**10
 SAMPLED_BLOCKS = 1024
 THUMBNAIL_FRAMES = 4
 THUMBNAIL_SIZE = 16
+PROBE_BYTES = 4096
+NUMBERED_NAME = re.compile(r"(?!\.).*\d")
+
+
+class Content(NamedTuple):
+    """What is stored about a video, in order to know it again."""
+
+    size: int
+    probe: int
+    hash: str
+
+
+class Extent(NamedTuple):
+    """How large a video is. A frame folder goes by its middle frame, to save a stat of each."""
+
+    file: str  # the video, or its middle frame
+    size: int  # of that file in bytes; 0 if it is empty, or cannot be read
+    files: int = 1
 
 
 def content_hash(path: Path) -> str:
@@ -29,6 +53,8 @@ def content_hash(path: Path) -> str:
             return _hash_file(path).hex()
         frames = [_hash_file(path / name) for name in list_frames(os.fspath(path)).names]
         return hashlib.sha256(b"frames" + b"".join(frames)).digest()[:16].hex()
+    except FileNotFoundError as error:
+        raise VideoError(path, "does not exist, or links to a file that does not") from error
     except OSError as error:
         raise VideoError(path, f"cannot be read ({error.strerror}); check its access") from error
 
@@ -44,6 +70,44 @@ def thumbnail(path: Path) -> torch.Tensor:
         frames = video.gather([int(share * video.frames) for share in shares])  # [4, H, W, 3]
     mean = frames.mean(0, dtype=torch.float32).permute(2, 0, 1)
     return torch.nn.functional.adaptive_avg_pool2d(mean, THUMBNAIL_SIZE).round().byte()
+
+
+def extent_of(path: str) -> Extent:
+    """No file is opened."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return Extent(path, 0)
+    if stat.S_ISREG(status.st_mode):
+        return Extent(path, status.st_size)
+    frames = numbered_files(path)
+    if not frames:
+        return Extent(path, 0)
+    middle = extent_of(os.path.join(path, frames[len(frames) // 2]))
+    return middle._replace(files=len(frames))
+
+
+def numbered_files(folder: str) -> list[str]:
+    try:
+        return sorted(filter(NUMBERED_NAME.match, os.listdir(folder)))
+    except OSError:
+        return []
+
+
+def probe_of(extent: Extent) -> int:
+    """The size and a checksum of the middle 4 KiB, in 63 bits; 0 if the file cannot be read.
+
+    Videos with different probes differ. Only their hashes can show that two are the same.
+    Checkpoints and prepared folders store probes, so their values must never change.
+    """
+    if not extent.size:
+        return 0
+    try:
+        with open(extent.file, "rb", buffering=0) as file:
+            file.seek(max(extent.size - PROBE_BYTES, 0) // 2)
+            return (extent.size % 2**31) << 32 | zlib.crc32(file.read(PROBE_BYTES))
+    except OSError:
+        return 0
 
 
 def _hash_file(path: Path) -> bytes:
