@@ -9,10 +9,14 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nlnet.cli.arguments import parser_for
 from nlnet.console import progress
 from nlnet.errors import InputError
+
+if TYPE_CHECKING:
+    from nlnet.data.prepare.copying import CopyJob, CopyOutcome
 
 SMALLEST_SIZE = 16
 
@@ -24,7 +28,7 @@ def main(arguments: list[str]) -> None:
         "times. Lists are copied, and sound is left out. Every file is H.264 in MP4, whatever its\n"
         "suffix. Run it again to resume, or to follow changes to the originals. Outdated copies\n"
         "are moved to OUT/.nlnet-set-aside/. Exits with 1 if a video could not be read, and\n"
-        "links to it instead. To move the copy, use rsync -a --copy-unsafe-links.",
+        "keeps it as it is. To move the copy, use rsync -a --copy-unsafe-links.",
         "Example: nlnet prepare videos/ prepared/\n"
         "         nlnet train data=folder data.root=prepared/",
     )
@@ -47,17 +51,23 @@ def main(arguments: list[str]) -> None:
         parser.error("--workers must be 1 or more")
 
     from nlnet.data.check.report import printable
+    from nlnet.data.prepare.copying import make_copy
     from nlnet.data.prepare.mirror import Mirror
     from nlnet.training.processes.children import usable_cores
 
     mirror, workers = Mirror(given.videos, given.out, given.size), given.workers or usable_cores()
+    broken, new = {}, 0
     try:
         with (
             mirror.updating() as changes,
-            closing(_in_parallel(mirror.prepare, changes.todo, workers)) as done,
+            closing(_in_parallel(make_copy, changes.todo, workers)) as outcomes,
         ):
-            results = progress(done, len(changes.todo), "Preparing")
-            broken = {name: reason for name, reason in results if reason}
+            for outcome in progress(outcomes, len(changes.todo), "Preparing"):
+                mirror.put_in_place(outcome)
+                if outcome.problem:
+                    broken[outcome.name] = outcome.problem
+                elif outcome.partial:
+                    new += 1
     except KeyboardInterrupt:
         print("Stopped. Run the same command to go on.", file=sys.stderr)
         raise
@@ -69,31 +79,31 @@ def main(arguments: list[str]) -> None:
         )
     if mirror.aside.exists():
         lines.append(f"What was out of date is in {mirror.aside}, which you may delete.")
-    new, old = len(changes.todo) - len(broken), len(changes.videos) - len(changes.todo)
+    old = len(changes.videos) - len(broken) - new
     lines.append(f"Prepared {new:,} videos" + (f", and {old:,} were up to date." if old else "."))
     print(*map(printable, [*lines, f"Train with data.root={given.out}"]), sep="\n")
     if broken:
-        sys.exit(f"{len(broken):,} video(s) could not be read. The copy links to them.")
+        sys.exit(f"{len(broken):,} video(s) could not be read. The copy has them as they are.")
 
 
 def _in_parallel(
-    prepare: Callable[[str], str | None], names: list[str], workers: int
-) -> Generator[tuple[str, str | None], None, None]:
-    """Each name with what `prepare` returns for it, as it finishes."""
+    make_copy: Callable[["CopyJob"], "CopyOutcome"], jobs: list["CopyJob"], workers: int
+) -> Generator["CopyOutcome", None, None]:
+    """The outcome of each job, as it finishes."""
     from nlnet.training.processes.children import enter_child
 
-    waiting, others = iter(names), set(multiprocessing.active_children())
-    running: dict[Future[str | None], str] = {}
-    workers = max(min(workers, len(names)), 1)
+    waiting, others = iter(jobs), set(multiprocessing.active_children())
+    running: dict[Future[CopyOutcome], str] = {}
+    workers = max(min(workers, len(jobs)), 1)
     with ProcessPoolExecutor(workers, None, enter_child, (dict(os.environ), 1)) as pool:
         try:
             while True:
-                for name in islice(waiting, 2 * workers - len(running)):
-                    running[pool.submit(prepare, name)] = name
+                for job in islice(waiting, 2 * workers - len(running)):
+                    running[pool.submit(make_copy, job)] = job.name
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running[future], future.result()
+                    yield future.result()
                     del running[future]
         except BrokenProcessPool:
             raise InputError(

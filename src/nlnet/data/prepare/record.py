@@ -20,7 +20,7 @@ class Prepared(NamedTuple):
     size: int
 
     def write(self, folder: Path) -> None:
-        save_output(folder / RECORD, json.dumps({"format": 1, **self._asdict()}) + "\n")
+        save_output(folder / RECORD, json.dumps({"format": 2, **self._asdict()}) + "\n")
 
 
 def read_record(folder: Path) -> Prepared | None:
@@ -39,20 +39,27 @@ def _copy_around(root: Path) -> tuple[Prepared, Path] | None:
     """The record of the prepared folder that holds `root`, and the way from there to `root`."""
     real = Path(os.path.realpath(root))
     for folder in (real, *real.parents):
-        if record := read_record(folder):
+        record = read_record(folder)
+        if record:
             return record, real.relative_to(folder)
     return None
 
 
 def original_of(root: Path) -> Path | None:
     """The folder that `root` is a prepared copy of. `root` may be a part of a copy, as train/."""
-    record, inside = _copy_around(root) or (None, "")
-    return Path(record.source, inside) if record else None
+    found = _copy_around(root)
+    if not found:
+        return None
+    record, inside = found
+    return Path(record.source, inside)
 
 
 def warn_if_scaled_below(root: Path, test_size: int) -> None:
-    record, _ = _copy_around(root) or (None, "")
-    if record and record.size < test_size:
+    found = _copy_around(root)
+    if not found:
+        return
+    record, _ = found
+    if record.size < test_size:
         problem = f"{root} was prepared with --size {record.size}, below recipe.test_size"
         remedy = f"prepare another copy with --size {test_size + test_size % 2}"
         log.warning("%s, so larger videos have lost detail. To keep it, %s.", problem, remedy)
