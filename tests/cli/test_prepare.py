@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 import shutil
@@ -13,7 +14,7 @@ from PIL import Image
 import nlnet
 from catalogs import load_catalog
 from nlnet.cli.prepare_command import main
-from nlnet.data.catalog.choose import training_record
+from nlnet.data.catalog.choose import start_training_record
 from nlnet.data.video import read_frames
 from nlnet.errors import InputError
 from runs import QUICK
@@ -81,7 +82,7 @@ def test_class_folders_give_the_same_splits(source, out, capsys):
 
     old, new = (load_catalog("folder", root, holdout=0.4) for root in (source, out))
     assert (new.splits, new.missing, new.repeated) == (old.splits, old.missing, old.repeated)
-    assert new.digests()["val contents"] != old.digests()["val contents"]
+    assert new.digests()["val hashes"] != old.digests()["val hashes"]
     for name in [*NAMES, "a/a0.avi", "a/again.mp4", "b/outside.mp4", "a/frames.1", "b/frames.2"]:
         assert read_frames(out / name, [2]).shape == (1, 32, 42, 3)
         assert first_number(out / name) == first_number(source / name)
@@ -117,7 +118,7 @@ def test_a_copy_is_its_original_to_a_checkpoint(source, out, trained_on_copy):
     prepare(prepare(source, out.with_name("between")), out)
     trained, scored = (out, source) if trained_on_copy else (source, out)
     catalog = load_catalog("folder", trained, holdout=0.2, group="none")
-    origin = training_record(catalog)
+    origin = start_training_record(catalog)()
     scored = scored.rename(scored.with_name("moved"))
     for path in list(scored.glob("*/*")):
         path.rename(path.with_name(f"x{path.name}"))
@@ -139,9 +140,43 @@ def test_a_copy_in_val_of_a_training_video_is_a_leak(source, out, tmp_path, name
     prepare(source, out)
     shutil.copytree(source, tmp_path / "mixed/train")
     (tmp_path / "mixed/val/a").mkdir(parents=True)
-    (out / name).rename(tmp_path / "mixed/val/a/new.avi")
+    (tmp_path / "mixed/val/a/new.avi").symlink_to(out / name)
     with pytest.raises(InputError, match=f"both training and evaluation: train/{name}"):
         load_catalog("folder", tmp_path / "mixed")
+
+
+def test_copies_that_left_their_manifest_behind_are_still_known(source, out, tmp_path):
+    catalog = load_catalog("folder", prepare(source, out), holdout=0.2, group="none")
+    origin = start_training_record(catalog)()
+    for path in list(out.glob("*/*")):
+        (tmp_path / "new" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        path.rename(tmp_path / "new" / path.parent.name / f"x{path.name}")
+    val = load_catalog("folder", tmp_path / "new", "evaluate", origin, group="none").splits["val"]
+    assert [v.name.replace("/x", "/") for v in val] == [v.name for v in catalog.splits["val"]]
+
+
+def test_a_mount_without_links_gets_every_name(source, out, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    (source / "a/again.mp4").symlink_to("a0.mp4")
+    (source / "b/broken.mp4").write_bytes((source / "a/a0.mp4").read_bytes()[:900])
+    (source / "b/frames.2/1.png").write_text("broken")
+    monkeypatch.setattr(os, "symlink", refuse)
+    for _ in range(2):
+        with pytest.raises(SystemExit, match=r"2 video\(s\) could not be read"):
+            prepare(source, out)
+    assert not (out / ".nlnet-set-aside").exists()
+    assert state(out).keys() == state(source).keys()
+    assert first_number(out / "a/again.mp4") == 0
+    assert len(load_catalog("folder", out, score_on="train").splits["train"]) == 12
+
+    (source / "b/broken.mp4").unlink()
+    film(source / "b/frames.2.mp4", 0)
+    shutil.rmtree(source / "b/frames.2")
+    assert {path.name for path in prepare(source, out).glob("b/*")} == {
+        path.name for path in source.glob("b/*")
+    }
 
 
 def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys):
@@ -177,13 +212,31 @@ def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys
     assert (aside / "list.csv").read_text() == "edited"
 
 
-def test_an_original_that_was_only_touched_leaves_nothing_aside(source, out):
-    prepare(source, out)
+def test_files_that_were_added_to_a_copy_are_never_deleted(source, out):
+    for name in ("a/frames.1/mask.png", "a/frames.1/.notes"):
+        (prepare(source, out) / name).write_text("mine")
+    before = state(out)
     for name in ("a/a0.mp4", "a/frames.1/1.jpg"):
         (source / name).touch()
-    assert not (prepare(source, out) / ".nlnet-set-aside").exists()
+    assert state(prepare(source, out)) == before
+    assert not (out / ".nlnet-set-aside").exists()
+
+    Image.fromarray(draw_number(77)).save(source / "a/frames.1/0.jpg")
+    assert first_number(prepare(source, out) / "a/frames.1") == 77
+    for name in ("mask.png", ".notes"):
+        assert [path.read_text() for path in out.rglob(name)] == ["mine"]
 
 
+def test_a_line_of_the_manifest_that_was_cut_short_costs_one_video(source, out, capsys):
+    manifest = prepare(source, out) / ".nlnet-manifest.jsonl"
+    manifest.write_bytes(manifest.read_bytes()[:-20])
+    prepare(source, out)
+    assert "Prepared 1 videos, and 9 were up to date." in capsys.readouterr().out
+    prepare(source, out)
+    assert "Prepared 0 videos" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_runs_warn_of_a_copy_that_is_too_small(source, out, tmp_path, capsys):
     data = ["data=folder", f"data.root={prepare(source, out)}", "data.group=none"]
     run = nlnet.train(*QUICK, *data, "recipe.test_size=40", f"run_dir={tmp_path}/run").folder
@@ -222,6 +275,7 @@ def test_refusals_write_nothing(source, out, tmp_path):
     assert not any(path.name == "new" for path in tmp_path.rglob("*"))
 
 
+@pytest.mark.slow
 def test_two_commands_do_not_share_a_folder(source, out):
     with FileLock(prepare(source, out) / ".nlnet-lock"), pytest.raises(InputError, match="Wait"):
         prepare(source, out)
@@ -241,6 +295,7 @@ def test_a_full_disk_leaves_no_partial_file(source, out):
     assert read_numbers(read_frames(prepare(source, out) / "a/long.mp4", [199])) == [199]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_it_goes_on_after_a_stop(tmp_path, out, stop):
     source, names = tmp_path / "videos", [f"{c}/{n}.mp4" for c in "ab" for n in range(10)]
@@ -268,5 +323,6 @@ def test_it_goes_on_after_a_stop(tmp_path, out, stop):
     assert done == {name: (out / name).stat().st_mtime_ns for name in done}
     assert [read_numbers(read_frames(out / name, [99])) for name in names] == [[99]] * len(names)
     assert sorted(p.name for p in out.rglob(".*") if "lock" not in p.name) == [
-        ".nlnet-prepared.json"
+        ".nlnet-manifest.jsonl",
+        ".nlnet-prepared.json",
     ]

@@ -1,4 +1,4 @@
-"""What a data set holds: its videos, their labels and its splits. No video is opened here."""
+"""What a data set holds: its videos, their labels and its splits. No video is decoded here."""
 
 import gc
 import math
@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from nlnet.data.fingerprints import Fingerprints
+from nlnet.data import old_formats
+from nlnet.data.hashes import VideoHashes
 from nlnet.runs.identity import digest
 
 Purpose = Literal["train", "evaluate", "check"]
-MOST_READ = 10_000  # videos of a split whose bytes go into its digest. All sizes do.
 
 
 @contextmanager
@@ -96,44 +96,55 @@ class Catalog:
     trained_before: list[dict[str, Any]] = field(default_factory=list)  # by the checkpoint in use
 
     @cached_property
-    def fingerprints(self) -> Fingerprints:
-        return Fingerprints(self.root)
+    def hashes(self) -> VideoHashes:
+        return VideoHashes(self.root)
 
     def digests(self) -> dict[str, str]:
-        """Short names for each split's videos and labels, and under "<split> contents" its bytes.
+        """Short names for each split's videos and labels, and under "<split> hashes" its bytes.
 
         They are computed once, so the splits must be final.
         """
         return dict(self._digests)
 
+    def released_digests(self) -> dict[str, str]:
+        """What version 0.3.0 stored about each split's bytes, to compare with one of its runs."""
+        names = {split: [video.name for video in videos] for split, videos in self.splits.items()}
+        return old_formats.split_digests(self.root, names, self.hashes.names())
+
     def folds_digest(self) -> str | None:
         """A digest that all folds of the same videos share. None if only some videos are here."""
         if "train" not in self.splits or self.scored == "train":
             return None
-        videos = [v for split in {"train", "val", self.scored} for v in self.splits.get(split, [])]
+        videos = []
+        for split in {"train", "val", self.scored}:
+            videos += self.splits.get(split, [])
         return digest(self._digests_of(sorted(videos, key=lambda video: video.id)))
 
     @cached_property
     def _digests(self) -> dict[str, str]:
         digests: dict[str, str] = {}
         for split, videos in self.splits.items():
-            digests[split], digests[f"{split} contents"] = self._digests_of(videos)
+            digests[split], digests[f"{split} hashes"] = self._digests_of(videos)
         return digests
 
     @no_garbage_collection()
     def _digests_of(self, videos: list[Sample]) -> tuple[str, str]:
         # Runs store these. So the fields are named here, and a new one changes no digest.
         listed = digest([(video.id, video.label, video.intervals) for video in videos])
-        names = [video.name for video in videos]
-        read = self.fingerprints.best(names[:: len(names) // MOST_READ + 1])
-        return listed, digest([self.fingerprints.sizes(names), read])
+        return listed, self.hashes.digest(names_of(videos))
 
     def add(self, split: str, video: Sample, *, on_disk: bool) -> None:
-        (self.splits if on_disk else self.missing).setdefault(split, []).append(video)
+        splits = self.splits if on_disk else self.missing
+        splits.setdefault(split, []).append(video)
 
     def listed(self, split: str) -> list[Sample]:
         """The split's videos, whether on disk or not."""
         return self.splits.get(split, []) + self.missing.get(split, [])
+
+
+def names_of(videos: Iterable[Sample]) -> list[str]:
+    """Each file or frame folder once, however many segments it has."""
+    return list(dict.fromkeys(video.name for video in videos))
 
 
 def labels_of(videos: Iterable[Sample]) -> set[str]:
@@ -141,7 +152,7 @@ def labels_of(videos: Iterable[Sample]) -> set[str]:
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:
-    """Whole numbers by value, then names by code point, so that no locale changes the order."""
+    """Integers by value, then names by code point, so that no locale changes the order."""
 
     def key(label: str) -> tuple[float, str]:
         return (float(label) if label.removeprefix("-").isdecimal() else math.inf, label)

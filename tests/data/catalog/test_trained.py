@@ -1,15 +1,17 @@
 import io
 import shutil
+import threading
 
 import av
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from catalogs import load_catalog
-from nlnet.data.catalog.choose import training_record
+from nlnet.data import hashes
+from nlnet.data.catalog.choose import start_training_record
 from nlnet.errors import InputError
-from runs import train, write_classes
 
 NAMES = [f"{label}/{label}{n}.mp4" for label in "ab" for n in range(5)]
 
@@ -33,7 +35,7 @@ def film(root, names, seed=0, size=32):
 
 def origin_of(catalog):
     """As a checkpoint stores and loads it."""
-    torch.save(training_record(catalog), file := io.BytesIO())
+    torch.save(start_training_record(catalog)(), file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
@@ -72,17 +74,58 @@ def test_moved_and_renamed_videos_are_known(first, tmp_path):
     assert not catalog.missing
 
 
-def test_videos_that_are_read_during_training_are_known_too(tmp_path, monkeypatch):
-    for module in ("samples", "catalog.choose"):
-        monkeypatch.setattr(f"nlnet.data.{module}.MOST_READ", 2)
-    root = write_classes(tmp_path / "videos", videos=3)
-    train(root, tmp_path / "run", "recipe.epochs=1", "data.workers=1")
-    origin = torch.load(tmp_path / "run/checkpoints/last.ckpt", weights_only=True)["origin"]
-    held = val_of(root, origin)
-    for path in list(root.glob("*/*")):
+def test_a_checkpoint_waits_for_no_hash_and_later_ones_have_them_all(tmp_path, monkeypatch):
+    root, content_hash, may_read = (
+        raw_videos(tmp_path / "first"),
+        hashes.content_hash,
+        threading.Event(),
+    )
+
+    def hash_slowly(path):
+        may_read.wait()
+        return content_hash(path)
+
+    monkeypatch.setattr(hashes, "DIGEST_VIDEOS", 1)
+    catalog = load_catalog("folder", root, holdout=0.4)
+    catalog.digests()
+    monkeypatch.setattr(hashes, "content_hash", hash_slowly)
+    before = set(threading.enumerate())
+    record = start_training_record(catalog)
+    (reader,) = set(threading.enumerate()) - before
+    early = record()
+    may_read.set()
+    reader.join()
+
+    renamed = shutil.copytree(root, tmp_path / "renamed")
+    for path in list(renamed.glob("*/*")):
         path.rename(path.with_name(f"x{path.name}"))
-    assert len(held) == 3
-    assert val_of(root, origin) == [name.replace("/", "/x") for name in held]
+    held = [video.name.replace("/", "/x") for video in catalog.splits["val"]]
+    assert val_of(renamed, early) == val_of(renamed, record()) == held
+    assert val_of(raw_videos(tmp_path / "other", ends=b"other"), record()) == NAMES
+
+
+def raw_videos(root, ends=b"first"):
+    """Files of one size, whose middle depends on nothing but their name."""
+    for name in NAMES:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(ends + name.encode() * 2000 + ends)
+    return root
+
+
+def test_other_videos_from_the_same_fixed_camera_are_scored(tmp_path):
+    def before_one_wall(root, seed, size):
+        for name in NAMES:
+            pixels = np.full((64, 64, 3), 90, np.uint8)
+            top, left = np.random.default_rng([seed, *name.encode()]).integers(0, 52, 2)
+            pixels[top : top + 12, left : left + 12] = 200
+            (root / name[:-4]).mkdir(parents=True)
+            Image.fromarray(pixels).resize((size, size)).save(root / name[:-4] / "1.jpg")
+        return root
+
+    catalog = load_catalog("folder", before_one_wall(tmp_path / "first", 0, 64), holdout=0.4)
+    origin, held = origin_of(catalog), [video.name for video in catalog.splits["val"]]
+    assert val_of(before_one_wall(tmp_path / "smaller", 0, 32), origin) == held
+    assert len(val_of(before_one_wall(tmp_path / "other", 1, 64), origin)) == len(NAMES)
 
 
 @pytest.mark.parametrize("place", ["first", "smaller"])

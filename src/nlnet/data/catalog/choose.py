@@ -1,18 +1,27 @@
 """From the data options to the videos that a run trains on and scores."""
 
 import logging
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 from nlnet.data.catalog import load
 from nlnet.data.catalog.duplicates import drop_repeats, find_repeats
 from nlnet.data.catalog.groups import BY_NAME, BY_RECORDING, assign_groups
 from nlnet.data.catalog.holdout import draw_folds, hold_out
-from nlnet.data.catalog.trained import Known, recognise, record_of, records_in
-from nlnet.data.samples import MOST_READ, Catalog, Purpose, Sample, labels_of, no_garbage_collection
+from nlnet.data.catalog.trained import (
+    Known,
+    Record,
+    recognise,
+    record_of,
+    recorded_videos,
+    records_in,
+    with_hashes,
+)
+from nlnet.data.samples import Catalog, Purpose, Sample, labels_of, names_of, no_garbage_collection
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
@@ -76,32 +85,43 @@ def list_videos(
     return catalog
 
 
-@no_garbage_collection()
-def training_record(catalog: Catalog) -> dict[str, Any]:
-    """What a checkpoint's `origin` must hold about its videos, and those of the one it began as."""
-    records = [*catalog.trained_before, record_of(catalog)]
-    return {"data_digests": catalog.digests(), "trained_on": records}
-
-
 def start_training_record(catalog: Catalog) -> Callable[[], dict[str, Any]]:
-    """The same, for later. Meanwhile a thread reads the files, so that training need not wait."""
-    names = [video.name for video in catalog.splits["train"]]
+    """A function that gives what a checkpoint's `origin` must hold about its videos.
 
-    def read() -> None:
-        with suppress(RuntimeError):  # Python starts no more threads once the run has failed
-            catalog.fingerprints.quick(names)
+    That includes the records of the checkpoint which the run began as. A thread hashes the videos
+    that the digests did not, and a checkpoint takes the hashes so far, so that neither waits.
+    """
+    digests = catalog.digests()
+    names = names_of(recorded_videos(catalog))
+    probed, unwanted = Event(), Event()
 
-    reader = Thread(target=read, daemon=True)
-    if len(names) >= MOST_READ:  # else the digests have read them all
-        reader.start()
+    def read_videos() -> None:
+        try:
+            with suppress(RuntimeError):  # Python starts no more threads once the run has failed.
+                catalog.hashes.probes(names)
+        finally:
+            probed.set()
+        for name in names:
+            if unwanted.is_set():
+                return
+            catalog.hashes.hash(name)
 
     @cache
-    def record() -> dict[str, Any]:
-        if reader.is_alive():
-            reader.join()
-        return training_record(catalog)
+    @no_garbage_collection()
+    def record_without_hashes() -> Record:
+        probed.wait()
+        return record_of(catalog)
 
-    return record
+    def training_record() -> dict[str, Any]:
+        record = with_hashes(record_without_hashes(), catalog)
+        return {"data_digests": digests, "trained_on": [*catalog.trained_before, record]}
+
+    if all(catalog.hashes.hashes_so_far(names)):
+        probed.set()
+    else:
+        Thread(target=read_videos, daemon=True).start()
+        weakref.finalize(training_record, unwanted.set)  # A script may go on after its run.
+    return training_record
 
 
 def check_kind_of_labels(catalog: Catalog, data: DataOptions, multi_label: bool) -> None:

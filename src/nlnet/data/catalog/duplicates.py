@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 def find_repeats(catalog: Catalog) -> dict[str, str]:
     """Fill `catalog.repeated`, and return one name for each set of identical files."""
     mentions = Counter(video.name for part in catalog.splits.values() for video in part)
-    twins = catalog.fingerprints.copies(list(mentions))
+    twins = catalog.hashes.find_copies(list(mentions))
     if not twins and mentions.total() == len(mentions):
         return twins
     files: dict[str, list[tuple[str, Sample]]] = {}

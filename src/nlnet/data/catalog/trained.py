@@ -1,167 +1,270 @@
 """What a checkpoint was trained on, and recognising those videos again.
 
-A checkpoint has a record for each run that led to it. A video is known by its bytes anywhere, and
-by its name in the same folder or in a copy of that folder that was encoded again. A prepared
-video goes by its original's bytes.
+A checkpoint has a record for each run that led to it. A video is known by its content hash
+anywhere, and a prepared copy also by its original's. One that was encoded again is known by its
+name: in the same folder, or in another folder whose thumbnails show it to be a copy.
 """
 
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from nlnet.data.prepare.record import original_of
-from nlnet.data.samples import Catalog, Sample
+from nlnet.data import old_formats
+from nlnet.data.content import Content, thumbnail
+from nlnet.data.samples import Catalog, Sample, names_of
 from nlnet.data.sources.disk import without_suffix
-from nlnet.data.video import open_video
 from nlnet.errors import VideoError
 
 Record = dict[str, Any]
+Matches = Iterator[tuple[str, list[int]]]  # names of videos, each with rows of a record
 
-PICTURED_PAIRS, PICTURE_SIZE = 4, 8
+THUMBNAIL_PAIRS = 4
 SAME_PICTURE = 8  # the mean difference of 255 that scaling and encoding stay under
+SHARE_ALIKE = 0.7  # of the thumbnails, for a folder to be a copy
 
 
 class Known(NamedTuple):
+    """What a checkpoint's records say about some videos."""
+
     trained: set[Sample]
     held_out: set[Sample]  # by a run that was trained on some of these videos
     gone: list[Sample]  # the last run held them out, and they are not there now
 
 
 def records_in(origin: dict[str, Any]) -> list[Record]:
-    if old := origin.get("hold_out"):  # 0.2.0 wrote names and sizes, and only with a hold-out
-        names, sizes = [*old["trained"], *old["held_out"]], list(old["trained"].values())
-        record = {"root": old["root"], "names": _packed(names), "trained": len(sizes)}
-        return [record | {"sizes": torch.tensor(sizes)}]
-    return list(origin.get("trained_on", []))
+    return old_formats.records_of_0_2(origin) or list(origin.get("trained_on", []))
+
+
+def recorded_videos(catalog: Catalog) -> list[Sample]:
+    """A record has a row for each training video, and then for each that was held out."""
+    if catalog.held_out:
+        return catalog.splits["train"] + catalog.splits["val"]
+    return catalog.splits["train"]
 
 
 def record_of(catalog: Catalog) -> Record:
-    """A row for each training video, and then for each that was held out from them."""
-    trained = catalog.splits["train"]
-    videos = trained + (catalog.splits["val"] if catalog.held_out else [])
+    """All of the record but its hashes, which `with_hashes` adds."""
+    videos = recorded_videos(catalog)
     names = [video.name for video in videos]
-    fingerprints = catalog.fingerprints.lasting(names)
-    # Neighbours are often alike, so telling them apart shows that two pictures are of one video.
-    files = list(dict(zip(fingerprints, range(len(trained)), strict=False)).values())
-    firsts = range(0, len(files), len(files) // PICTURED_PAIRS + 1)
-    pictures = {r: _picture(catalog.root / names[r]) for n in firsts for r in files[n : n + 2]}
+    files = names_of(videos)
+    probes = dict(zip(files, catalog.hashes.probes(files), strict=True))
+    trained = len(catalog.splits["train"])
     record = {
         "root": str(catalog.root),
-        "names": _packed(names),
-        "trained": len(trained),
-        "fingerprints": torch.tensor(fingerprints),
-        "pictures": {row: picture for row, picture in pictures.items() if picture is not None},
+        "names": _pack(names),
+        "trained": trained,
+        "probes": torch.tensor([probes[name] for name in names]),
+        "thumbnails": _some_thumbnails(catalog, names[:trained]),
     }
+    originals = catalog.hashes.originals(files)
+    if originals:
+        contents = [originals.get(name, Content(0, 0, "")) for name in names]
+        record["original_probes"] = torch.tensor([content.probe for content in contents])
+        record["original_hashes"] = _pack([content.hash for content in contents])
     if any(video.segment for video in videos):
         record["segments"] = torch.tensor([video.span for video in videos], dtype=torch.float64)
     return record
 
 
+def with_hashes(record: Record, catalog: Catalog) -> Record:
+    """The record with the hashes that are known by now. A video without one goes by its probe."""
+    hashes = catalog.hashes.hashes_so_far(_unpack(record["names"]))
+    return record | {"hashes": _pack(hashes)}
+
+
 def recognise(catalog: Catalog, videos: list[Sample]) -> Known:
     """Which of these videos the records in `catalog.trained_before` know."""
     known = Known(set(), set(), [])
-    ours = list(dict.fromkeys(video.name for video in videos))
     for record in catalog.trained_before:
-        names = os.fsdecode(zlib.decompress(record["names"].numpy().tobytes())).split("\0")
-        spans = record["segments"].tolist() if "segments" in record else None
-        rows_of = defaultdict(set)
-        for name, rows in _matches(catalog, record, names, ours):
-            rows_of[name].update(rows)
-        trained, held_out, found = set(), set(), set()
-        for video in videos:
-            for row in rows_of.get(video.name, ()):
-                if row < record["trained"]:
-                    if spans is None or video.overlaps(*spans[row]):
-                        trained.add(video)
-                elif spans is None or list(video.span) == spans[row]:
-                    held_out.add(video)
-                    found.add(row)
-        known.gone.clear()
-        if trained:  # else this is other data altogether
-            known.trained.update(trained)
-            known.held_out.update(held_out)
-            for row in sorted(set(range(record["trained"], len(names))) - found):
-                segment = (spans[row][0], spans[row][1]) if spans else None
-                known.gone.append(Sample(names[row], None, segment=segment))
+        latest = _recognise_in(record, catalog, videos)
+        known = Known(known.trained | latest.trained, known.held_out | latest.held_out, latest.gone)
     return known
 
 
-def _matches(
-    catalog: Catalog, record: Record, theirs: list[str], ours: list[str]
-) -> Iterator[tuple[str, list[int]]]:
-    """Each of our names that is in the record, with its rows. A name may come several times."""
-    if "fingerprints" in record:
-        by_bytes = _rows_by(record["fingerprints"].tolist())
-        for name, fingerprint in catalog.fingerprints.among(ours, by_bytes).items():
-            yield name, by_bytes[fingerprint]
+def _recognise_in(record: Record, catalog: Catalog, videos: list[Sample]) -> Known:
+    recorded_names = _unpack(record["names"])
+    rows_of = _find_rows(record, recorded_names, catalog, names_of(videos))
+    spans = record["segments"].tolist() if "segments" in record else None
 
-    by_name = _rows_by([without_suffix(name) for name in theirs])
-    root, their_root = os.path.join(catalog.root, ""), os.path.join(record["root"], "")
-    if "sizes" in record and (original := original_of(catalog.root)):  # no fingerprints to go by
-        root, their_root = (os.path.join(os.path.realpath(p), "") for p in (original, their_root))
-    for name in ours:
-        key = without_suffix(name)
-        # In the same place the name is enough, since the file may have been encoded again.
-        if rows := by_name.get((key if key[:1] == "/" else root + key).removeprefix(their_root)):
-            yield name, rows
-        elif "sizes" in record and (rows := by_name.get(key)):
-            path, sizes = catalog.root / name, record["sizes"]
-            size = (max(path.iterdir()) if path.is_dir() else path).stat().st_size
-            if origin := catalog.fingerprints.origins([name]).get(name):
-                size = origin.size
-            yield name, [row for row in rows if row >= len(sizes) or sizes[row] == size]
+    trained, held_out = set(), set()
+    absent_rows = set(range(record["trained"], len(recorded_names)))
+    for video in videos:
+        for row in rows_of.get(video.name, ()):
+            if row < record["trained"]:
+                if spans is None or video.overlaps(*spans[row]):
+                    trained.add(video)
+            elif spans is None or list(video.span) == spans[row]:
+                held_out.add(video)
+                absent_rows.discard(row)
+    if not trained:  # This is other data altogether.
+        return Known(set(), set(), [])
 
-    # Elsewhere, other videos can have the same names, so a few pictures must agree too.
-    for parts in (0, 2, 1) if record.get("pictures") and root != their_root else ():
-        keys = ["/".join(without_suffix(name).split("/")[-parts:]) for name in theirs + ours]
-        our_keys = keys[len(theirs) :]
-        rows_of, name_of = _rows_by(keys[: len(theirs)]), dict(zip(our_keys, ours, strict=True))
-        if parts and (len(name_of) < len(ours) or len(rows_of) < len(set(theirs))):
-            return  # the ends of the paths no longer tell the videos apart
-        pictured = {
-            name_of[keys[r]]: p for r, p in record["pictures"].items() if keys[r] in name_of
-        }
-        if _look_alike(catalog.root, pictured):
-            pairs = zip(ours, our_keys, strict=True)
-            yield from ((name, rows_of[key]) for name, key in pairs if key in rows_of)
+    gone = []
+    for row in sorted(absent_rows):
+        segment = (spans[row][0], spans[row][1]) if spans else None
+        gone.append(Sample(recorded_names[row], None, segment=segment))
+    return Known(trained, held_out, gone)
+
+
+def _find_rows(
+    record: Record, recorded_names: list[str], catalog: Catalog, names: list[str]
+) -> dict[str, set[int]]:
+    """The record's rows for each of these names that it knows."""
+    rows_of: dict[str, set[int]] = defaultdict(set)
+    for name, rows in _match_in_same_folder(record, recorded_names, catalog.root, names):
+        rows_of[name].update(rows)
+    for name, rows in _match_in_copied_folder(record, recorded_names, catalog.root, names):
+        rows_of[name].update(rows)
+
+    if old_formats.is_old_record(record):
+        extents = dict(zip(names, catalog.hashes.extents(names), strict=True))
+        originals = catalog.hashes.originals(names)
+        matches = old_formats.match_record(record, recorded_names, catalog.root, extents, originals)
+    else:
+        matches = _match_contents(record, catalog, names, rows_of)
+    for name, rows in matches:
+        rows_of[name].update(rows)
+    return rows_of
+
+
+def _match_contents(
+    record: Record, catalog: Catalog, names: list[str], rows_by_name: dict[str, set[int]]
+) -> Matches:
+    """Only a video with a recorded probe is hashed, and only if that could add a row."""
+    rows_with: dict[int, dict[str, list[int]]] = {}  # by probe, and then by hash
+    for probes, hashes in [("probes", "hashes"), ("original_probes", "original_hashes")]:
+        if probes in record:
+            pairs = zip(record[probes].tolist(), _unpack(record[hashes]), strict=True)
+            for row, (probe, stored) in enumerate(pairs):
+                if probe:
+                    rows_with.setdefault(probe, {}).setdefault(stored, []).append(row)
+
+    for name, probe in zip(names, catalog.hashes.probes(names), strict=True):
+        for stored, rows in rows_with.get(probe, {}).items():
+            if rows_by_name[name].issuperset(rows):
+                continue
+            if not stored or catalog.hashes.has_hash(name, stored):
+                yield name, rows
+
+    for name, original in catalog.hashes.originals(names).items():
+        for stored, rows in rows_with.get(original.probe, {}).items():
+            is_same_kind = old_formats.is_old_hash(stored) == old_formats.is_old_hash(original.hash)
+            if stored == original.hash or not stored or not is_same_kind:
+                yield name, rows
+
+
+def _match_in_same_folder(
+    record: Record, recorded_names: list[str], root: Path, names: list[str]
+) -> Matches:
+    """In the same place the name is enough, since the file may have been encoded again."""
+    rows_of = _rows_by(map(without_suffix, recorded_names))
+    folder, recorded_root = str(root), os.path.join(record["root"], "")
+    for name in names:
+        key = os.path.join(folder, without_suffix(name)).removeprefix(recorded_root)
+        if key in rows_of:
+            yield name, rows_of[key]
+
+
+def _match_in_copied_folder(
+    record: Record, recorded_names: list[str], root: Path, names: list[str]
+) -> Matches:
+    """Elsewhere, other videos can have the same names, so the recorded thumbnails must agree.
+
+    A copy may hold only a part of the folder, such as train/, or have no class folders. So the
+    names are compared in full, then as class/file, and then as the file alone.
+    """
+    if old_formats.is_old_record(record):
+        thumbnails, make_thumbnail = old_formats.pictures_in(record), old_formats.picture
+    else:
+        thumbnails, make_thumbnail = record["thumbnails"], thumbnail
+    if not thumbnails or root == Path(record["root"]):
+        return
+
+    for parts in (None, 2, 1):
+        recorded_keys = [_last_parts(name, parts) for name in recorded_names]
+        keys = [_last_parts(name, parts) for name in names]
+        rows_of = _rows_by(recorded_keys)
+        name_of = dict(zip(keys, names, strict=True))
+        if parts and (len(name_of) < len(names) or len(rows_of) < len(set(recorded_names))):
+            return  # These parts no longer tell the videos apart.
+        expected = {}
+        for row, recorded in thumbnails.items():
+            if recorded_keys[row] in name_of:
+                expected[root / name_of[recorded_keys[row]]] = recorded
+        if _look_as_expected(expected, make_thumbnail):
+            for name, key in zip(names, keys, strict=True):
+                if key in rows_of:
+                    yield name, rows_of[key]
             return
 
 
-def _look_alike(root: Path, then: dict[str, torch.Tensor]) -> bool:
-    """Whether most of these videos look as they did, and more so than like each other."""
-    now = {name: picture for name in then if (picture := _picture(root / name)) is not None}
+def _last_parts(name: str, parts: int | None) -> str:
+    stem = without_suffix(name)
+    return "/".join(stem.split("/")[-parts:]) if parts else stem
+
+
+def _look_as_expected(
+    expected: dict[Path, torch.Tensor], make_thumbnail: Callable[[Path], torch.Tensor]
+) -> bool:
+    """Whether most of these videos look like their thumbnail, and more so than like the others.
+
+    The second condition keeps apart different videos from one fixed camera.
+    """
+    now, then = [], []
+    for path, recorded in expected.items():
+        with suppress(VideoError):
+            now.append(make_thumbnail(path))
+            then.append(recorded)
     if len(now) < 2:
         return False
-    ours, theirs = (torch.stack([p[n] for n in now], 1).flatten(2).float() for p in (now, then))
-    distances = torch.cdist(ours, theirs, p=1) / ours.shape[2]  # [2, videos now, videos then]
-    own, next_nearest = distances.diagonal(0, 1, 2), distances.sort().values[..., 1]
-    return ((own < SAME_PICTURE) & (own < next_nearest)).any(0).float().mean().item() > 0.7
+
+    def flatten(thumbnails: list[torch.Tensor]) -> torch.Tensor:
+        """[images, videos, values]. A thumbnail is one image [3, H, W], or several."""
+        images = [each.reshape(-1, each.shape[-3:].numel()) for each in thumbnails]
+        return torch.stack(images, 1).float()
+
+    values = now[0].shape[-3:].numel()
+    distances = torch.cdist(flatten(now), flatten(then), p=1) / values  # [images, now, then]
+    to_itself = distances.diagonal(0, 1, 2)
+    second_nearest = distances.sort().values[..., 1]
+    is_alike = ((to_itself < SAME_PICTURE) & (to_itself < second_nearest)).any(0)
+    return is_alike.float().mean().item() > SHARE_ALIKE
 
 
-def _picture(path: Path) -> torch.Tensor | None:
-    """Two frames, as uint8 [2, 3, PICTURE_SIZE, PICTURE_SIZE].
+def _some_thumbnails(catalog: Catalog, names: list[str]) -> dict[int, torch.Tensor]:
+    """The thumbnails of a few pairs of neighbours, by row.
 
-    The first may be black, and the middle one may differ at another frame rate.
+    Neighbours are often alike, so telling them apart shows that two thumbnails are of one video.
     """
-    try:
-        with open_video(path) as video:
-            frames = video.gather([0, video.frames // 2]).permute(0, 3, 1, 2).float()
-    except VideoError:
-        return None
-    return torch.nn.functional.adaptive_avg_pool2d(frames, PICTURE_SIZE).round().byte()
+    copies = {
+        repeat.video.name for repeat in catalog.repeated if repeat.video.name != repeat.first.name
+    }
+    row_of = {name: row for row, name in enumerate(names) if name not in copies}
+    rows = list(row_of.values())
+    thumbnails = {}
+    for first in range(0, len(rows), len(rows) // THUMBNAIL_PAIRS + 1):
+        for row in rows[first : first + 2]:
+            with suppress(VideoError):
+                thumbnails[row] = thumbnail(catalog.root / names[row])
+    return thumbnails
 
 
-def _packed(names: list[str]) -> torch.Tensor:
-    packed = zlib.compress(os.fsencode("\0".join(names)), level=1)
+def _pack(strings: list[str]) -> torch.Tensor:
+    packed = zlib.compress(os.fsencode("\0".join(strings)), level=1)
     return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
 
 
-def _rows_by(keys: list[Any]) -> dict[Any, list[int]]:
+def _unpack(packed: torch.Tensor) -> list[str]:
+    return os.fsdecode(zlib.decompress(packed.numpy().tobytes())).split("\0")
+
+
+def _rows_by(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
     rows = defaultdict(list)
     for row, key in enumerate(keys):
         rows[key].append(row)
