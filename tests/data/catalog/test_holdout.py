@@ -84,9 +84,9 @@ def test_folds_are_as_even_as_scikit_learns(seed):
     groups = rng.integers(0, 40, 600)
     labels = (rng.choice(4, 600, p=[0.6, 0.25, 0.1, 0.05]) + groups % 2) % 4
     videos = [Sample("", str(c), group=str(g)) for c, g in zip(labels, groups, strict=True)]
-    folds = holdout.draw_folds(videos, 5, seed)
+    folds = holdout.make_folds(videos, 5, seed)
     assert sorted(group for fold in folds for group in fold) == sorted({v.group for v in videos})
-    assert holdout.draw_folds(videos[::-1], 5, seed) == folds
+    assert holdout.make_folds(videos[::-1], 5, seed) == folds
 
     def unevenness(parts):
         shares = [np.bincount(labels[part], minlength=4) / np.bincount(labels) for part in parts]

@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter, defaultdict
 
+from nlnet.data.catalog.load import SOURCES
 from nlnet.data.samples import Catalog, Sample
 from nlnet.data.sources.disk import without_suffix
 from nlnet.data.sources.folder import SPLIT_OF_FOLDER
@@ -42,11 +43,11 @@ NEARLY_ALL = 0.9  # of a class. The rest would be too few to score.
 
 
 def assign_groups(
-    catalog: Catalog, data: DataOptions, twins: dict[str, str], *, own: bool, draws: bool
+    catalog: Catalog, data: DataOptions, twins: dict[str, str], *, will_divide_train: bool
 ) -> None:
     """Give every sample its group. `twins` has one name for each set of identical files.
 
-    The paths of training videos are searched only if val is drawn from them, or they are scored.
+    The paths of training videos are searched only if val is taken from them, or they are scored.
     """
     if data.group and data.group_pattern:
         raise InputError("Set either data.group or data.group_pattern, and not both.")
@@ -55,6 +56,7 @@ def assign_groups(
             f"data.group={data.group} would be a column, which only data=list has. Choose folder "
             "or none, or take the group from each path with data.group_pattern."
         )
+    is_benchmark = SOURCES[data.name].is_benchmark
     column = catalog.grouped_by
     values = (video.group for part in catalog.splits.values() for video in part)
     if column and not data.group and len(set(values) - {None}) < 2:
@@ -71,8 +73,8 @@ def assign_groups(
         elif data.group == "none":
             groups, way = [video.name for video in videos], ""
         else:
-            matters = draws or split != "train" or data.score_on == "train"
-            groups, way = _from_paths(videos, twins, search=own and matters)
+            matters = will_divide_train or split != "train" or data.score_on == "train"
+            groups, way = _from_paths(videos, twins, search=matters and not is_benchmark)
         if twins or any(video.segment for video in videos):  # a file is never divided
             groups = _joined(groups, [twins.get(video.name, video.name) for video in videos])
             way = way or ("their file" if any(video.segment for video in videos) else "")
@@ -80,7 +82,8 @@ def assign_groups(
         catalog.splits[split] = [video._replace(group=group) for video, group in pairs]
         ways.insert(0 if split == "train" else len(ways), way)
     catalog.grouped_by = (ways and ways[0]) or None
-    are_certain = column or data.group_pattern or data.group or (own and BY_RECORDING in ways)
+    names_tell = BY_RECORDING in ways and not is_benchmark
+    are_certain = column or data.group_pattern or data.group or names_tell
     _warn_of_shared_groups(catalog, data, bool(are_certain))
 
 
@@ -132,8 +135,11 @@ def _folders(videos: list[Sample]) -> list[str]:
     # Person 3's folder is not that of class 3, though some of its videos have that label.
     skipped = {key for key, fit in fits.items() if sum(fit) >= NEARLY_ALL * len(fit)}
     skipped |= {key for key in fits if key[1].lower() in SPLIT_OF_FOLDER}
-    own = ([f for depth, f in enumerate(path) if (depth, f) not in skipped] for path in paths)
-    return ["/".join(o) or "/".join([*p, ""]) or "./" for o, p in zip(own, paths, strict=True)]
+    groups = []
+    for path in paths:
+        kept = [folder for depth, folder in enumerate(path) if (depth, folder) not in skipped]
+        groups.append("/".join(kept) or "/".join([*path, ""]) or "./")
+    return groups
 
 
 def _from_paths(

@@ -1,7 +1,7 @@
-"""Drawing a validation split, or folds, from the training videos. No group is ever divided.
+"""Choosing a validation split, or folds, from the training videos. No group is ever divided.
 
 A hash orders the groups. Unlike a library's shuffle, it depends on neither the listing order nor
-any version, so a run that is resumed or evaluated elsewhere draws the same videos.
+any version, so a run that is resumed or evaluated elsewhere gets the same videos.
 """
 
 import hashlib
@@ -15,11 +15,11 @@ def hold_out(
     videos: list[Sample],
     share: float,
     seed: int,
-    barred: Collection[str] = (),
+    excluded: Collection[str] = (),
     *,
     even: bool = True,
 ) -> set[str]:
-    """Groups with about `share` of each class, none of them `barred`.
+    """Groups with about `share` of each class, none of them `excluded`.
 
     Unless they are known to be `even`, those with most of a class come last.
     """
@@ -35,20 +35,19 @@ def hold_out(
     chosen = set()
     for group in labels_in if even else sorted(labels_in, key=is_large):
         labels = labels_in[group]
-        gain, after = 0, {label: held[label] + labels.count(label) for label in set(labels)}
+        after = {label: held[label] + labels.count(label) for label in set(labels)}
+        if group in excluded or any(count == total[label] for label, count in after.items()):
+            continue  # Every class keeps a training video.
+        gain = 0  # an integer, so that the order of the sum cannot matter
         for label, count in after.items():
-            if count == total[label] or group in barred:
-                break  # every class keeps a training video
-            # Whole numbers, so that the order of the sum cannot matter.
             gain += abs(held[label] - target[label]) - abs(count - target[label])
-        else:
-            if gain > 0 or not all(map(held.get, after)):
-                held.update(after)
-                chosen.add(group)
+        if gain > 0 or any(held[label] == 0 for label in after):
+            held.update(after)
+            chosen.add(group)
     return chosen
 
 
-def draw_folds(videos: list[Sample], folds: int, seed: int) -> list[set[str]]:
+def make_folds(videos: list[Sample], folds: int, seed: int) -> list[set[str]]:
     """The groups of each fold. With as many folds as groups, each has one.
 
     Largest first, each group joins the fold that has the least of its classes so far.

@@ -25,7 +25,7 @@ class Source(NamedTuple):
     train_from: str  # where each split comes from, for the message when it is absent
     scored_from: str
     options: tuple[str, ...] = ("root", "annotations")  # that say where and how to read it
-    own: bool = False  # the user's videos, and not a benchmark whose splits must stay as they are
+    is_benchmark: bool = True  # whose splits must stay as they were published
     splits: int = 1  # how many official ones data.split chooses from
 
 
@@ -33,10 +33,14 @@ _KINETICS = Source(official.read_kinetics, "train.csv", "val.csv")
 SOURCES = {
     "builtin": Source(read_folder, "train/ in its cache", "test/ in its cache", ()),
     "folder": Source(
-        read_folder, "train/<class>/", "val/ or test/ in data.root", ("root",), own=True
+        read_folder, "train/<class>/", "val/ or test/ in data.root", ("root",), is_benchmark=False
     ),
     "list": Source(
-        read_lists, "data.train", "data.val or data.test", ("root", *LIST_OPTIONS), own=True
+        read_lists,
+        "data.train",
+        "data.val or data.test",
+        ("root", *LIST_OPTIONS),
+        is_benchmark=False,
     ),
     "ucf101": Source(official.read_ucf101, "trainlist0{}.txt", "testlist0{}.txt", splits=3),
     "hmdb51": Source(official.read_hmdb51, "lines ending in 1", "lines ending in 2", splits=3),
@@ -47,7 +51,8 @@ SOURCES = {
 
 
 def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
-    if (source := SOURCES.get(data.name)) is None:
+    source = SOURCES.get(data.name)
+    if source is None:
         raise InputError(f"data={data.name} is unknown. Choose from {', '.join(SOURCES)}.")
     for key in ("root", "annotations", *LIST_OPTIONS):
         if getattr(data, key) and key not in source.options:
@@ -55,12 +60,14 @@ def read_source(data: DataOptions, purpose: Purpose) -> Catalog:
                 f"data={data.name} does not read data.{key}. Remove it, or say what kind of data "
                 "you have: data=folder, data=list (with data.list), data=ucf101, …"
             )
-    if data.split not in (splits := range(1, source.splits + 1)):
+    splits = range(1, source.splits + 1)
+    if data.split not in splits:
         choices = ", ".join(map(str, splits))
         raise InputError(f"data={data.name} has no data.split={data.split}. Choose from {choices}.")
     if source.options and not data.root:
         raise InputError(f"data={data.name} needs data.root, the folder that holds the videos.")
-    if not (root := Path(data.root or builtin_root())).is_dir():
+    root = Path(data.root or builtin_root())
+    if not root.is_dir():
         raise InputError(f"data.root={root} is not a folder. Set it to the one with the videos.")
     check_finished(root)
 
@@ -102,7 +109,8 @@ def keep_present_classes(catalog: Catalog, purpose: Purpose) -> None:
                     kept = tuple(i for i in video.intervals if i.label not in lost)
                     catalog.add(split, video._replace(intervals=kept), on_disk=True)
     present = labels_of(video for videos in catalog.splits.values() for video in videos)
-    if len(present) < (listed := len(catalog.class_names)):
+    listed = len(catalog.class_names)
+    if len(present) < listed:
         log.warning("Going on with the %d of %d classes that are on disk.", len(present), listed)
     catalog.class_names = [name for name in catalog.class_names if name in present]
 
@@ -111,7 +119,8 @@ def check_classes(catalog: Catalog, purpose: Purpose) -> None:
     def videos_of(split: str) -> list[Sample]:
         return catalog.listed(split) if purpose == "check" else catalog.splits.get(split, [])
 
-    if not (training := videos_of("train")):
+    training = videos_of("train")
+    if not training:
         return
     trained = labels_of(training)
     if len(trained) < 2:
@@ -120,7 +129,8 @@ def check_classes(catalog: Catalog, purpose: Purpose) -> None:
             f"Check the labels, and that data.root={catalog.root} is the right folder."
         )
     for split in ("val", "test"):
-        if unseen := labels_of(videos_of(split)) - trained:
+        unseen = labels_of(videos_of(split)) - trained
+        if unseen:
             label = min(unseen)
             example = next(video for video in videos_of(split) if label in video.labels)
             raise InputError(
@@ -132,7 +142,9 @@ def check_classes(catalog: Catalog, purpose: Purpose) -> None:
 
 
 def split_to_score(catalog: Catalog, data: DataOptions) -> str:
-    return data.score_on or ("test" if catalog.listed("test") and not data.folds else "val")
+    if data.score_on:
+        return data.score_on
+    return "test" if catalog.listed("test") and not data.folds else "val"
 
 
 def scored_split(catalog: Catalog, data: DataOptions, purpose: Purpose) -> str:
