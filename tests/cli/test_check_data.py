@@ -60,6 +60,7 @@ def test_nothing_to_score_is_a_problem(videos, capsys, option):
     assert re.search(r"cannot train: There are no .*videos to score", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_a_segment_outside_its_video_is_broken(videos, tmp_path, capsys):
     rows = [f"{c}/{c}{n}.mp4,{c},0,0.3" for c in ("ant", "bee") for n in range(3)]
     (tmp_path / "a.csv").write_text(
@@ -70,6 +71,7 @@ def test_a_segment_outside_its_video_is_broken(videos, tmp_path, capsys):
     assert re.search(r"broken: ant/ant0.mp4#t=5,6 .*lasts 0.40 s", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_names_that_are_not_utf8(videos, tmp_path, capsys):
     root = shutil.copytree(videos, tmp_path / "videos")
     for folder in ("ant", "bee"):
@@ -89,6 +91,7 @@ def test_a_worker_that_dies_is_reported(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.slow
 def test_a_pause_counts_as_time_and_any_script_is_drawn(tmp_path, capsys):
     for first, name in enumerate(["走路/a.mp4", "跑步/b.mp4"]):
         (path := tmp_path / "clips" / name).parent.mkdir(parents=True)

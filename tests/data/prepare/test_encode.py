@@ -81,7 +81,7 @@ def test_keyframes_are_close_and_the_originals_are_not_kept(tmp_path):
         ((256, 340), Fraction(4, 3), 0, False, 256, (256, 340)),
     ],
 )
-def test_the_picture_is_settled(tmp_path, stored, pixel_aspect, degrees, mirror, size, shown):
+def test_the_picture_is_upright(tmp_path, stored, pixel_aspect, degrees, mirror, size, shown):
     def configure(_, stream):
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         stream.set_display_rotation(degrees, hflip=mirror)
@@ -105,7 +105,7 @@ def test_hdr_is_turned_once(tmp_path):
     assert (frame.shape, read_numbers([np.rot90(frame, -1)])) == ((42, 32, 3), [0x1237])
 
 
-def test_a_change_of_size_is_settled(tmp_path):
+def test_a_change_of_size_keeps_every_frame(tmp_path):
     parts = [write_video(tmp_path / f"{h}.h264", 3, first=h, height=h) for h in (48, 96)]
     (joined := tmp_path / "a.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
     assert read_numbers(decode_straight(prepared(joined))) == [48, 49, 50, 96, 97, 98]
