@@ -26,7 +26,8 @@ from nlnet.errors import VideoError
 X264 = {
     "preset": "veryfast",
     "tune": "fastdecode",
-    "x264-params": "keyint=25:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none",
+    # Without cpu-independent, the bytes depend on the processor, and with AVX-512 even on the run.
+    "x264-params": "keyint=25:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none:cpu-independent=1",
 }
 BITS_A_PIXEL, CRFS = (0.04, 0.4, 0.8), (26, 21, 20)
 X264_THREADS = 4  # on any machine, since the bytes depend on it
