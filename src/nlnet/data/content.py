@@ -41,6 +41,7 @@ class Extent(NamedTuple):
     file: str  # the video, or its middle frame
     size: int  # of that file in bytes; 0 if it is empty, or cannot be read
     files: int = 1
+    is_link: bool = False
 
 
 def content_hash(path: Path) -> str:
@@ -75,16 +76,19 @@ def thumbnail(path: Path) -> torch.Tensor:
 def extent_of(path: str) -> Extent:
     """No file is opened."""
     try:
-        status = os.stat(path)
+        status = os.lstat(path)
+        is_link = stat.S_ISLNK(status.st_mode)
+        if is_link:
+            status = os.stat(path)
     except OSError:
         return Extent(path, 0)
     if stat.S_ISREG(status.st_mode):
-        return Extent(path, status.st_size)
+        return Extent(path, status.st_size, 1, is_link)
     frames = numbered_files(path)
     if not frames:
         return Extent(path, 0)
     middle = extent_of(os.path.join(path, frames[len(frames) // 2]))
-    return middle._replace(files=len(frames))
+    return Extent(middle.file, middle.size, len(frames), is_link)
 
 
 def numbered_files(folder: str) -> list[str]:

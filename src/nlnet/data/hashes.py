@@ -66,13 +66,14 @@ class VideoHashes:
     def originals(self, names: Sequence[str]) -> dict[str, Content]:
         """For each of these videos that `nlnet prepare` wrote, the video that it is a copy of."""
         new = [name for name in names if name not in self._originals]
-        for manifest in manifests_above(map(self._path, new), self._searched):
+        places = {}  # one video of each folder, and each that links to somewhere else
+        for name, extent in zip(new, self.extents(new), strict=True):
+            places[name if extent.is_link else name.rpartition("/")[0]] = name
+        for manifest in manifests_above(map(self._path, places.values()), self._searched):
             for entry in read_manifest(manifest):
                 self._entries.setdefault(entry.copy.probe, []).append(entry)
         if self._entries:
             self.probes(new)
-        else:
-            self.extents(new)
         originals = _read_each(self._find_original, names, self._originals)
         return {name: found for name, found in zip(names, originals, strict=True) if found}
 
@@ -137,10 +138,8 @@ class VideoHashes:
 
     def _find_original(self, name: str) -> Content | None:
         entries = self._entries.get(self._probes.get(name, 0), [])[::-1]  # the newest first
-        # A copy that has kept its name need not be hashed.
-        path = self._path(name).replace(os.sep, "/")
-        for entry in entries:
-            if path.endswith(f"/{entry.name}"):
+        for entry in entries:  # A copy that has kept its name need not be hashed.
+            if self._path(name).replace(os.sep, "/").endswith(f"/{entry.name}"):
                 return entry.original
         for entry in entries:
             if entry.copy.size and entry.copy.hash == self.hash(name):
