@@ -70,6 +70,9 @@ def _compose_training(
     overrides: Sequence[str], config_dir: str | Path | None
 ) -> tuple[dict[str, Any], str | None]:
     """The options' values, and the model that the recipe was made for."""
+    for key in map(key_of, overrides):
+        if key.partition(".")[0] == "needs":
+            raise InputError(f"{key} cannot be set. Set the recipe's option, such as recipe.crop.")
     values = _compose("train", [prepare_override(item) for item in overrides], config_dir)
     # These two help to choose the options. They are no part of a run, and are not stored with it.
     values.pop("needs", None)
@@ -190,8 +193,10 @@ def prepare_override(argument: str) -> str:
     if key.startswith("hydra."):
         return argument
     if key in GROUPS:
-        # Quoted, null is a name like any other wrong one, and Hydra lists the right ones.
-        return f"{key}='null'" if value == "null" else argument
+        # Quoted, null or 50 is a name like any other wrong one, and Hydra lists the right ones.
+        if re.fullmatch(r"null|true|false|[-\d._]+", value, flags=re.IGNORECASE):
+            return f"{prefix}{key}={_quoted(value)}"
+        return argument
     if prefix == "+" and "." not in key:  # a user's own config group, as in +experiment=mine
         return argument
     if _needs_quotes(key, value):
