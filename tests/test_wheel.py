@@ -107,7 +107,8 @@ def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path)
         assert next(tmp_path.rglob(name)).stat().st_size > 0
 
     baseline, block = rows_of(tmp_path / "runs/compare/table.csv")
-    top1 = [result_of(tmp_path / f"runs/compare/{job}")["video_top1"] for job in range(6)]
+    jobs = [f"model.nl={nl}/seed{n}" for nl in ("none", "embedded_gaussian") for n in range(3)]
+    top1 = [result_of(tmp_path / "runs/compare" / job)["video_top1"] for job in jobs]
     assert (baseline["seeds"], block["seeds"], block["baseline"]) == ("3", "3", "nl=none")
     assert float(block["difference"]) == pytest.approx((sum(top1[3:]) - sum(top1[:3])) / 3)
     again, first = (rows_of(tmp_path / run / "predictions.csv") for run in ("again", "runs/first"))
