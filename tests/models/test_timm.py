@@ -1,3 +1,5 @@
+from dataclasses import asdict, replace
+
 import pytest
 import timm
 import torch
@@ -7,6 +9,9 @@ from timm.layers import BatchNormAct2d
 from nlnet import build_model
 from nlnet.errors import InputError
 from nlnet.inference.attention.positions import layer_axes
+from nlnet.models import timm_nets
+from nlnet.models.build import build, complete
+from nlnet.models.spec import ModelSpec
 from nlnet.models.timm_nets import plan_layers
 from nlnet.training.processes.sync_bn import SyncBatchNormAnywhere
 from nlnet.weights.pretrained import load_pretrained
@@ -85,6 +90,33 @@ def test_stages_have_the_published_numbers_of_blocks(name, depths, shifts):
 def test_a_network_without_one_map_between_its_stages_is_refused(name):
     with pytest.raises(ValueError, match=f"cannot cut {name} into stages"):
         build_model("timm", arch_options={"network": name})
+
+
+@torch.no_grad()
+def test_a_stored_cut_keeps_a_block_in_place_when_timm_changes(monkeypatch):
+    options = {"arch_options": {"network": "test_resnet"}, "nl": "gaussian", "train_crop": 32}
+    model = build_model("timm", nl_at="res3", **options).eval()
+    model.non_local["res3_0"].norm.weight.fill_(1)
+    clips, stored = torch.randn(1, 3, 2, 32, 32), asdict(model.spec)
+
+    def outputs(spec):
+        other = build(spec).eval()
+        other.load_state_dict(model.state_dict())
+        return other(clips)
+
+    older = ModelSpec(**{key: value for key, value in stored.items() if key != "timm_cut"})
+    assert torch.equal(outputs(older), model(clips))
+    assert older.choices() == model.spec.choices()
+
+    def cut_elsewhere(network):
+        raise AssertionError("the stored cut was not used")
+
+    monkeypatch.setattr(timm_nets, "plan_layers", cut_elsewhere)
+    assert torch.equal(outputs(ModelSpec(**stored)), model(clips))
+    assert torch.equal(outputs(complete(replace(model.spec, channels={}))), model(clips))
+    stored["timm_cut"]["layers"]["res3.0"] = ["renamed.0"]
+    with pytest.raises(ValueError, match=r"needs the module renamed\.0"):
+        build(ModelSpec(**stored))
 
 
 @torch.no_grad()

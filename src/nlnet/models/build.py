@@ -13,7 +13,7 @@ from nlnet.models.base import VideoModel, block_after, block_key
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
-from nlnet.models.timm_nets import TimmConvNet
+from nlnet.models.timm_nets import TimmConvNet, timm_cut
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.models.vit import VisionTransformer
 from nlnet.nn.block import use_plain_form
@@ -93,6 +93,8 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
         arch_options=BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options"),
         plugins=sorted(name for name in modules if not name.startswith("nlnet.")),
     )
+    if spec.arch == "timm":
+        spec = replace(spec, timm_cut=timm_cut(spec))
     if spec.arch not in RESNETS:
         spec = replace(spec, channels=_channels(spec, frames))
     if spec.nl_options:  # only the block knows which values it takes

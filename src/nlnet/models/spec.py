@@ -50,9 +50,11 @@ class ModelSpec:
     nl_position: str | None = "none"
     arch_options: dict[str, Any] = field(default_factory=dict)
     nl_options: dict[str, Any] = field(default_factory=dict)
-    # `complete` fills in these two.
+    # `complete` fills in these three.
     channels: dict[str, int] = field(default_factory=dict)  # after each layer, unless a ResNet
     plugins: list[str] = field(default_factory=list)  # the modules of a user's block or backbone
+    # The paths of the modules in each layer of arch=timm, so that a change in timm moves no block.
+    timm_cut: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {}
@@ -144,7 +146,7 @@ class ModelSpec:
         """The options that have an effect on this network, by dotted key."""
         values: dict[str, Any] = asdict(self) | {"nl_at": self.places}
         values |= {"arch": self.name, "arch_options": {}} if self.arch in FROM_TIMM else {}
-        for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins"):
+        for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins", "timm_cut"):
             del values[key]
         for key in ("arch_options", "nl_options"):
             values |= {f"{key}.{name}": value for name, value in values.pop(key).items()}

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections import OrderedDict
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from nlnet.models.base import Layers, VideoModel
 from nlnet.models.cutting import branch_start, cut, watch
 from nlnet.models.frames import EachFrame, FrameShift
-from nlnet.models.spec import FRAME_POOL
+from nlnet.models.spec import FRAME_POOL, ModelSpec
 
 PLAIN_NORM = "plain_norm"  # in our keys, but not in timm's
 
@@ -89,14 +90,25 @@ class TimmConvNet(TimmBackbone):
     attention pooling. `shift` puts TSM's shift at the start of each residual branch.
     """
 
-    def __init__(self, network: str, shift: bool = False) -> None:
-        self.paths = plan_layers(network)
+    def __init__(self, network: str, shift: bool = False, spec: ModelSpec | None = None) -> None:
+        self.paths = layer_paths(network, spec.timm_cut if spec else {})
         if shift and not self.paths.branches:
             raise ValueError(f"arch_options.shift needs residual blocks, and {network} has none.")
         super().__init__(network)
+        self._check_paths()
         self.shift = FrameShift() if shift else None
-        for name in self.paths.branches if self.shift else ():
-            self.net.get_submodule(name).register_forward_pre_hook(self.shift)
+        if self.shift:
+            for name in self.paths.branches:
+                self.net.get_submodule(name).register_forward_pre_hook(self.shift)
+
+    def _check_paths(self) -> None:
+        modules = dict(self.net.named_modules(remove_duplicate=False))
+        for path in chain(*self.paths.layers.values(), self.paths.pooling, self.paths.branches):
+            if path not in modules:
+                raise ValueError(
+                    f"arch=timm needs the module {path} of {self.network}, which this version of "
+                    "timm lacks. Install the version that the checkpoint was trained with."
+                )
 
     def layers(self) -> Layers:
         for name, parts in self.paths.layers.items():
@@ -124,6 +136,19 @@ class LayerPaths(NamedTuple):
     branches: list[str]  # the convolutions that start the residual branches
 
 
+def layer_paths(network: str, cut: dict[str, Any]) -> LayerPaths:
+    """Those of a spec's `timm_cut`. A new spec has none, and nor has one that 0.3.0 stored."""
+    if cut.get("network") != network:
+        return plan_layers(network)
+    return LayerPaths(cut["layers"], cut["pooling"], cut["branches"])
+
+
+def timm_cut(spec: ModelSpec) -> dict[str, Any]:
+    """The value to store for a spec with arch=timm. A starting checkpoint's is kept."""
+    network = spec.arch_options["network"]
+    return {"network": network, **layer_paths(network, spec.timm_cut)._asdict()}
+
+
 @cache
 @torch.inference_mode(False)  # where tensors would not count their changes
 def plan_layers(network: str) -> LayerPaths:
@@ -140,7 +165,8 @@ def plan_layers(network: str) -> LayerPaths:
             body = watch(net, net.forward_features, torch.empty(1, 3, side, side))
             if not (body.is_chain and body.calls and body.returned):
                 raise refusal
-            head = watch(net, net.forward_head, last := body.returned.tensor)
+            last = body.returned.tensor
+            head = watch(net, net.forward_head, last)
     except RuntimeError as error:  # it reads its tensors' values, or takes other input
         reason = str(error).partition("\n")[0]
         raise ValueError(f"arch=timm cannot trace {network}: {reason}") from error
