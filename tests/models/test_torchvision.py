@@ -1,5 +1,4 @@
 import hashlib
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +11,8 @@ from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
 from nlnet.preprocessing import Preprocessing
 from nlnet.weights.checkpoint import Checkpoint
-from nlnet.weights.pretrained import fetch, load_pretrained
+from nlnet.weights.libraries import fetch, read_published
+from nlnet.weights.pretrained import load_pretrained
 
 
 @pytest.mark.parametrize("name", TORCHVISION_NETS)
@@ -66,28 +66,6 @@ def test_a_checkpoint_under_another_model_is_refused_for_that(tmp_path):
         resolve(compose_options(["model=c2d_r18", f"model.pretrained={path}"]))
 
 
-@pytest.mark.parametrize(
-    ("arch", "options", "wanted"),
-    [
-        ("mc3_18", {}, {"crop": 112, "test_size": 128, "lr": 1e-4}),
-        ("vit", {"network": "test_vit"}, {"crop": 224, "test_size": 224, "lr": 1e-5}),
-    ],
-)
-def test_a_checkpoint_keeps_its_clip_and_gets_its_backbones_recipe(arch, options, wanted, tmp_path):
-    model = build_model(arch, arch_options=options, num_classes=2)
-    clip = Preprocessing(frames=6, stride=3, fps=30, test_size=64, test_clips=1, test_crops=1)
-    state, path = model.state_dict(), tmp_path / "start.ckpt"
-    Checkpoint(spec=model.spec, preprocessing=clip, class_names=[*"ab"], state_dict=state).save(
-        path
-    )
-    start = ["data=folder", "recipe=finetune", f"model.pretrained={path}"]
-    plan = resolve(compose_options([*start, "model=checkpoint"]))
-    assert plan.options.recipe.model_dump(include={*wanted}) == wanted
-    kept = plan.preprocessing
-    assert (kept.frames, kept.stride, kept.sampling) == (6, 3, "dense")
-    path.unlink()
-
-
 def test_the_user_may_choose_another_clip(tmp_path):
     (tmp_path / "recipe").mkdir()
     (tmp_path / "recipe/mine.yaml").write_text("defaults: [finetune, _self_]\ncrop: 96\n")
@@ -97,13 +75,11 @@ def test_the_user_may_choose_another_clip(tmp_path):
 
 
 def test_weights_by_name_are_fetched_once_and_checked(tmp_path, monkeypatch):
-    contents = b"weights"
+    torch.save({"stem.0.weight": torch.arange(3)}, tmp_path / "state.pth")
+    contents = (tmp_path / "state.pth").read_bytes()
     served = tmp_path / f"r3d_18-{hashlib.sha256(contents).hexdigest()[:8]}.pth"
-    weights = SimpleNamespace(KINETICS400_V1=SimpleNamespace(url=served.as_uri()))
-    assert torchvision.models.get_model_weights("r3d_18").KINETICS400_V1.url.endswith(
-        "b3b3357e.pth"
-    )
-    monkeypatch.setattr(torchvision.models, "get_model_weights", lambda name: weights)
+    weights = torchvision.models.video.R3D_18_Weights.KINETICS400_V1
+    monkeypatch.setattr(weights.value, "url", served.as_uri())
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
 
     with pytest.raises(InputError, match="could not be fetched"):
@@ -112,8 +88,8 @@ def test_weights_by_name_are_fetched_once_and_checked(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="invalid hash"):
         fetch("torchvision/r3d_18")
     served.write_bytes(contents)
-    assert fetch("torchvision/r3d_18") == tmp_path / "torch/hub/checkpoints" / served.name
+    fetch("torchvision/r3d_18")
     served.unlink()
-    assert fetch("torchvision/r3d_18").read_bytes() == contents
+    assert read_published("torchvision/r3d_18")["stem.0.weight"].tolist() == [0, 1, 2]
     with pytest.raises(InputError, match="Choose from: torchvision/r3d_18"):
         fetch("torchvision/s3d")

@@ -1,4 +1,8 @@
-"""R3D, MC3 and R(2+1)D (Tran et al., CVPR 2018), with the keys of torchvision's weights."""
+"""R3D, MC3 and R(2+1)D (Tran et al., CVPR 2018), with the keys of torchvision's weights.
+
+torchvision's own classes would not fold their batch norms, which makes testing much slower on a
+CPU, and one seed would give them other weights.
+"""
 
 from collections.abc import Iterator
 from typing import Self

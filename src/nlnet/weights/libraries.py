@@ -1,6 +1,7 @@
 """A backbone's published weights, from timm or torchvision: fetching them, and loading them."""
 
 import os
+import pickle
 import re
 import sys
 from pathlib import Path
@@ -18,19 +19,35 @@ from nlnet.weights.files import load_exactly, read_weights
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pyth")
 
 
-def fetch(source: str | Path) -> Path:
-    """A file, or weights by name, from torchvision or Hugging Face. Each is downloaded once."""
+def fetch(source: str | Path) -> None:
+    """Download weights that are given by name, unless they are here already."""
+    if _is_torchvisions(source):
+        _torchvision_weights(str(source))
+    else:
+        _weights_file(source)
+
+
+def read_published(source: str | Path) -> dict[str, Any]:
+    """The contents of a file, or of weights by name from torchvision or Hugging Face."""
+    if _is_torchvisions(source):
+        return _torchvision_weights(str(source))
+    return read_weights(_weights_file(source))
+
+
+def _is_torchvisions(source: str | Path) -> bool:
+    return str(source).startswith("torchvision/") and local_file(source) is None
+
+
+def _weights_file(source: str | Path) -> Path:
     if path := local_file(source):
         return path
-    if str(source).startswith("torchvision/"):
-        return _fetch_torchvision(str(source).removeprefix("torchvision/"))
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(str(source), "model.safetensors")
-        return Path(
-            cached if isinstance(cached, str) else hf_hub_download(str(source), "model.safetensors")
-        )
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(str(source), "model.safetensors"))
     except Exception as error:  # the client's errors share no base class
         raise InputError(
             f"{source} is not a file, and could not be fetched from Hugging Face "
@@ -46,26 +63,22 @@ def local_file(source: str | Path) -> Path | None:
     return None if is_name and not path.exists() else path
 
 
-def _fetch_torchvision(name: str) -> Path:
-    """The Kinetics-400 weights, kept where torchvision keeps them."""
+def _torchvision_weights(source: str) -> dict[str, Any]:
+    """The Kinetics-400 weights, which torchvision downloads once."""
+    name = source.removeprefix("torchvision/")
     if name not in TORCHVISION_NETS:
         choices = ", ".join(f"torchvision/{each}" for each in TORCHVISION_NETS)
         raise InputError(f"There are no weights torchvision/{name}. Choose from: {choices}.")
     from torchvision.models import get_model_weights
 
-    url = get_model_weights(name).KINETICS400_V1.url
-    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
-    if not path.exists():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # The file's name ends with the start of its SHA-256.
-            torch.hub.download_url_to_file(url, str(path), path.stem.rpartition("-")[2])
-        except (OSError, RuntimeError) as error:
-            raise InputError(
-                f"torchvision/{name} could not be fetched ({error}). Check the connection, or "
-                f"download {url} elsewhere and set model.pretrained to that file."
-            ) from error
-    return path
+    weights = get_model_weights(name).KINETICS400_V1
+    try:
+        return weights.get_state_dict(check_hash=True, weights_only=True, map_location="cpu")
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(
+            f"{source} could not be fetched ({error}). Check the connection, or download "
+            f"{weights.url} elsewhere and set model.pretrained to that file."
+        ) from error
 
 
 def load_imagenet(
@@ -80,7 +93,7 @@ def load_imagenet(
     """
     own = model.state_dict()
     state = {}
-    for key_2d, tensor in read_weights(fetch(source)).items():
+    for key_2d, tensor in read_published(source).items():
         if not isinstance(tensor, Tensor):
             raise InputError(
                 f"{source} is not the state dict of an image ResNet: '{key_2d}' is no tensor. "
@@ -112,12 +125,12 @@ def inflate(kernel: Tensor, frames: int) -> Tensor:
     return kernel[:, :, None].repeat(1, 1, frames, 1, 1) / frames
 
 
-def load_timm(model: TimmBackbone, path: Path, source: str) -> tuple[str, ...]:
+def load_timm(model: TimmBackbone, source: str) -> tuple[str, ...]:
     """Fill `model.net`, and leave out timm's classifier. Returns the prefixes that stay new.
 
     timm's own loader is no use here: without a classifier, it passes over tensors that are missing.
     """
-    state = _state_dict(path, source)
+    state = _state_dict(source)
     with torch.device("meta"):
         whole = create_network(model.network, classes=2)
     own = {key.replace(f".{PLAIN_NORM}.", "."): key for key in model.net.state_dict()}
@@ -135,16 +148,16 @@ def load_timm(model: TimmBackbone, path: Path, source: str) -> tuple[str, ...]:
     return tuple(f"{name}." for name in new if name not in ("net", "non_local"))
 
 
-def load_torchvision(model: VideoModel, path: Path, source: str) -> tuple[str, ...]:
+def load_torchvision(model: VideoModel, source: str) -> tuple[str, ...]:
     """Fill all but the blocks and the head. Returns their prefixes."""
-    state = {k: v for k, v in _state_dict(path, source).items() if not k.startswith("fc.")}
+    state = {k: v for k, v in _state_dict(source).items() if not k.startswith("fc.")}
     new = (*(f"non_local.{key}." for key in model.non_local), "head.")
     load_exactly(model, state, source, new=new)
     return new
 
 
-def _state_dict(path: Path, source: str) -> dict[str, Any]:
-    contents = read_weights(path)
+def _state_dict(source: str) -> dict[str, Any]:
+    contents = read_published(source)
     # The training scripts of timm and torchvision save it beside other things.
     state = contents.get("state_dict", contents.get("model", contents))
     if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):

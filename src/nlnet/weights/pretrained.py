@@ -15,7 +15,7 @@ from nlnet.weights.checkpoint import (
     read_checkpoint,
 )
 from nlnet.weights.files import load_exactly, read_weights
-from nlnet.weights.libraries import fetch, load_imagenet, load_timm, load_torchvision, local_file
+from nlnet.weights.libraries import load_imagenet, load_timm, load_torchvision, local_file
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +25,9 @@ def load_pretrained(model: VideoModel, source: str) -> frozenset[str]:
     if start := starting_checkpoint(source):
         new = transfer(start, model, model.class_names)
     elif isinstance(model, TimmBackbone):
-        new = load_timm(model, fetch(source), source)
+        new = load_timm(model, source)
     elif isinstance(model, TorchvisionNet):
-        new = load_torchvision(model, fetch(source), source)
+        new = load_torchvision(model, source)
     else:
         new = load_imagenet(model, source)
     loaded = frozenset(name for name, _ in model.named_parameters() if not name.startswith(new))
