@@ -2,6 +2,7 @@ import json
 import sys
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -95,12 +96,47 @@ def test_a_plugin_keeps_its_random_buffers_and_loses_its_paths(tmp_path, monkeyp
             self.tied = self.first
             self.register_buffer("noise", torch.randn(5), persistent=False)
 
+        def forward(self, x):
+            return x
+
     monkeypatch.setitem(BLOCKS, "mine", Block)
     path = share(tmp_path, nl="mine", nl_options={"table": table})
     model = load_model(path)
     assert model.spec.nl_options == {"table": "t.npy", "kind": "timm/name"}
     assert b"ann" not in path.read_bytes()[:20_000].replace(b"channels", b"")
     assert torch.equal(model.non_local.res3_0.noise, Block(8).noise)
+
+
+@pytest.mark.parametrize("text", ["t/h/w", "/", "1/2/0.5", "b c (t h w)/2", r"a\b\c"])
+def test_an_option_that_only_looks_like_a_path_is_kept(tmp_path, monkeypatch, text):
+    monkeypatch.setitem(BLOCKS, "mine", lambda channels, axes="": nn.Identity())
+    path = share(tmp_path, nl="mine", nl_options={"axes": text})
+    assert load_model(path).spec.nl_options == {"axes": text}
+
+
+def test_a_path_is_dropped_only_if_the_network_stays_the_same(tmp_path, monkeypatch):
+    class Scaled(nn.Module):
+        def __init__(self, channels, *, factor=""):
+            super().__init__()
+            self.factor = float(Path(factor).read_text())
+
+        def forward(self, x):
+            return self.factor * x
+
+    monkeypatch.setitem(BLOCKS, "mine", Scaled)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ann").mkdir()
+    (tmp_path / "ann/factor.txt").write_text("2")
+    options = {"nl": "mine", "nl_options": {"factor": str(tmp_path / "ann/factor.txt")}}
+    with pytest.raises(InputError, match="not the same network"):
+        share(tmp_path, **options)
+    Path("factor.txt").write_text("3")
+    with pytest.raises(InputError, match="not the same network"):
+        share(tmp_path, **options)
+    assert not list(tmp_path.glob("*.safetensors"))
+    Path("factor.txt").write_text("2")
+    model = load_model(share(tmp_path, **options))
+    assert (model.spec.nl_options, model.non_local.res3_0.factor) == ({"factor": "factor.txt"}, 2)
 
 
 def test_a_module_that_the_file_names_is_not_imported(tmp_path, monkeypatch):

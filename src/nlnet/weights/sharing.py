@@ -7,9 +7,10 @@ import json
 import logging
 import math
 import os
+import re
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ from torch import Tensor
 from nlnet.errors import InputError
 from nlnet.files import save_output
 from nlnet.models.base import VideoModel
+from nlnet.models.build import build
 from nlnet.models.spec import ModelSpec
 from nlnet.preprocessing import Preprocessing
 
@@ -68,16 +70,22 @@ def describe(model: VideoModel) -> dict[str, Any]:
     return {
         "class_names": model.class_names,
         "preprocessing": asdict(model.preprocessing),
-        "model": _without_paths(asdict(model.spec)),
+        "model": asdict(_public_spec(model.spec)),
     }
 
 
 def write_shared(model: VideoModel, folder_fps: float, code: Mapping[str, str], path: Path) -> None:
+    _check_without_paths(model)
     # Safetensors takes no two tensors that share memory, and only the usual layout.
     usual = torch.contiguous_format
     state = {key: tensor.clone(memory_format=usual) for key, tensor in model.state_dict().items()}
-    about = {"format_version": FORMAT_VERSION, **describe(model), "folder_fps": folder_fps}
-    about |= {"code": {key: code[key] for key in CODE if key in code}, "checksum": _checksum(state)}
+    about = {
+        "format_version": FORMAT_VERSION,
+        **describe(model),
+        "folder_fps": folder_fps,
+        "code": {key: code[key] for key in CODE if key in code},
+        "checksum": _checksum(state),
+    }
     text = json.dumps(about)
     try:
         _parse(json.loads(text))
@@ -145,17 +153,71 @@ def _checksum(state: Mapping[str, Tensor]) -> int:
     return value
 
 
-def _without_paths(value: Any) -> Any:
-    """An option of a block or backbone may name a file. Only the file's own name is kept."""
+def _public_spec(spec: ModelSpec) -> ModelSpec:
+    """An option of a block or backbone may name a file. Only the file's name is kept."""
+    return replace(
+        spec,
+        arch_options=_without_folders(spec.arch_options),
+        nl_options=_without_folders(spec.nl_options),
+    )
+
+
+def _without_folders(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_paths(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_paths(each) for each in value]
-    if isinstance(value, str):
-        path = PureWindowsPath(value)  # which takes either kind of slash
-        # Two parts may also be a name, such as timm/resnet50.
-        is_local = path.anchor or value.startswith(("~", ".")) or os.path.exists(value)
-        if len(path.parts) > (1 if is_local else 2) and "://" not in value:
-            log.warning("The network's option %s is stored as %s.", value, path.name)
-            return path.name
+        return {_without_folders(key): _without_folders(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(each) for each in value]
+    if isinstance(value, tuple):
+        return tuple(_without_folders(each) for each in value)
+    if isinstance(value, str) and _names_a_folder(value):
+        return PureWindowsPath(value).name
     return value
+
+
+def _names_a_folder(text: str) -> bool:
+    """Whether it is a path with a folder in it. "t/h/w" and "timm/resnet50.tv_in1k" are not."""
+    path = PureWindowsPath(text)  # which takes either kind of slash
+    if len(path.parts) < 2 or re.match(r"(?!file:)\w\w+://", text):
+        return False
+    if path.anchor or text.startswith(("~", ".", "file:")) or os.path.exists(text):
+        return True
+    ends_as_a_file = re.fullmatch(r"\.[A-Za-z]\w*", path.suffix) is not None
+    return ends_as_a_file and len(path.parts) > 2
+
+
+def _check_without_paths(model: VideoModel) -> None:
+    """Refuse a network that would be another one, or none, once its options lose their folders."""
+    public = _public_spec(model.spec)
+    if public == model.spec:
+        return
+    private = []
+    for field in ("arch_options", "nl_options"):
+        for name, value in getattr(model.spec, field).items():
+            if value != _without_folders(value):
+                private.append(f"model.{field}.{name}={value}")
+    options = ", ".join(private)
+    refusal = InputError(
+        f"This network cannot be shared: {options} would give away a path, and without the folder "
+        "it is not the same network. Copy that file into the working folder and export again, or "
+        "export to ONNX."
+    )
+    expected = _example_logits(model, model.spec)
+    try:
+        found = _example_logits(model, public)
+    except Exception as error:  # the user's code may raise anything for a file that is not there
+        raise refusal from error
+    if not torch.equal(found, expected):
+        raise refusal
+    log.warning("Of %s, only the file's name is stored. Pass that file on too.", options)
+
+
+@torch.no_grad()
+def _example_logits(model: VideoModel, spec: ModelSpec) -> Tensor:
+    """Of the network that `spec` describes, with the model's weights, for one clip of noise."""
+    size = model.preprocessing.test_size
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        clip = torch.randn(1, 3, model.preprocessing.frames, size, size)
+        network = build(spec).eval()
+        network.load_state_dict(model.state_dict())
+        return network(clip)
