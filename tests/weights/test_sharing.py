@@ -107,7 +107,7 @@ def test_a_plugin_keeps_its_random_buffers_and_loses_its_paths(tmp_path, monkeyp
     assert torch.equal(model.non_local.res3_0.noise, Block(8).noise)
 
 
-@pytest.mark.parametrize("text", ["t/h/w", "/", "1/2/0.5", "b c (t h w)/2", r"a\b\c"])
+@pytest.mark.parametrize("text", ["t/h/w", "/", ".5/.25/.1", "b c (t h w)/2", r"a\b\c"])
 def test_an_option_that_only_looks_like_a_path_is_kept(tmp_path, monkeypatch, text):
     monkeypatch.setitem(BLOCKS, "mine", lambda channels, axes="": nn.Identity())
     path = share(tmp_path, nl="mine", nl_options={"axes": text})

@@ -15,22 +15,22 @@ class Unavailable(Exception):
 
 
 def frames_in_reach(block: Any, frames: int) -> int:
-    """How many of its input's frames a query draws on."""
+    """How many of its input's frames a query attends to."""
     if getattr(block, "extent", None) == "space":
         return 1
     return run_length(frames, getattr(block, "group_frames", None))
 
 
 def positions_in_reach(block: Any, frames: int, height: int, width: int) -> int:
-    """How many positions j a query draws on."""
+    """How many positions j a query attends to."""
     in_a_frame = 1 if getattr(block, "extent", None) == "time" else height * width
     return frames_in_reach(block, frames) * in_a_frame
 
 
 def share_of_output(x: Tensor, z: Tensor) -> Tensor:
     """‖z − x‖ / ‖z‖ for each clip: [B]."""
-    added, whole = (torch.linalg.vector_norm(t, dim=(1, 2, 3, 4)) for t in (z - x, z))
-    return added / whole
+    axes = (1, 2, 3, 4)
+    return torch.linalg.vector_norm(z - x, dim=axes) / torch.linalg.vector_norm(z, dim=axes)
 
 
 def weight_statistics(

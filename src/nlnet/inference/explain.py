@@ -15,7 +15,7 @@ from nlnet.data.clips import Views
 from nlnet.data.datasets import EvaluationItem, EvaluationViews, Split
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
-from nlnet.inference.interventions import IntervenedNetwork, Row
+from nlnet.inference.interventions import IntervenedNetwork, Intervention
 from nlnet.inference.views import finite
 from nlnet.models.base import VideoModel
 from nlnet.options.schema import DataOptions
@@ -33,7 +33,7 @@ class Explanation:
     listed: int  # videos, of which some may be missing or unreadable
     metric: str  # "top1" or "map"
     scores: Scores  # as trained
-    rows: list[Row]  # the first is the network as trained
+    rows: list[Intervention]  # the first is the network as trained
     statistics: dict[str, dict[str, float]]  # by block
     notes: dict[str, str]  # why a block has no statistics of its weights
 
@@ -95,7 +95,8 @@ def _read(
                 batch.append((split.videos[position], Views(frames, clips, pre.test_crops)))
                 continue
             log.warning("Leaving out %s: %s", split.videos[position].id, failure)
-            if (failures := failures + 1) > count / 5:
+            failures += 1
+            if failures > count / 5:
                 raise InputError(
                     f"Over a fifth of the {count} videos cannot be read. "
                     "`nlnet check-data` with the same options lists them."
@@ -111,7 +112,7 @@ def _as_arrays(items: list[EvaluationItem]) -> list[tuple]:
     ]
 
 
-def _compare(row: Row, scores: Scores, as_trained: Scores, metric: str) -> None:
+def _compare(row: Intervention, scores: Scores, as_trained: Scores, metric: str) -> None:
     row.score, row.loss = scores.metrics()[metric], scores.loss()
     if scores is not as_trained:
         row.change = row.score - as_trained.metrics()[metric]

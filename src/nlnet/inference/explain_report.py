@@ -12,7 +12,7 @@ from nlnet.console import format_table
 from nlnet.files import as_csv
 from nlnet.fonts import families_for
 from nlnet.inference.explain import Explanation
-from nlnet.inference.interventions import Row
+from nlnet.inference.interventions import Intervention
 
 METRICS = {"top1": "top-1", "map": "mAP"}
 STATISTICS = {
@@ -72,10 +72,21 @@ def as_table(found: Explanation) -> str:
     """A line for each intervention, and then one with each block's statistics."""
     lines: list[dict[str, Any]] = []
     for row in found.rows:
-        line = {"block": row.block, "intervention": row.intervention, found.metric: row.score}
-        line |= dict(zip(("low", "high"), row.interval or (), strict=False))
-        line |= {"change": row.change, "answers_changed": row.answers_changed, "note": row.note}
-        lines.append(line | {"loss": row.loss, "videos": len(found.scores.videos)})
+        low, high = row.interval or (None, None)
+        lines.append(
+            {
+                "block": row.block,
+                "intervention": row.intervention,
+                "videos": len(found.scores.videos),
+                found.metric: row.score,
+                "change": row.change,
+                "low": low,
+                "high": high,
+                "answers_changed": row.answers_changed,
+                "loss": row.loss,
+                "note": row.note,
+            }
+        )
     for place, statistics in found.statistics.items():
         lines.append(statistics | {"block": place, "note": found.notes.get(place)})
     header = ["block", "intervention", "videos", found.metric, "change", "low", "high"]
@@ -88,7 +99,9 @@ def as_table(found: Explanation) -> str:
 def as_picture(found: Explanation, kind: str) -> bytes:
     """`kind`: "png" or "pdf"."""
     blocks = len(found.statistics)
-    heights = [1.4 + 0.24 * len(found.rows), *[0.95 + 0.24 * blocks] * bool(blocks)]
+    heights = [1.4 + 0.24 * len(found.rows)]
+    if blocks:
+        heights.append(0.95 + 0.24 * blocks)
     with matplotlib.rc_context(_STYLE | {"font.family": families_for("".join(found.statistics))}):
         figure = Figure(figsize=(8, sum(heights)), layout="constrained")
         parts = figure.subfigures(len(heights), height_ratios=heights, hspace=0.08, squeeze=False)
@@ -97,7 +110,8 @@ def as_picture(found: Explanation, kind: str) -> bytes:
         if blocks:
             for axes, key in zip(parts[1, 0].subplots(1, 4, sharey=True), SCALES, strict=True):
                 _draw_statistic(axes, found, key)
-        figure.savefig(picture := io.BytesIO(), format=kind, dpi=150)
+        picture = io.BytesIO()
+        figure.savefig(picture, format=kind, dpi=150)
     return picture.getvalue()
 
 
@@ -131,7 +145,8 @@ def _draw_statistic(axes: Axes, found: Explanation, key: str) -> None:
     for y, statistics in enumerate(found.statistics.values()):
         if key in statistics:
             axes.barh(y, statistics[key], 0.6, color="#a6c8e4")
-        if (uniform := statistics.get(f"{key}_if_uniform")) is not None:
+        uniform = statistics.get(f"{key}_if_uniform")
+        if uniform is not None:
             axes.plot(uniform, y, "|", color="black", markersize=11, clip_on=False)
         axes.text(0.03, y, f"{statistics[key]:.2f}" if key in statistics else "none", va="center")
     axes.set_yticks(range(len(found.statistics)), list(found.statistics))
@@ -145,9 +160,10 @@ def _heading(found: Explanation) -> str:
     scores, chance = found.scores, found.scores.chance()
     groups = len(set(scores.groups or ()))
     words = f"{len(scores.videos):,} of {found.listed:,} {found.split} videos"
-    words += f", in {groups:,} group{'s' * (groups > 1)}" if groups < len(scores.videos) else ""
-    return f"{words}." + (f" Chance is {chance:.1f}%." if chance else "")
+    if groups < len(scores.videos):
+        words += f", in {groups:,} groups" if groups > 1 else f", in {groups} group"
+    return f"{words}. Chance is {chance:.1f}%." if chance else f"{words}."
 
 
-def _name(row: Row) -> str:
+def _name(row: Intervention) -> str:
     return f"{row.block}: {row.intervention}" if row.block else row.intervention

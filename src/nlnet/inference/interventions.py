@@ -59,7 +59,7 @@ def _average_over_positions(layer: nn.Module, inputs: Any, g: Tensor) -> Tensor:
 
 
 class WithinFrame(nn.Module):
-    """The block with each position drawing only on its own frame."""
+    """The block with each position attending only to its frame."""
 
     def __init__(self, block: Any, x: Tensor) -> None:
         super().__init__()
@@ -85,7 +85,7 @@ REPLACEMENTS = {"off": nn.Identity, "uniform weights": Uniform, "cut to the fram
 
 
 @dataclass
-class Row:
+class Intervention:
     """An intervention and its scores, in percent. One with a `note` was skipped."""
 
     block: str  # the layer that it follows, ALL_BLOCKS, or "" where no block is touched
@@ -113,7 +113,8 @@ class IntervenedNetwork:
         self.frames_read = math.ceil(self.preprocessing.frames / self.spec.frame_step)
         pixels = self.preprocessing.frames * self.preprocessing.test_size**2
         self.clips_per_pass = min(max(PIXELS_PER_PASS // pixels, 1), MOST_CLIPS)
-        self.rng, self.notes = np.random.default_rng(0), dict[str, str]()
+        self.rng = np.random.default_rng(0)
+        self.notes: dict[str, str] = {}  # why a block has no statistics of its weights
         self.totals: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
         self.rows = self._plan()
 
@@ -125,8 +126,9 @@ class IntervenedNetwork:
             names, clips = zip(*some, strict=True)
             pixels = torch.stack(clips).to(self.device)
             logits.append(self.logits(self.preprocessing.normalise(pixels), names).float())
-        for each in torch.cat(logits).chunk(len(videos)) if videos else ():
-            yield pool_logits(self.spec, each)
+        if videos:
+            for each in torch.cat(logits).chunk(len(videos)):
+                yield pool_logits(self.spec, each)
 
     def order(self, intervention: str, video: str) -> np.ndarray:
         """Of the frames that the network reads. A video's shuffle follows from its name alone."""
@@ -154,7 +156,7 @@ class IntervenedNetwork:
             if row.replacements and self.can_resume:
                 logits.append(self._run_from(inputs, row.replacements))
             elif row.replacements:
-                logits.append(self._run_whole(clips, row.replacements))
+                logits.append(self._run_all_layers(clips, row.replacements))
             elif not row.note:
                 orders = np.stack([self.order(row.intervention, video) for video in videos])
                 logits.append(self.model(self._reorder(clips, orders)))
@@ -180,12 +182,13 @@ class IntervenedNetwork:
     def _run_from(self, inputs: dict[str, Tensor], replacements: dict[str, nn.Module]) -> Tensor:
         """Only the layers from the first replaced block on, from that block's stored input."""
         first = next(key for key in inputs if key in replacements)
-        x, named = inputs[first].clone(), {f"non_local.{k}": v for k, v in replacements.items()}
+        x = inputs[first].clone()
+        named = {f"non_local.{key}": module for key, module in replacements.items()}
         for name, layer in dropwhile(lambda link: link[0] not in named, self.chain):
             x = named.get(name, layer)(x)
         return self.model.head(x)
 
-    def _run_whole(self, clips: Tensor, replacements: dict[str, nn.Module]) -> Tensor:
+    def _run_all_layers(self, clips: Tensor, replacements: dict[str, nn.Module]) -> Tensor:
         blocks = self.model.non_local
         self.model.non_local = nn.ModuleDict(dict(blocks.items()) | replacements)
         logits = self.model(clips.clone())
@@ -199,9 +202,10 @@ class IntervenedNetwork:
         pairs = zip(frames, slots.to(self.device), strict=True)
         return torch.stack([clip.index_select(0, order) for clip, order in pairs]).movedim(-1, 1)
 
-    def _plan(self) -> list[Row]:
+    def _plan(self) -> list[Intervention]:
         """Find out on a clip of noise what this network and its blocks can do."""
-        shape = 1, 3, self.preprocessing.frames, *[self.preprocessing.test_size] * 2
+        side = self.preprocessing.test_size
+        shape = (1, 3, self.preprocessing.frames, side, side)
         noise = torch.from_numpy(self.rng.standard_normal(shape, np.float32))
         logits, inputs, _ = self._run_as_trained(noise.to(self.device))
         # A backbone's own `forward` may do more than run its layers.
@@ -212,7 +216,7 @@ class IntervenedNetwork:
         except RuntimeError:
             self.can_resume = False
 
-        rows = [Row("", "as trained")]
+        rows = [Intervention("", "as trained")]
         for place, block in self.blocks.items():
             x = inputs[block_key(place)]
             try:
@@ -220,24 +224,25 @@ class IntervenedNetwork:
             except (Unavailable, NoWeights) as why:
                 self.notes[place] = str(why)
             rows += [_try_replacing(place, name, block, x) for name in REPLACEMENTS]
-        for name in REPLACEMENTS if len(self.blocks) > 1 else ():
-            each = [row for row in rows if row.intervention == name]
-            joint = {key: module for row in each for key, module in row.replacements.items()}
-            rows.append(Row(ALL_BLOCKS, name, "" if joint else each[0].note, joint))
+        if len(self.blocks) > 1:
+            for name in REPLACEMENTS:
+                each = [row for row in rows if row.intervention == name]
+                joint = {key: module for row in each for key, module in row.replacements.items()}
+                rows.append(Intervention(ALL_BLOCKS, name, "" if joint else each[0].note, joint))
         note = "the network reads one frame" if self.frames_read == 1 else ""
-        return rows + [Row("", name, note) for name in ORDERS]
+        return rows + [Intervention("", name, note) for name in ORDERS]
 
 
-def _try_replacing(place: str, intervention: str, block: nn.Module, x: Tensor) -> Row:
+def _try_replacing(place: str, intervention: str, block: nn.Module, x: Tensor) -> Intervention:
     try:
         replacement = REPLACEMENTS[intervention](block, x)
         if replacement(x.clone()).shape != x.shape:
             raise Unavailable("the result has another shape")
     except (Unavailable, NoWeights) as why:
-        return Row(place, intervention, str(why))
+        return Intervention(place, intervention, str(why))
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:  # as for a fixed T
         is_edited = not getattr(block, "fast_form_agrees", True)
         if type(block).__module__.startswith("nlnet.") and not is_edited:
             raise
-        return Row(place, intervention, f"it fails: {' '.join(str(error).split())[:100]}")
-    return Row(place, intervention, replacements={block_key(place): replacement})
+        return Intervention(place, intervention, f"it fails: {' '.join(str(error).split())[:100]}")
+    return Intervention(place, intervention, replacements={block_key(place): replacement})

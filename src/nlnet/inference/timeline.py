@@ -26,11 +26,14 @@ class ScoresOverTime:
         self._scores = array("f")
 
     def add(self, start: float, end: float, scores: Tensor) -> None:
-        self.edges += [end] if self.edges else [start, end]
+        if not self.edges:
+            self.edges.append(start)
+        self.edges.append(end)
         self._scores.extend(scores.tolist())
 
     def save(self, path: Path, title: str) -> None:
-        self.draw(title).savefig(file := io.BytesIO(), format=path.suffix[1:].lower())
+        file = io.BytesIO()
+        self.draw(title).savefig(file, format=path.suffix[1:].lower())
         save_output(path, file.getbuffer())
 
     def draw(self, title: str) -> Figure:

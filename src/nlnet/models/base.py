@@ -54,8 +54,9 @@ class VideoModel(nn.Module):
 
     def freeze(self, names: Iterable[str]) -> None:
         """These layers get no gradient, and compute in training what they do in testing."""
-        self.frozen, layers = tuple(names), dict(self.with_blocks(self.layers()))
-        self.frozen_prefix = tuple(takewhile(self.frozen.__contains__, layers))
+        self.frozen = tuple(names)
+        layers = dict(self.with_blocks(self.layers()))
+        self.frozen_prefix = tuple(takewhile(lambda name: name in self.frozen, layers))
         for name in self.frozen:
             layers[name].requires_grad_(False).eval()
 
@@ -93,7 +94,8 @@ class VideoModel(nn.Module):
     def with_blocks(self, layers: Layers) -> Iterator[tuple[str, nn.Module]]:
         for name, layer in layers:
             yield name, layer
-            if (key := block_key(name)) in self.non_local:
+            key = block_key(name)
+            if key in self.non_local:
                 yield f"non_local.{key}", self.non_local[key]
 
     def add_blocks_and_head(self, spec: ModelSpec) -> None:
@@ -107,7 +109,7 @@ class VideoModel(nn.Module):
             _freeze_batch_norms(self, learn_affine=False)
 
         self.non_local = nn.ModuleDict()
-        # The random stream is forked, so that later draws are the same with and without blocks.
+        # The random stream is forked, so that what follows is the same with and without blocks.
         with torch.random.fork_rng(devices=[]):
             for place in spec.places:
                 block = block_after(place, spec)

@@ -59,27 +59,33 @@ def build(spec: ModelSpec) -> VideoModel:
 
 def check_plugins(spec: ModelSpec, subject: str = "It") -> None:
     """A stored spec says which modules it needs. Only the user may have them imported."""
-    absent = [spec.arch] * (spec.arch not in BACKBONES) + [spec.nl] * (spec.nl not in BLOCKS)
-    if names := " and ".join(name for name in absent if name != "none"):
-        plugins = [shlex.quote(name) for name in spec.plugins if name != "__main__"]
-        if not plugins:
-            raise ValueError(
-                f"{subject} needs {names}. Register it as its run did, or upgrade nlnet."
-            )
-        raise ValueError(
-            f"{subject} needs {names}, from the plugin {', '.join(plugins)}. If you trust that "
-            f"code, add --plugins {','.join(plugins)} (in Python, import it first)."
-        )
+    missing = []
+    if spec.arch not in BACKBONES:
+        missing.append(spec.arch)
+    if spec.nl != "none" and spec.nl not in BLOCKS:
+        missing.append(spec.nl)
+    if not missing:
+        return
+    names = " and ".join(missing)
+    plugins = [shlex.quote(name) for name in spec.plugins if name != "__main__"]
+    if not plugins:
+        raise ValueError(f"{subject} needs {names}. Register it as its run did, or upgrade nlnet.")
+    raise ValueError(
+        f"{subject} needs {names}, from the plugin {', '.join(plugins)}. If you trust that "
+        f"code, add --plugins {','.join(plugins)} (in Python, import it first)."
+    )
 
 
 def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
-    """Check `spec` against the registered code, and fill in what only that code knows."""
+    """Check `spec` against the registered code, and fill in what only that code knows.
+
+    The block's options must have come from `fold_block_options`.
+    """
     try:
         check_choice("arch", spec.arch, BACKBONES)
         check_choice("nl", spec.nl, ["none", *BLOCKS])
     except ValueError as error:
         raise ValueError(f"{error} One of your own needs plugins=[its_module].") from None
-    spec = replace(spec, **fold_block_options(spec.nl, _until_resolve_folds(spec)))
     modules = {BACKBONES.module_of(spec.arch)}
     nl_options = spec.nl_options
     if spec.nl in KINDS:
@@ -106,15 +112,12 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     return spec
 
 
-def _until_resolve_folds(spec: ModelSpec) -> dict[str, Any]:
-    return vars(spec) if spec.nl in ("none", *KINDS) else {"nl_options": spec.nl_options}
-
-
 def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
     with torch.random.fork_rng(devices=[]):
         with torch.device("meta" if is_ours(spec.arch) else "cpu"):
             layers = list(_backbone(spec).eval().layers())
-        shape = 3, frames, *[spec.train_crop or 224] * 2
+        side = spec.train_crop or 224
+        shape = (3, frames, side, side)
         try:
             rows = _trace(layers, shape, on_cpu=not is_ours(spec.arch))
         except ValueError as error:
@@ -122,14 +125,19 @@ def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
             raise ValueError(f"arch={spec.arch} cannot take a clip of {clip}: {error}.") from error
     if not rows or len({block_key(row.name) for row in rows}) < len(rows):
         raise ValueError(f"arch={spec.arch} must give one or more `layers`, each of its own name.")
-    if flat := [row.name for row in rows if len(row.shape) != 4]:
-        raise ValueError(f"arch={spec.arch}: {flat[0]} must return [B, C, T, H, W], not scores.")
+    for row in rows:
+        if len(row.shape) != 4:
+            raise ValueError(
+                f"arch={spec.arch}: {row.name} must return [B, C, T, H, W], not scores."
+            )
     return {row.name: row.shape[0] for row in rows}
 
 
 def _backbone(spec: ModelSpec) -> VideoModel:
-    wants_spec = BACKBONES.takes(spec.arch, "spec")
-    model = BACKBONES[spec.arch](**spec.arch_options, **({"spec": spec} if wants_spec else {}))
+    options = dict(spec.arch_options)
+    if BACKBONES.takes(spec.arch, "spec"):
+        options["spec"] = spec
+    model = BACKBONES[spec.arch](**options)
     if not isinstance(model, VideoModel):
         raise ValueError(f"arch={spec.arch} must be a subclass of nlnet.VideoModel.")
     return model

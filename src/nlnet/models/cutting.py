@@ -51,9 +51,10 @@ class Value:
 
 
 def _value(*values: Any) -> Value | None:
-    if len(values) == 1 and isinstance(x := values[0], Tensor):
-        return Value(x, (id(x), x._version))
-    return None
+    if len(values) != 1 or not isinstance(values[0], Tensor):
+        return None
+    x = values[0]
+    return Value(x, (id(x), x._version))
 
 
 def watch(net: nn.Module, method: Callable[[Tensor], Any], x: Tensor) -> Call:

@@ -33,7 +33,8 @@ class VideoResNet(VideoModel):
 
         block, channels = Bottleneck if spec.bottleneck else BasicBlock, spec.width
         for stage, names in spec.stages.items():
-            self.add_module(stage, blocks := nn.ModuleList())
+            blocks = nn.ModuleList()
+            self.add_module(stage, blocks)
             for index, name in enumerate(names):
                 stride = 2 if index == 0 and stage != "res2" else 1
                 arch = spec.block_arch(stage, index)

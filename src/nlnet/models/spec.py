@@ -57,33 +57,45 @@ class ModelSpec:
     timm_cut: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        settled: dict[str, Any] = {}
         check_choice("head", self.head, ("mean", "motion"))
         if self.arch in RESNETS:
             check_choice("depth", self.depth, DEPTHS)
             if self.arch in UNPOOLED:
-                settled["geometry"] = None
+                self._set("geometry", None)
             else:
                 check_choice("geometry", self.geometry, GEOMETRIES)
             if self.arch == "i3d_3x3x3" and not self.bottleneck:
-                settled["arch"] = "i3d"  # a basic block has one way to be inflated
+                self._set("arch", "i3d")  # a basic block has one way to be inflated
         else:
-            settled |= {"depth": None, "width": None, "geometry": None}
-        if stages := list(self.stages):
-            settled["nl_at"] = stages[-2:][0] if self.nl_at is None else self.nl_at
-            resolve_places(settled["nl_at"], self.stages)
-        for key, value in settled.items():
-            object.__setattr__(self, key, value)
+            for name in ("depth", "width", "geometry"):
+                self._set(name, None)
+        stages = list(self.stages)
+        if stages:
+            if self.nl_at is None:
+                self._set("nl_at", _second_to_last(stages))
+            resolve_places(self.nl_at, self.stages)  # which refuses places that do not exist
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)  # the class is frozen
 
     def __str__(self) -> str:
-        backbone = f" ResNet-{self.depth}" if self.depth else ""
-        backbone += f", geometry {self.geometry}" if self.geometry else ""
-        extent = f" over {self.nl_extent}" if self.nl_extent else ""
-        extent += " with positions in time" if self.nl_position == "time" else ""
-        blocks = f"{self.nl}{extent}, after {', '.join(self.places)}" if self.places else "none"
-        frozen = ", frozen batch norm" if self.frozen_bn else ""
-        head = ", motion head" if self.head == "motion" else ""
-        return f"{self.name}{backbone}{frozen}{head}. Non-local blocks: {blocks}."
+        backbone = self.name
+        if self.depth:
+            backbone += f" ResNet-{self.depth}"
+        if self.geometry:
+            backbone += f", geometry {self.geometry}"
+        if self.frozen_bn:
+            backbone += ", frozen batch norm"
+        if self.head == "motion":
+            backbone += ", motion head"
+        if not self.places:
+            return f"{backbone}. Non-local blocks: none."
+        blocks = self.nl
+        if self.nl_extent:
+            blocks += f" over {self.nl_extent}"
+        if self.nl_position == "time":
+            blocks += " with positions in time"
+        return f"{backbone}. Non-local blocks: {blocks}, after {', '.join(self.places)}."
 
     @property
     def name(self) -> str:
@@ -104,7 +116,10 @@ class ModelSpec:
         if self.arch == "tsm":
             return "c2d" if self.depth == 101 and index % 2 else "tsm"
         # The released I3D inflates these: res2 111, res3 1010, res4 1010…, res5 010.
-        return self.arch if stage == "res2" or index % 2 == (stage == "res5") else "c2d"
+        if stage == "res2":
+            return self.arch
+        first_inflated = 1 if stage == "res5" else 0
+        return self.arch if index % 2 == first_inflated else "c2d"
 
     @property
     def layers(self) -> dict[str, int]:
@@ -144,21 +159,31 @@ class ModelSpec:
 
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
-        values: dict[str, Any] = asdict(self) | {"nl_at": self.places}
-        values |= {"arch": self.name, "arch_options": {}} if self.arch in FROM_TIMM else {}
+        values = asdict(self)
         for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins", "timm_cut"):
             del values[key]
-        for key in ("arch_options", "nl_options"):
-            values |= {f"{key}.{name}": value for name, value in values.pop(key).items()}
+        arch_options, nl_options = values.pop("arch_options"), values.pop("nl_options")
+        values["nl_at"] = self.places
+        if self.arch in FROM_TIMM:
+            values["arch"], arch_options = self.name, {}
         if self.head == "mean":
             del values["head"]
         if self.nl != "embedded_gaussian":
             del values["nl_scale"]
-        return {
-            key: value
-            for key, value in values.items()
-            if (value is not None or "." in key) and (self.places or not key.startswith("nl_"))
-        }
+
+        choices = {key: value for key, value in values.items() if value is not None}
+        for name, value in arch_options.items():
+            choices[f"arch_options.{name}"] = value
+        for name, value in nl_options.items():
+            choices[f"nl_options.{name}"] = value
+        if not self.places:
+            return {key: value for key, value in choices.items() if not key.startswith("nl_")}
+        return choices
+
+
+def _second_to_last(names: list[str]) -> str:
+    """Or the only one."""
+    return names[-2] if len(names) > 1 else names[0]
 
 
 def resolve_places(nl_at: Any, stages: dict[str, list[str]]) -> list[str]:
@@ -169,7 +194,7 @@ def resolve_places(nl_at: Any, stages: dict[str, list[str]]) -> list[str]:
     places = [place for item in wanted for place in named.get(str(item), [str(item)])]
 
     if not places or any(place not in valid for place in places):
-        ranges = ", ".join(" to ".join(dict.fromkeys([s[0], s[-1]])) for s in stages.values())
+        ranges = ", ".join(f"{s[0]} to {s[-1]}" if len(s) > 1 else s[0] for s in stages.values())
         raise ValueError(
             f"nl_at={nl_at} does not fit this network. Choose from: {', '.join(named)}, "
             f"or a list of places such as [{valid[0]},{valid[-1]}] from {ranges}."
@@ -181,7 +206,7 @@ def resolve_places(nl_at: Any, stages: dict[str, list[str]]) -> list[str]:
 
 def _named_placements(stages: dict[str, list[str]]) -> dict[str, list[str]]:
     # The paper puts a single block right before a stage's last residual block.
-    named = {stage: layers[-2:][:1] for stage, layers in stages.items()}
+    named = {stage: [_second_to_last(layers)] for stage, layers in stages.items()}
     middle = list(stages.values())[-3:-1] or list(stages.values())  # res3 and res4
     if len(middle) < 2 or len(middle[0]) != 4 or len(middle[1]) not in (6, 23):
         # No room for five or ten, so the paper's rules for them: every other block, and every one.

@@ -51,7 +51,7 @@ def insert_non_local(
     chains = {name: _last_layers(_find(model, name)) for name in _names(after)}
     outputs = _probe(model, example_input, (m for chain in chains.values() for m in chain))
 
-    # The random stream is forked, so that later draws are the same with and without blocks.
+    # The random stream is forked, so that what follows is the same with and without blocks.
     with ExitStack() as undo, torch.random.fork_rng(devices=[]):
         blocks = {}
         for name, chain in chains.items():

@@ -64,9 +64,12 @@ class Registry(dict[str, Callable[..., Any]]):
     def with_defaults(self, name: str, given: Mapping[str, Any], label: str) -> dict[str, Any]:
         """`given` and the plain defaults, so that a checkpoint outlives a change of default."""
         self.check(name, given, label)
-        defaults = {key: option.default for key, option in self.options(name).items()}
-        plain = (bool, int, float, str, type(None))
-        return {key: value for key, value in defaults.items() if type(value) in plain} | dict(given)
+        values = {}
+        for key, option in self.options(name).items():
+            if type(option.default) in (bool, int, float, str, type(None)):
+                values[key] = option.default
+        values.update(given)
+        return values
 
 
 def _module_of(factory: Callable[..., Any]) -> str:

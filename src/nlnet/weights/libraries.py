@@ -91,7 +91,7 @@ def load_imagenet(
 
     Returns the prefixes of the layers that stay new.
     """
-    own = model.state_dict()
+    ours = model.state_dict()
     state = {}
     for key_2d, tensor in read_published(source).items():
         if not isinstance(tensor, Tensor):
@@ -100,7 +100,7 @@ def load_imagenet(
                 "Convert another codebase's checkpoint with `nlnet import`."
             )
         renamed = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key_2d)
-        key = key_2d if key_2d in own else renamed
+        key = key_2d if key_2d in ours else renamed
         if tensor.dim() == 5 and key != key_2d:
             # Its shapes may well fit, but its pooling and colours are not known.
             raise InputError(
@@ -112,10 +112,12 @@ def load_imagenet(
             if not classifier:
                 continue
             key = f"head.{key}"
-        inflatable = tensor.dim() == 4 and key in own and own[key].dim() == 5
-        state[key] = inflate(tensor, own[key].shape[2]) if inflatable else tensor
+        inflatable = tensor.dim() == 4 and key in ours and ours[key].dim() == 5
+        state[key] = inflate(tensor, ours[key].shape[2]) if inflatable else tensor
 
-    new = (*(f"non_local.{key}." for key in model.non_local), *(() if classifier else ("head.",)))
+    new = tuple(f"non_local.{key}." for key in model.non_local)
+    if not classifier:
+        new += ("head.",)
     load_exactly(model, state, source, new=new)
     return new
 
@@ -132,16 +134,21 @@ def load_timm(model: TimmBackbone, source: str) -> tuple[str, ...]:
     """
     state = _state_dict(source)
     with torch.device("meta"):
-        whole = create_network(model.network, classes=2)
-    own = {key.replace(f".{PLAIN_NORM}.", "."): key for key in model.net.state_dict()}
-    if not own.keys() <= state.keys():  # timm knows the keys of earlier versions, and of authors
-        rename = getattr(sys.modules[type(whole).__module__], "checkpoint_filter_fn", None)
+        with_classifier = create_network(model.network, classes=2)
+    our_keys = {key.replace(f".{PLAIN_NORM}.", "."): key for key in model.net.state_dict()}
+    if not our_keys.keys() <= state.keys():
+        # timm knows the keys of its earlier versions, and those of the authors.
+        rename = getattr(
+            sys.modules[type(with_classifier).__module__], "checkpoint_filter_fn", None
+        )
         try:
-            state = rename(state, whole) if rename else state
+            state = rename(state, with_classifier) if rename else state
         except (AssertionError, LookupError, RuntimeError, ValueError) as error:
             raise InputError(f"{source} does not hold the weights of {model.network}.") from error
-    classifier = whole.state_dict().keys() - own.keys()
-    kept = {own.get(key, key): tensor for key, tensor in state.items() if key not in classifier}
+    classifier = with_classifier.state_dict().keys() - our_keys.keys()
+    kept = {
+        our_keys.get(key, key): tensor for key, tensor in state.items() if key not in classifier
+    }
     load_exactly(model.net, model.resize_weights(kept), source)
     others = [name for name, part in model.named_children() if part.state_dict()]
     new = [f"non_local.{key}" for key in model.non_local] + others

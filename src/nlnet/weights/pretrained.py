@@ -38,7 +38,8 @@ def load_pretrained(model: VideoModel, source: str) -> frozenset[str]:
 
 def starting_checkpoint(source: str | None) -> Checkpoint | None:
     """None if `source` is null or holds only a backbone's weights."""
-    if source is None or (path := local_file(source)) is None:
+    path = None if source is None else local_file(source)
+    if path is None:
         return None
     if path.is_dir():
         return read_checkpoint(path)
@@ -95,10 +96,8 @@ def transfer(checkpoint: Checkpoint, model: VideoModel, class_names: list[str]) 
         state |= head
     elif same_task and sorted(class_names) == sorted(checkpoint.class_names) and is_linear:
         order = [checkpoint.class_names.index(name) for name in class_names]
-        state |= {
-            key: tensor if key.startswith("head.norm.") else tensor[order]
-            for key, tensor in head.items()
-        }
+        for key, tensor in head.items():
+            state[key] = tensor if key.startswith("head.norm.") else tensor[order]
     else:
         new.append("head.")
     load_exactly(model, state, "The checkpoint in model.pretrained", new=tuple(new))

@@ -98,7 +98,8 @@ def as_checkpoint(text: str, state: dict[str, Tensor], path: Path) -> dict[str, 
     """A shared file's description and tensors, laid out as a checkpoint's contents."""
     try:
         about = json.loads(text)
-        if (version := about["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        version = about["format_version"]
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"it has format {version}, and this reads up to {FORMAT_VERSION}")
         checked = _parse(about)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
@@ -179,7 +180,7 @@ def _names_a_folder(text: str) -> bool:
     path = PureWindowsPath(text)  # which takes either kind of slash
     if len(path.parts) < 2 or re.match(r"(?!file:)\w\w+://", text):
         return False
-    if path.anchor or text.startswith(("~", ".", "file:")) or os.path.exists(text):
+    if path.anchor or re.match(r"~|\.\D|file:", text) or os.path.exists(text):
         return True
     ends_as_a_file = re.fullmatch(r"\.[A-Za-z]\w*", path.suffix) is not None
     return ends_as_a_file and len(path.parts) > 2

@@ -11,7 +11,7 @@ from scipy.stats import entropy
 from nlnet.data.animation import write_gif
 from nlnet.errors import InputError
 from nlnet.inference.attention.picture import NEGATIVE, POSITIVE, draw_still, save_picture
-from nlnet.inference.attention.query import Attention, Position
+from nlnet.inference.attention.query import Attention, VideoPosition
 from videos import decode_straight, read_numbers, write_video
 
 
@@ -24,7 +24,7 @@ def attention_of(weights, name="kick"):
         weights=weights,
         reach=weights.size,
         predicted=(3, name, 0.8),
-        query=Position(1, 12.0, 60.0, 0),
+        query=VideoPosition(1, 12.0, 60.0, 0),
         query_index=(0, 0, 0),
         xs=10 + 20.0 * np.arange(6),
         ys=10 + 20.0 * np.arange(4),

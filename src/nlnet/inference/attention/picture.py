@@ -20,7 +20,7 @@ from nlnet.data.animation import write_gif, write_mp4
 from nlnet.data.video import open_video, read_frames
 from nlnet.files import save_output
 from nlnet.fonts import legible
-from nlnet.inference.attention.query import Attention, Position
+from nlnet.inference.attention.query import Attention, VideoPosition
 
 POSITIVE, NEGATIVE, QUERY = "#ffc21a", "#22d3ff", "#ffffff"
 COLUMNS = 8  # more time steps than this wrap into further rows
@@ -36,8 +36,10 @@ def save_picture(attention: Attention, video: str, path: Path, arrows: int) -> N
     """A still picture or an animation, by the suffix of `path`."""
     # In memory first: matplotlib and PyAV would report a full disk as a fault of their own.
     file, suffix = io.BytesIO(), path.suffix.lower()
-    if write := {".gif": write_gif, ".mp4": write_mp4}.get(suffix):
-        write(_animate(attention, video, arrows), file, max(len(set(attention.clip)) // SECONDS, 1))
+    if suffix in (".gif", ".mp4"):
+        write = write_gif if suffix == ".gif" else write_mp4
+        fps = max(len(set(attention.clip)) // SECONDS, 1)
+        write(_animate(attention, video, arrows), file, fps)
     else:
         frames = list(read_frames(video, attention.frames).numpy())
         draw_still(attention, frames, arrows).savefig(file, format=suffix[1:], dpi="figure")
@@ -48,9 +50,11 @@ def draw_still(attention: Attention, frames: Sequence[np.ndarray], arrows: int) 
     """Arrows above and heat maps below, on a uint8 [H, W, 3] frame for each time step."""
     rows = math.ceil(len(frames) / COLUMNS)
     columns = math.ceil(len(frames) / rows)
-    sheet, above, below = _Sheet(attention, frames[0].shape, 2 * rows, columns), [], []
+    sheet = _Sheet(attention, frames[0].shape, 2 * rows, columns)
+    above, below = [], []
     for step, frame in enumerate(frames):
-        (row, column), title = divmod(step, columns), f"frame {attention.frames[step]}"
+        row, column = divmod(step, columns)
+        title = f"frame {attention.frames[step]}"
         above.append(sheet.panel(row, column, frame, title))
         below.append(sheet.panel(rows + row, column, frame, title, heat_of=step))
     for position, weight in attention.strongest(arrows):
@@ -74,7 +78,8 @@ def _animate(attention: Attention, video: str, arrows: int) -> Iterator[np.ndarr
                 if position.step == step:
                     sheet.arrow(playing, position, weight, still)
             sheet.mark_query(still)
-            (canvas := FigureCanvasAgg(sheet.figure)).draw()
+            canvas = FigureCanvasAgg(sheet.figure)
+            canvas.draw()
             yield np.array(canvas.buffer_rgba())[..., :3]
 
 
@@ -82,7 +87,8 @@ class _Sheet:
     """A grid of frames and a colour bar. Each panel's data coordinates are the video's pixels."""
 
     def __init__(self, attention: Attention, shape: Sequence[int], rows: int, columns: int) -> None:
-        self.attention, self.rows, side = attention, rows, math.sqrt(shape[0] * shape[1])
+        self.attention, self.rows = attention, rows
+        side = math.sqrt(shape[0] * shape[1])
         self.height, self.width = PANEL_SIDE * shape[0] / side, PANEL_SIDE * shape[1] / side
         right, top = GAP + columns * (self.width + GAP), GAP + rows * (self.height + TITLE)
         # The video's own resolution, within what keeps text sharp and the picture manageable.
@@ -98,7 +104,8 @@ class _Sheet:
         self.figure.text(GAP, top, heading, transform=self.figure.dpi_scale_trans, size=8, **font)
 
         # Scaled against uniform weights, so that a faint pattern looks faint.
-        signed, self.top = attention.weights.min() < 0, max(abs(attention.relative).max(), STRONG)
+        signed = attention.weights.min() < 0
+        self.top = max(abs(attention.relative).max(), STRONG)
         self.norm = Normalize(-self.top if signed else 1, self.top)
         self.colours = LinearSegmentedColormap.from_list("", _SIGNED if signed else _UNSIGNED)
         axes = self._axes(right, 2 * GAP, 0.08, self.height - 2 * GAP)
@@ -113,8 +120,10 @@ class _Sheet:
         """A frame, or a dark grey one under the weights of the time step `heat_of`."""
         bottom = GAP + (self.rows - 1 - row) * (self.height + TITLE)
         axes = self._axes(GAP + column * (self.width + GAP), bottom, self.width, self.height)
-        attention, (height, width, _) = self.attention, frame.shape
-        (across, down), (x0, y0, x1, y1) = attention.cell, attention.crop
+        attention = self.attention
+        height, width, _ = frame.shape
+        across, down = attention.cell
+        x0, y0, x1, y1 = attention.crop
         if heat_of is not None:
             frame = np.dstack([(0.65 * frame.mean(-1)).astype(np.uint8)] * 3)
             xs = np.append(attention.xs - across / 2, attention.xs[-1] + across / 2).clip(x0, x1)
@@ -129,11 +138,12 @@ class _Sheet:
         axes.set_axis_off()
         return axes
 
-    def arrow(self, source: Axes, position: Position, weight: float, target: Axes) -> None:
+    def arrow(self, source: Axes, position: VideoPosition, weight: float, target: Axes) -> None:
         """A dot on a position, and an arrow from it to the query. Both grow above uniform."""
         query, part = self.attention.query, abs(weight) / abs(self.attention.weights).sum()
         share = float(np.interp(part * self.attention.reach, (1, self.top), (0, 1)))
-        colour, alpha = POSITIVE if weight > 0 else NEGATIVE, 0.2 + 0.8 * share
+        colour = POSITIVE if weight > 0 else NEGATIVE
+        alpha = 0.2 + 0.8 * share
         dot = {"ms": 2 + 3 * share, "mfc": colour, "mec": "black", "mew": 0.4, "alpha": alpha}
         self._mark(source, position, 3 + share, dot)
         start, end, width = (position.x, position.y), (query.x, query.y), 0.3 + 1.2 * share
@@ -153,7 +163,9 @@ class _Sheet:
         across, down = self.figure.get_size_inches()
         return self.figure.add_axes((left / across, bottom / down, width / across, height / down))
 
-    def _mark(self, axes: Axes, position: Position, zorder: float, style: dict[str, Any]) -> None:
+    def _mark(
+        self, axes: Axes, position: VideoPosition, zorder: float, style: dict[str, Any]
+    ) -> None:
         # On the figure, so that it lies over the arrows and is not cut off at a frame's edge.
         mark = Line2D([position.x], [position.y], marker="o", zorder=zorder, **style)
         mark.set_transform(axes.transData)

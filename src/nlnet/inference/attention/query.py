@@ -24,7 +24,7 @@ NEARLY_UNIFORM = 0.98  # in normalised entropy
 Point = tuple[float, float]  # x, y
 
 
-class Position(NamedTuple):
+class VideoPosition(NamedTuple):
     """Frames count from 0, and the top left pixel has its centre at x = y = 0."""
 
     frame: int
@@ -41,7 +41,7 @@ class Attention:
     kind: str
     weights: np.ndarray  # f / C for each position j, [T, H', W']; 0 outside the block's extent
     reach: int  # the number of positions j within that extent
-    query: Position
+    query: VideoPosition
     query_index: tuple[int, int, int]  # (t, h, w) in the block's input
     xs: np.ndarray  # the centres of the receptive fields, [W']
     ys: np.ndarray  # [H']
@@ -70,15 +70,16 @@ class Attention:
         text = f"normalised entropy {self.entropy:.3f}, largest {largest:.1f}× uniform"
         return text if is_signed or self.entropy < NEARLY_UNIFORM else f"nearly uniform: {text}"
 
-    def strongest(self, count: int = 20) -> list[tuple[Position, float]]:
+    def strongest(self, count: int = 20) -> list[tuple[VideoPosition, float]]:
         """The positions of greatest absolute weight, strongest first. None has weight 0."""
         order = np.argsort(-abs(self.weights), axis=None, kind="stable")[:count]
         indices = np.transpose(np.unravel_index(order, self.weights.shape)).tolist()
-        return [
-            (Position(int(self.frames[t]), float(self.xs[w]), float(self.ys[h]), t), weight)
-            for t, h, w in indices
-            if (weight := float(self.weights[t, h, w]))
-        ]
+        found = []
+        for t, h, w in indices:
+            position = VideoPosition(int(self.frames[t]), float(self.xs[w]), float(self.ys[h]), t)
+            if self.weights[t, h, w] != 0:
+                found.append((position, float(self.weights[t, h, w])))
+        return found
 
 
 @torch.no_grad()
@@ -164,7 +165,7 @@ def attend(
         ys=key_rows.centres,
         xs=key_columns.centres,
         cell=(key_columns.step, key_rows.step),
-        query=Position(int(frames[t]), float(columns.centres[w]), float(rows.centres[h]), t),
+        query=VideoPosition(int(frames[t]), float(columns.centres[w]), float(rows.centres[h]), t),
         query_index=(t, h, w),
         times=np.interp(time.centres, read, clip[read]),
         clip=clip,
@@ -174,7 +175,8 @@ def attend(
 
 
 def _choose_block(model: VideoModel, name: str | None) -> str:
-    if not (places := model.spec.places):
+    places = model.spec.places
+    if not places:
         raise InputError(
             "This network has no non-local block, so it has no attention to show. "
             "Give one that was trained with model.nl set, as in model.nl=embedded_gaussian."

@@ -122,7 +122,7 @@ class _WatchEquation(TorchFunctionMode):
         if function in CHANGE_GRADIENTS or not torch.is_grad_enabled():
             raise Disagreement("it stops or changes a gradient")
         if getattr(function, "__name__", "").startswith(RANDOM):
-            raise Disagreement("it draws random numbers")
+            raise Disagreement("it uses random numbers")
         return function(*args, **kwargs or {})
 
 
