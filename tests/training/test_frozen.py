@@ -102,6 +102,34 @@ def test_features_are_extracted_once_and_before_training(train, late):
     assert_same(cold, warm)
 
 
+def test_training_on_features_gives_exactly_the_whole_networks_weights(train, monkeypatch):
+    # With one clip a pass, the frozen layers get batches of the same size, and so round alike.
+    same = ["trainer.precision=32-true", "recipe.clips_per_device=1", "model.head=mean"]
+    same += ["recipe.epochs=2", "recipe.test_clips=1", "trainer.limit_val_batches=0"]
+    on_features = train("features", *same)
+    monkeypatch.setattr("nlnet.training.module.can_train_on_features", lambda *_: False)
+    on_pixels = train("pixels", *same)
+    assert (on_features.extracted, on_pixels.extracted) == (TRAINING_CLIPS + 3, 0)
+    assert_same(on_features, on_pixels)
+    weights, _ = outcome(on_features)
+    assert weights["non_local.vit.norm.weight"].any()  # The block has left the identity.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16)]
+)
+def test_features_are_stored_in_the_runs_precision(train, monkeypatch, precision, dtype):
+    dtypes = set()
+
+    def note(module, batch, index):
+        dtypes.add(batch.clips.dtype)
+
+    monkeypatch.setattr(VideoClassifier, "on_train_batch_start", note)
+    train("run", f"trainer.precision={precision}", "trainer.max_steps=1")
+    assert dtypes == {dtype}
+
+
 @pytest.mark.slow
 def test_a_damaged_cache_or_one_deleted_in_training_changes_nothing(train, cache, monkeypatch):
     sound = train("sound")

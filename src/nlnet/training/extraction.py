@@ -72,15 +72,17 @@ class FeatureData(TrainingData):
             return
         device = self.trainer.strategy.root_device
         dtype = DTYPES.get(self.trainer.precision, torch.float32)
+        # A run scores in float32, whatever it trains in.
         self.for_scoring = FeatureExtractor(self.model, device, torch.float32)
-        self.for_training = FeatureExtractor(self.model, device, dtype)
-        self.for_training.rounds = True
+        if dtype == torch.float32:
+            self.for_training = self.for_scoring
+        else:
+            self.for_training = FeatureExtractor(self.model, device, dtype)
 
     def training_features(self) -> TrainingFeatures:
         recipe = self.plan.options.recipe
         settings = make_key(
             self.for_training.key(),
-            self.for_training.rounds,
             replace(self.preprocessing, test_size=0, test_clips=0, test_crops=0),
             self.frame_step,
             recipe.model_dump(include={field.name for field in fields(Augmentation)}),

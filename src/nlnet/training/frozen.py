@@ -80,8 +80,7 @@ class OnFeatures:
 
     def prepare(self, features: Tensor) -> Tensor:
         """[B, T, H, W, C] -> what `logits` takes, [B, C, T, H, W]."""
-        x = features.movedim(-1, 1)
-        return x if torch.is_autocast_enabled(x.device.type) else x.float()
+        return features.movedim(-1, 1)
 
     def score(self, views: Views | Tensor, videos: int) -> Tensor:
         """The probabilities [videos, classes]."""
@@ -100,7 +99,6 @@ class FeatureExtractor:
         self.model = model
         self.device = device
         self.dtype = dtype
-        self.rounds = False
         # The layers' code may be a library's, so an edit of it is noticed by what they compute.
         # So is another rounding, as on another processor. A GPU does not round alike each time.
         size = model.spec.train_crop or model.preprocessing.test_size
@@ -118,7 +116,8 @@ class FeatureExtractor:
         """
         features = [self._through_layers(clip, self.dtype) for clip in clips.to(self.device)]
         stacked = torch.stack(features).cpu().contiguous()
-        return stacked.bfloat16() if self.rounds else stacked
+        # Autocast leaves some outputs in float32. Float16 lacks the range to hold those.
+        return stacked.bfloat16() if self.dtype == torch.bfloat16 else stacked
 
     def key(self) -> str:
         """Changes with anything but the clip that features depend on."""
