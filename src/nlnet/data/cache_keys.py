@@ -37,15 +37,15 @@ class VideoKeys:
     """Names each video by its content. A run reads a video for that only once in each process."""
 
     def __init__(self) -> None:
-        self._known: dict[Path, tuple[object, str]] = {}
+        self.known: dict[str, tuple[object, str]] = {}  # each path's size and time, and its key
 
     def __getitem__(self, path: Path) -> str:
         """Raises `VideoError` if the video cannot be read."""
         status = size_and_time(path)
-        known = self._known.get(path)
+        known = self.known.get(str(path))
         if known is not None and known[0] == status:
             return known[1]
         # A stream with no container is recognised by its suffix.
         key = make_key(DECODER_CODE, content_hash(path), path.suffix.lower())
-        self._known[path] = status, key
+        self.known[str(path)] = status, key
         return key

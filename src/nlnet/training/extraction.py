@@ -135,6 +135,8 @@ class ExtractFeatures(Callback):
             if not features.is_extracted(wanted[number]):
                 not_found[number] = wanted[number]
         missing = list(merge_processes(not_found).values())
+        # Otherwise each loader worker would read the other processes' videos to hash them.
+        features.store.videos.known = merge_processes(features.store.videos.known)
         if not missing:
             return
         found = len(wanted) - len(missing)
