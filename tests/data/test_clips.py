@@ -78,7 +78,7 @@ def test_augmentation_covers_the_papers_scales_positions_and_flips():
     augmentation = Augmentation(crop=56, short_side=(64, 80), flip=True)
     boxes = []
     for seed in range(400):
-        crop = augmentation.draw(120, 200, np.random.default_rng(seed))(frame).int()
+        crop = augmentation.sample(120, 200, np.random.default_rng(seed))(frame).int()
         assert crop.shape == (56, 56, 3)
         boxes.append([crop[0, 0, 0], crop[-1, 0, 0], crop[0, 0, 1], crop[0, -1, 1]])
     top, bottom, left, right = np.array(boxes).T
@@ -95,7 +95,7 @@ def test_colour_jitter_has_its_stated_ranges_and_is_the_same_for_a_whole_clip():
     colours = [[90, 90, 90], [130, 130, 130], [140, 100, 80], [80, 120, 100]]
     frame = torch.tensor(colours, dtype=torch.uint8).view(2, 2, 3)
     augmentation = Augmentation(crop=2, short_side=(2, 2), flip=False, colour_jitter=0.4)
-    transforms = [augmentation.draw(2, 2, np.random.default_rng(seed)) for seed in range(1000)]
+    transforms = [augmentation.sample(2, 2, np.random.default_rng(seed)) for seed in range(1000)]
     assert all(torch.equal(transform(frame), transform(frame)) for transform in transforms[:20])
     dark, light, red, green = np.array([t(frame).view(4, 3).tolist() for t in transforms]).swapaxes(
         0, 1
@@ -163,6 +163,6 @@ def test_a_whole_frame_loses_no_side_in_training_or_testing(shape):
     settings = Preprocessing(frames=1, stride=1, fps=None, whole_frame=True, **views)
     (view,) = views_of_frames(frame[None], settings, 30).cut()
     augmentation = Augmentation(crop=20, short_side=(20, 20), flip=False)
-    transform = augmentation.draw(*shape, np.random.default_rng(0), whole_frame=True)
+    transform = augmentation.sample(*shape, np.random.default_rng(0), whole_frame=True)
     for actual in (view[0], transform(torch.from_numpy(frame))):
         assert abs(actual.numpy() - expected).max() <= 1

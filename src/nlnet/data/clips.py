@@ -77,11 +77,13 @@ def read_clip(
     with decoded.open(path) if decoded else open_video(path) as video:
         timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
         ticks = timeline.training_clip(rng)
-        transform = augmentation.draw(video.height, video.width, rng, preprocessing.whole_frame)
+        transform = augmentation.sample(video.height, video.width, rng, preprocessing.whole_frame)
         pixels = video.gather(timeline.frames_at(ticks).tolist(), transform)
-    starts, ends = timeline.seconds_at(ticks).tolist(), timeline.seconds_at(ticks + 1).tolist()
-    shown = list(zip(starts, ends, strict=True)) if timeline.is_uniform else [(starts[0], ends[-1])]
-    return Clip(pixels, shown)
+    starts = timeline.seconds_at(ticks).tolist()
+    ends = timeline.seconds_at(ticks + 1).tolist()
+    if timeline.is_uniform:
+        return Clip(pixels, shown=list(zip(starts, ends, strict=True)))
+    return Clip(pixels, shown=[(starts[0], ends[-1])])
 
 
 def read_views(

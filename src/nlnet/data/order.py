@@ -56,15 +56,17 @@ class TrainingOrder(Sampler[Slot]):
             order = rng.permutation(self.videos)
         else:
             order = rng.choice(self.videos, self.videos, p=self.chances)
-        for place in range(self.rank, len(self) * self.processes, self.processes)[self.skip :]:
+        places = range(self.rank, len(self) * self.processes, self.processes)
+        for place in places[self.skip :]:
             yield Slot(epoch, place, int(order[place % self.videos]))
 
 
-def evaluation_order(videos: int, together: int, rank: int, processes: int) -> list[list[int]]:
+def evaluation_order(videos: int, per_batch: int, rank: int, processes: int) -> list[list[int]]:
     """One process's batches. PADDING evens out the shares, so that no video is scored twice.
 
     A video's scores round differently in another batch, so the batches follow from the split alone.
     """
-    batches = [list(range(k, min(k + together, videos))) for k in range(0, videos, together)]
-    batches += [[PADDING]] * (-len(batches) % processes)
+    batches = [list(range(k, min(k + per_batch, videos))) for k in range(0, videos, per_batch)]
+    while len(batches) % processes:
+        batches.append([PADDING])
     return batches[rank::processes]

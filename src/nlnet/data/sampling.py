@@ -22,7 +22,9 @@ def fit_segment(video: VideoReader, folder_fps: float, segment: Segment | None =
     """The segment's times within the video, or the whole video's. An infinite end is its end."""
     seconds = video.frames / (video.fps or folder_fps) if video.times is None else video.times[-1]
     start, end = segment or (0.0, math.inf)
-    if not 0 <= start < min(end, seconds) or seconds + MAX_OVERSHOOT_SECONDS < end < math.inf:
+    starts_within = 0 <= start < min(end, seconds)
+    ends_too_late = seconds + MAX_OVERSHOOT_SECONDS < end < math.inf
+    if not starts_within or ends_too_late:
         raise VideoError(
             video.path,
             f"lasts {seconds:.2f} s, so it has no segment from {start:g} to {end:g} s; "

@@ -25,25 +25,29 @@ class Augmentation:
     crop: int
     short_side: tuple[int, int]
     flip: bool
-    colour_jitter: float = 0  # ours: see `_draw_colours`
+    colour_jitter: float = 0  # ours: see `_random_colours`
     transforms: tuple[Callable[[Tensor], Tensor], ...] = ()  # the user's: see `finish`
 
-    def draw(
+    def sample(
         self, height: int, width: int, rng: np.random.Generator, whole_frame: bool = False
     ) -> FrameTransform:
         """One random transform, for every frame of a clip."""
         short_side = int(rng.integers(*self.short_side, endpoint=True))
         # Cropping first, in the video's own pixels, leaves less to resize.
-        sides = (height, width) if whole_frame else [min(height, width)] * 2
-        tall, wide = (max(round(self.crop * side / short_side), 1) for side in sides)
-        top, left = rng.integers([height - tall, width - wide], endpoint=True).tolist()
-        rows, columns = slice(top, top + tall), slice(left, left + wide)
+        if whole_frame:
+            crop_height = max(round(self.crop * height / short_side), 1)
+            crop_width = max(round(self.crop * width / short_side), 1)
+        else:
+            crop_height = crop_width = max(round(self.crop * min(height, width) / short_side), 1)
+        top, left = rng.integers([height - crop_height, width - crop_width], endpoint=True).tolist()
+        rows, columns = slice(top, top + crop_height), slice(left, left + crop_width)
         flip = self.flip and rng.random() < 0.5
-        recolour = _draw_colours(self.colour_jitter, rng) if self.colour_jitter else None
+        recolour = _random_colours(self.colour_jitter, rng) if self.colour_jitter else None
 
         def transform(frame: Tensor) -> Tensor:
             frame = _resize(frame[..., rows, columns, :], self.crop, self.crop)
-            frame = recolour(frame) if recolour else frame
+            if recolour:
+                frame = recolour(frame)
             return frame.flip(-2) if flip else frame
 
         return transform
@@ -54,7 +58,7 @@ class Augmentation:
             return clip
         video: Tensor = clip.movedim(-1, 1)
         shape = video.shape
-        with own_streams(int(rng.integers(2**32))):
+        with temporary_seed(int(rng.integers(2**32))):
             for transform in self.transforms:
                 video = transform(_as_video(video))
         if video.shape != shape or video.dtype != torch.uint8:
@@ -75,7 +79,8 @@ def transform_batch(
     return clips.as_subclass(Tensor).transpose(1, 2), targets
 
 
-def seed_streams(seed: int) -> None:
+def seed_generators(seed: int) -> None:
+    """Seed the global random generators of Python, NumPy and torch."""
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
@@ -84,10 +89,10 @@ def seed_streams(seed: int) -> None:
 
 
 @contextmanager
-def own_streams(seed: int) -> Iterator[None]:
-    """Seed the global random streams that a user's code draws from, and restore the CPU's after."""
+def temporary_seed(seed: int) -> Iterator[None]:
+    """Seed the global generators that a user's code uses, and restore the CPU's afterwards."""
     python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    seed_streams(seed)
+    seed_generators(seed)
     try:
         yield
     finally:
@@ -96,16 +101,19 @@ def own_streams(seed: int) -> Iterator[None]:
         torch.set_rng_state(cpu)
 
 
-def _draw_colours(strength: float, rng: np.random.Generator) -> FrameTransform:
+own_streams = temporary_seed  # only for options/objects.py
+
+
+def _random_colours(strength: float, rng: np.random.Generator) -> FrameTransform:
     """Scale saturation, brightness and contrast by 1 ± `strength`, and each channel by half that.
 
-    A share `strength / 2` of the draws turns grey before its channels are scaled. Together these
+    A share `strength / 2` of the clips turn grey before their channels are scaled. Together these
     are one affine map of RGB.
     """
     saturation, brightness, contrast = 1 + strength * rng.uniform(-1, 1, 3)
     tint = 1 + strength / 2 * rng.uniform(-1, 1, (3, 1))
     if rng.random() < strength / 2:
-        saturation *= 0
+        saturation = 0.0
     mix = saturation * np.eye(3) + (1 - saturation) * np.array(LUMA)
     matrix = torch.tensor(contrast * brightness * tint * mix, dtype=torch.float32)
     shift = float((1 - contrast) * MID_GREY)
@@ -130,7 +138,8 @@ def square_crops(frames: Tensor, crops: int) -> list[Tensor]:
     height, width = frames.shape[1:3]
     side, slack = min(height, width), abs(height - width)
     starts = [slack * k // (crops - 1) for k in range(crops)] if crops > 1 else [slack // 2]
-    return [frames.narrow(1 if height > width else 2, start, side) for start in starts]
+    long_axis = 1 if height > width else 2
+    return [frames.narrow(long_axis, start, side) for start in starts]
 
 
 def _resize(frame: Tensor, height: int, width: int) -> Tensor:

@@ -33,7 +33,9 @@ def pool_logits(spec: ModelSpec, logits: Tensor) -> Tensor:
     """
     if spec.multi_label:
         return logits.sigmoid().amax(0)
-    return logits.mean(0).softmax(-1) if spec.averages_logits else logits.softmax(-1).mean(0)
+    if spec.averages_logits:
+        return logits.mean(0).softmax(-1)
+    return logits.softmax(-1).mean(0)
 
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:
@@ -54,16 +56,18 @@ def _run_each_view(run: Callable[[Tensor], Tensor], model: VideoModel, views: Vi
     clips, order = views.clips.unique(dim=0, return_inverse=True)
     crops = 1 if views.frames.shape[1] == views.frames.shape[2] else views.crops
     distinct = views._replace(clips=clips, crops=crops)
-    outputs = torch.cat([run(part) for part in _batches(model, distinct)]).unflatten(0, (-1, crops))
+    outputs = torch.cat([run(batch) for batch in _batches(model, distinct)])
+    outputs = outputs.unflatten(0, (-1, crops))  # [distinct clips, distinct crops, outputs]
     return outputs[order.to(outputs.device)].expand(-1, views.crops, -1).flatten(0, 1)
 
 
 def _batches(model: VideoModel, views: Views) -> Iterator[Tensor]:
     """The views as normalised clips [B, 3, T, size, size], a few at a time."""
     pixels = views.clips.shape[1] * min(views.frames.shape[1:3]) ** 2
-    most = PIXELS_PER_PASS
+    max_pixels = PIXELS_PER_PASS
     if views.frames.is_cpu:
-        most = min(most, CPU_PIXELS_PER_PASS)
+        max_pixels = min(max_pixels, CPU_PIXELS_PER_PASS)
+    views_per_pass = max(max_pixels // pixels, 1)
     remaining = views.cut()
-    while clips := list(islice(remaining, max(most // pixels, 1))):
+    while clips := list(islice(remaining, views_per_pass)):
         yield model.preprocessing.normalise(torch.stack(clips))

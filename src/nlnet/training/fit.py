@@ -4,13 +4,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.callbacks import Callback, LambdaCallback
+from pytorch_lightning.callbacks import Callback
 
 from nlnet.data.cache import open_user_cache
 from nlnet.data.catalog.choose import start_training_record
 from nlnet.data.decoded import DecodedVideos
 from nlnet.data.samples import Catalog
-from nlnet.data.transforms import own_streams, seed_streams
+from nlnet.data.transforms import seed_generators, temporary_seed
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.models.build import build
@@ -33,12 +33,20 @@ from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.pretrained import load_pretrained
 
 
+class SeedCallbacks(Callback):
+    """Gives the user's callbacks, which follow it, random numbers that a resumed run repeats."""
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        seed_generators(module.seeds(index).callbacks)
+
+
 def fit_and_test(
     plan: RunPlan, catalog: Catalog, folder: Path, resume: ResumePoint, rank: int
 ) -> None:
     """What the process of each device does."""
-    options, recipe, videos = plan.options, plan.options.recipe, len(catalog.splits["train"])
-    with own_streams(options.seed):
+    options, recipe = plan.options, plan.options.recipe
+    videos = len(catalog.splits["train"])
+    with temporary_seed(options.seed):
         model = build(plan.model)
     model.class_names, model.preprocessing = catalog.class_names, plan.preprocessing
     pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
@@ -65,16 +73,13 @@ def fit_and_test(
     watch = WatchFailures(videos, plan.batch.clips_per_pass)
     metrics = MetricsLogger(model, reads_videos=not on_features)
     save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(users))
-    reseed = LambdaCallback(  # for the user's callbacks
-        on_train_batch_start=lambda _, __, batch, index: seed_streams(module.seeds(index).callbacks)
-    )
     with Loggers(plan, folder, metrics.columns, resume.steps, silent=rank > 0) as loggers:
         trainer = build_trainer(
             options.trainer,
             **plan.length(videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[*before_training, watch, metrics, save, reseed, *users, save.last],
+            callbacks=[*before_training, watch, metrics, save, SeedCallbacks(), *users, save.last],
             logger=loggers.all,
             default_root_dir=folder,
         )

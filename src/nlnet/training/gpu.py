@@ -1,9 +1,8 @@
 """What keeps a GPU busy in training. None of it does anything on a CPU.
 
 The host reads a loss only to log, validate or save. So it waits for the GPU in a step only when
-several GPUs agree on whether to save or stop, when 16-mixed checks its gradients, or when new
-frozen features are stored. The GPU may still be busy while the host waits for data, so
-`data_wait_share` is an upper bound.
+several GPUs agree on whether to save or stop, or when 16-mixed checks its gradients. The GPU may
+still be busy while the host waits for data, so `data_wait_share` is an upper bound.
 """
 
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from torch.backends import cuda, cudnn
 
 
 def upload(batch: tuple[Any, ...], device: torch.device) -> Any:
-    """Copy a pinned batch on a stream of its own, while the GPU still computes the step before."""
+    """Copy a pinned batch on a separate stream, while the GPU still computes the step before."""
     copying, computing = _copying_stream(device), torch.cuda.current_stream(device)
     with torch.cuda.stream(copying):
         batch = move_data_to_device(batch, device)
@@ -38,10 +37,12 @@ def fast_kernels(trainer: dict[str, Any]) -> Iterator[None]:
     """Torch's switches are global, so a run leaves them as it found them."""
     with ExitStack() as undo:
         # cuDNN times its kernels once for each shape, and a training step's shapes never change.
-        wants_the_same = (
-            trainer.get("deterministic") or torch.are_deterministic_algorithms_enabled()
+        is_deterministic = (
+            trainer.get("deterministic")
+            or torch.are_deterministic_algorithms_enabled()
+            or cudnn.deterministic
         )
-        if trainer.get("benchmark") is None and not (wants_the_same or cudnn.deterministic):
+        if trainer.get("benchmark") is None and not is_deterministic:
             undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
             cudnn.benchmark = True
         # A block's matrix products are what 1×1 convolutions are to other codebases, so they get

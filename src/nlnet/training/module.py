@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from nlnet.data.datasets import EvaluationBatch, TrainingBatch
-from nlnet.data.transforms import own_streams, seed_streams, transform_batch
+from nlnet.data.transforms import seed_generators, temporary_seed, transform_batch
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
@@ -31,8 +31,8 @@ from nlnet.training.predictions import Predictions
 from nlnet.weights.checkpoint import Checkpoint
 
 
-class Seeds(NamedTuple):
-    """Separate random streams, so that a change to one part leaves the others' draws alone."""
+class StepSeeds(NamedTuple):
+    """A seed for each part, so that a change to one leaves the others' random numbers alone."""
 
     head: int
     batch_transforms: int
@@ -52,25 +52,29 @@ class VideoClassifier(LightningModule):
     ) -> None:
         super().__init__()
         self.model = model.use_fastest_layout()
-        self.val, self.test = Predictions(), Predictions()
+        self.val = Predictions()
+        self.test = Predictions()
         self.network: OnPixels | OnFeatures = OnPixels(model)
         self.trains = plan is not None
         if plan is None:
             return
-        self.recipe, self.seed = plan.options.recipe, plan.options.seed
-        self.origin, self.gradient_clip = origin, plan.options.trainer.get("gradient_clip_val")
+        self.recipe = plan.options.recipe
+        self.seed = plan.options.seed
+        self.origin = origin
+        self.gradient_clip = plan.options.trainer.get("gradient_clip_val")
         self.loaded = {p for name, p in model.named_parameters() if name in pretrained}
-        with own_streams(self.seed):
+        with temporary_seed(self.seed):
             self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
+            # Checkpoints store the weights of a loss under this name.
             self.own_loss = make("recipe.loss", self.recipe.loss)
 
         freeze_early_layers(model, self.recipe, self.loaded)
         model.checkpoint_activations = plan.options.model.checkpoint_activations
         if can_train_on_features(model, self.recipe):
             self.network = OnFeatures(model)
-        logits = self.network.logits
-        # Only training is compiled, since its shapes never change.
-        self.logits = torch.compile(logits, dynamic=False) if plan.options.model.compile else logits
+        self.logits: Callable[[Tensor], Tensor] = self.network.logits
+        if plan.options.model.compile:  # Only training is compiled, since its shapes never change.
+            self.logits = torch.compile(self.logits, dynamic=False)
 
     def on_fit_start(self) -> None:
         for transform in self.batch_transforms or ():
@@ -82,25 +86,22 @@ class VideoClassifier(LightningModule):
             return upload(batch, device)
         return super().transfer_batch_to_device(batch, device, index)
 
-    def seeds(self, index: int) -> Seeds:
+    def seeds(self, index: int) -> StepSeeds:
         """Random numbers follow from the position in the run, so a checkpoint needs no state."""
         position = [self.seed, self.current_epoch, index, self.global_rank]
-        return Seeds(*np.random.SeedSequence(position).generate_state(4).tolist())
+        return StepSeeds(*np.random.SeedSequence(position).generate_state(4).tolist())
 
     def training_step(self, batch: TrainingBatch, index: int) -> dict[str, Any]:
         seeds = self.seeds(index)
         clips, labels = batch.clips_and_targets()
         clips = self.network.prepare(clips)
-        targets, classes = labels, self.model.spec.num_classes
+        targets = labels
         if self.batch_transforms:
-            targets = labels if labels.dim() == 2 else F.one_hot(labels, classes).float()
-            with own_streams(seeds.batch_transforms):
+            if labels.dim() == 1:
+                targets = F.one_hot(labels, self.model.spec.num_classes).float()
+            with temporary_seed(seeds.batch_transforms):
                 clips, targets = transform_batch(self.batch_transforms, clips, targets)
-        with own_streams(seeds.head), ExitStack() as hooks:
-            if self.model.spec.plugins:  # whose dropout must not shift the head's
-                seed_streams(seeds.layers)
-                head = self.model.head
-                hooks.push(head.register_forward_pre_hook(lambda *_: seed_streams(seeds.head)))
+        with self._seeded_dropout(seeds):
             logits = self.logits(clips)
             loss = self.loss(logits, targets)
 
@@ -109,7 +110,19 @@ class VideoClassifier(LightningModule):
         metrics = {}
         if labels.dim() == 1:
             metrics["train_clip_top1"] = 100 * (logits.argmax(1) == labels).float().mean()
-        return {"loss": loss, "metrics": metrics | {"train_loss": loss.detach()}}
+        metrics["train_loss"] = loss.detach()
+        return {"loss": loss, "metrics": metrics}
+
+    @contextmanager
+    def _seeded_dropout(self, seeds: StepSeeds) -> Iterator[None]:
+        """The head gets the same random numbers, however many a user's layers take before it."""
+        if self.model.spec.plugins:
+            hook = self.model.head.register_forward_pre_hook(lambda *_: seed_generators(seeds.head))
+            with hook, temporary_seed(seeds.layers):
+                yield
+        else:
+            with temporary_seed(seeds.head):
+                yield
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """`targets` are class numbers [B], or a share for each class [B, classes]."""
@@ -125,27 +138,41 @@ class VideoClassifier(LightningModule):
         return F.cross_entropy(logits, targets, label_smoothing=smoothing)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        recipe, kinds = self.recipe, (*BATCH_NORMS, FrozenBatchNorm)
-        norms = {p for m in self.modules() if isinstance(m, kinds) for p in m.parameters()}
-        groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-        for parameter in self.parameters():
-            if parameter.requires_grad:
-                lr = recipe.lr * (1 if parameter in self.loaded else recipe.new_lr_factor)
-                groups[lr, 0.0 if parameter in norms else recipe.weight_decay].append(parameter)
-        settings = [{"params": g, "lr": lr, "weight_decay": wd} for (lr, wd), g in groups.items()]
-
+        recipe = self.recipe
+        groups = self._parameter_groups()
         optimiser: torch.optim.Optimizer
         if recipe.optimiser == "adamw":
             # On a CPU the fused step takes a third of the time, but Lightning cannot clip for it.
             fused = self.device.type == "cpu" and not self.gradient_clip
             optimiser = torch.optim.AdamW(
-                settings, betas=(recipe.momentum, 0.999), fused=fused or None
+                groups, betas=(recipe.momentum, 0.999), fused=fused or None
             )
         else:
             nesterov = recipe.nesterov and recipe.momentum > 0
-            optimiser = torch.optim.SGD(settings, momentum=recipe.momentum, nesterov=nesterov)
+            optimiser = torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=nesterov)
         schedule = LambdaLR(optimiser, lambda step: lr_factor(step, self.steps, recipe))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """New parameters have another learning rate, and batch norms have no weight decay."""
+        in_batch_norm: set[nn.Parameter] = set()
+        for module in self.modules():
+            if isinstance(module, (*BATCH_NORMS, FrozenBatchNorm)):
+                in_batch_norm.update(module.parameters())
+
+        groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for parameter in self.parameters():
+            if not parameter.requires_grad:
+                continue
+            lr = self.recipe.lr
+            if parameter not in self.loaded:
+                lr *= self.recipe.new_lr_factor
+            weight_decay = 0.0 if parameter in in_batch_norm else self.recipe.weight_decay
+            groups[lr, weight_decay].append(parameter)
+        return [
+            {"params": parameters, "lr": lr, "weight_decay": weight_decay}
+            for (lr, weight_decay), parameters in groups.items()
+        ]
 
     @cached_property
     def steps(self) -> int:
@@ -197,5 +224,6 @@ def lr_factor(step: int, steps: int, recipe: Recipe) -> float:
     warmup = min((step + 1) / max(recipe.warmup * steps, 1), 1)
     if recipe.schedule == "step":
         drops = PAPER_DROPS if recipe.lr_drops is None else recipe.lr_drops
-        return warmup * 0.1 ** sum(step >= round(drop * steps) for drop in drops)
+        drops_passed = [drop for drop in drops if step >= round(drop * steps)]
+        return warmup * 0.1 ** len(drops_passed)
     return warmup * (1 + math.cos(math.pi * step / steps)) / 2

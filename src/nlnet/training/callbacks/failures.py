@@ -15,15 +15,15 @@ from nlnet.training.processes.launch import merge_processes
 
 log = logging.getLogger(__name__)
 
-MOST_UNREADABLE = 0.2  # of a split
+MAX_UNREADABLE_SHARE = 0.2  # of a split
 SPOT_CHECKS = 30
 
 
 def check_failures(failures: dict[str, str], tried: int, videos: int, split: str) -> None:
     """Stop if over a fifth of the split's videos are bad, judging by the `tried` ones."""
-    limit = MOST_UNREADABLE * min(tried, videos)
+    limit = MAX_UNREADABLE_SHARE * min(tried, videos)
     if tried < videos:  # a sample gets four standard deviations of leeway
-        limit += 4 * math.sqrt(limit * (1 - MOST_UNREADABLE))
+        limit += 4 * math.sqrt(limit * (1 - MAX_UNREADABLE_SHARE))
     if len(failures) > limit:
         name, reason = next(iter(failures.items()))
         raise InputError(

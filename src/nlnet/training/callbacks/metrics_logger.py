@@ -19,7 +19,7 @@ from nlnet.training.callbacks.checkpoint import between_steps
 log = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 30  # before this, a wait for data may only mean that the workers are starting
-MOST_UNREAD = 200  # micro-batches whose metrics may wait on a GPU, if rows are rare or turned off
+MAX_UNREAD = 200  # micro-batches whose metrics may wait on a GPU, if rows are rare or turned off
 
 
 def diverged(sign: str) -> InputError:
@@ -43,19 +43,25 @@ class MetricsLogger(Callback):
     state_key = "Journal"  # as checkpoints have always named it
 
     def __init__(self, model: VideoModel, *, reads_videos: bool = True) -> None:
-        scores = ["train_clip_top1", "val_clip_top1", "val_clip_top5", "val_clip_mean_class"]
-        self.columns = [
-            *("step", "epoch", "batch_loss", "lr", "data_wait_share", "train_loss", "val_loss"),
-            *(["val_clip_map"] if model.spec.multi_label else scores),
-            *(f"contribution_{place}" for place in model.non_local),
-        ]
+        self.columns = ["step", "epoch", "batch_loss", "lr", "data_wait_share"]
+        self.columns += ["train_loss", "val_loss"]
+        if model.spec.multi_label:
+            self.columns += ["val_clip_map"]
+        else:
+            self.columns += ["train_clip_top1", "val_clip_top1", "val_clip_top5"]
+            self.columns += ["val_clip_mean_class"]
+        self.columns += [f"contribution_{place}" for place in model.non_local]
         self._should_advise = reads_videos  # A quicker copy does not help a run on features.
-        self.seconds = self.waited = 0.0
-        self._at_last_row = (0.0, 0.0)
-        self._since = self._lr = 0.0
+        self.seconds = 0.0
+        self.waited = 0.0
+        self._at_last_row = (0.0, 0.0)  # those two
+        self._lap_began = 0.0  # 0 if this lap is not to be counted
+        self._model = model
+        self._step = 0
+        self._lr = 0.0
+        self._loss = 0.0
         self._sums: Counter[str] = Counter()  # over this epoch's micro-batches
         self._unread: list[tuple[int, dict[str, Tensor]]] = []  # a step and metrics a micro-batch
-        self._model, self._step, self._loss = model, 0, 0.0
         self._contributions: dict[str, Tensor] = {}
         for place, block in model.non_local.items():
             block.register_forward_hook(partial(self._measure, f"contribution_{place}"))
@@ -64,20 +70,21 @@ class MetricsLogger(Callback):
         self._trainer = trainer
 
     def on_train_epoch_start(self, *_: Any) -> None:
-        self._since = perf_counter()
+        self._lap_began = perf_counter()
 
     def on_save_checkpoint(self, *_: Any) -> None:
-        self._since = 0.0  # the next wait would include the saving
+        self._lap_began = 0.0  # the next wait would include the saving
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         self.waited += self._lap()
-        self._step, self._lr = trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"]
+        self._step = trainer.global_step
+        self._lr = trainer.optimizers[0].param_groups[0]["lr"]
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
     ) -> None:
         self._unread.append((self._step, outputs["metrics"]))
-        if module.device.type == "cpu" or len(self._unread) >= MOST_UNREAD:
+        if module.device.type == "cpu" or len(self._unread) >= MAX_UNREAD:
             self._read()
         self._lap()
         mostly_waits = self.seconds > SETTLING_SECONDS and self.waited > self.seconds / 2
@@ -98,7 +105,8 @@ class MetricsLogger(Callback):
             self.on_train_epoch_end(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if sums := self._shared_sums(trainer):
+        sums = self._shared_sums(trainer)
+        if sums:
             passes = sums.pop("passes")
             self._write(trainer, {name: total / passes for name, total in sums.items()})
             self._sums.clear()
@@ -110,16 +118,19 @@ class MetricsLogger(Callback):
         if not trainer.sanity_checking:
             scores = module.val.scores(module.trainer.datamodule.splits["val"])
             row = {f"val_clip_{name}": value for name, value in scores.metrics().items()}
-            self._write(trainer, row | {"val_loss": scores.loss()} if row else {})
             trainer.progress_bar_metrics.update({k: v for k, v in row.items() if "top5" not in k})
-        self._since = perf_counter()
+            if row:  # which is empty if no video could be read
+                row["val_loss"] = scores.loss()
+            self._write(trainer, row)
+        self._lap_began = perf_counter()
 
     def state_dict(self) -> dict[str, Any]:
         sums = self._shared_sums(self._trainer)
         return {"seconds": self.seconds, "waited": self.waited, "sums": sums}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._at_last_row = self.seconds, self.waited = state["seconds"], state["waited"]
+        self.seconds, self.waited = state["seconds"], state["waited"]
+        self._at_last_row = self.seconds, self.waited
         self._sums = Counter(state["sums"])
 
     def _measure(self, name: str, block: nn.Module, inputs: tuple[Tensor], z: Tensor) -> None:
@@ -137,15 +148,17 @@ class MetricsLogger(Callback):
         self._lap()  # the GPU has caught up only now
         for (step, metrics), row in zip(unread, rows, strict=True):
             values = dict(zip(metrics, row, strict=True))
-            self._loss = self._trainer.progress_bar_metrics["batch_loss"] = values["train_loss"]
+            self._loss = values["train_loss"]
+            self._trainer.progress_bar_metrics["batch_loss"] = self._loss
             if not math.isfinite(self._loss):
                 raise diverged(f"The loss is {self._loss} at step {step}")
-            self._sums.update(values | {"passes": 1})
+            self._sums.update(values)
+            self._sums["passes"] += 1
 
     def _lap(self) -> float:
-        lap = perf_counter() - self._since if self._since else 0.0
+        lap = perf_counter() - self._lap_began if self._lap_began else 0.0
         self.seconds += lap
-        self._since = perf_counter()
+        self._lap_began = perf_counter()
         return lap
 
     def _shared_sums(self, trainer: Trainer) -> Row:
@@ -162,7 +175,9 @@ class MetricsLogger(Callback):
         self._at_last_row = self.seconds, self.waited
         share = (self.waited - waited) / (self.seconds - seconds)
         row = {"batch_loss": self._loss, "lr": self._lr, "data_wait_share": share}
-        self._write(trainer, row | {name: c.item() for name, c in self._contributions.items()})
+        for name, contribution in self._contributions.items():
+            row[name] = contribution.item()
+        self._write(trainer, row)
 
     def _write(self, trainer: Trainer, values: Row) -> None:
         # There, callbacks such as EarlyStopping find what they monitor.

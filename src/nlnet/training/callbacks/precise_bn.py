@@ -9,7 +9,7 @@ from pytorch_lightning import Trainer
 from torch import Tensor, distributed, nn
 
 from nlnet.data.order import Position
-from nlnet.data.transforms import own_streams
+from nlnet.data.transforms import temporary_seed
 from nlnet.nn.norm import BATCH_NORMS
 from nlnet.training.datamodule import TrainingData
 from nlnet.training.frozen import OnFeatures, OnPixels
@@ -23,7 +23,8 @@ def measure_statistics(
 
     `run` takes a batch through the model.
     """
-    norms = [m for m in model.train().modules() if isinstance(m, BATCH_NORMS)]
+    model.train()
+    norms = [module for module in model.modules() if isinstance(module, BATCH_NORMS)]
     layers = [norm for norm in norms if norm.training and norm.track_running_stats]  # not frozen
     sums: dict[Any, Tensor] = {}  # of 1, x and x² over equal batches: [3, channels]
 
@@ -64,5 +65,5 @@ def precise_batch_norm(
 
     passes = islice(further_batches(), batches * trainer.accumulate_grad_batches)
     # A block's dropout must not depend on the random numbers that this process used before.
-    with own_streams(trainer.global_rank), trainer.precision_plugin.forward_context():
+    with temporary_seed(trainer.global_rank), trainer.precision_plugin.forward_context():
         measure_statistics(network.model, passes, network.logits)
