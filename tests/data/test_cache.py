@@ -36,7 +36,8 @@ def test_a_tensor_or_any_of_its_rows_come_back_exactly(tmp_path, dtype):
     found, metadata = cache.get(make_key("a"))
     torch.testing.assert_close(found, tensor, rtol=0, atol=0)
     assert metadata == {"fps": 30000 / 1001}
-    assert torch.equal(cache.get(make_key("a"), [4, 0, 4]).tensor, tensor[[4, 0, 4]])
+    rows = [4, 0, 0, 0, 1, 3, 4]
+    assert torch.equal(cache.get(make_key("a"), rows).tensor, tensor[rows])
     assert cache.get(make_key("b")) is None
 
 

@@ -22,11 +22,11 @@ import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from platformdirs import user_cache_path
 from torch import Tensor
@@ -44,13 +44,13 @@ MARK_USED_SECONDS = 60  # Marking an entry at every read would be slow on a netw
 CLOCK_SECONDS = 2  # how coarse a file's time can be
 
 _PREFIX = struct.Struct("<II")
-_CHECKSUM = np.dtype("<u4")
+_CHECKSUM = struct.Struct("<I")
 _OUR_FILES = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")  # No other file is ever deleted.
 
 
 class CacheEntry(NamedTuple):
     tensor: Tensor
-    metadata: dict[str, Any]  # as JSON holds it
+    metadata: dict[str, Any]  # as JSON holds it; not to be changed
 
 
 class DiskCache:
@@ -99,7 +99,7 @@ class DiskCache:
         return True
 
     def put(self, key: str, tensor: Tensor, metadata: dict[str, Any]) -> bool:
-        """Store a tensor that is on the CPU. Returns whether there was room."""
+        """Store a CPU tensor of two or more axes. Returns whether there was room."""
         parts = _encode_entry(key, tensor, metadata)
         size = sum(part.nbytes for part in parts)
         if not self.make_room(size):
@@ -204,8 +204,8 @@ def _encode_entry(key: str, tensor: Tensor, metadata: dict[str, Any]) -> list[me
     header = json.dumps({"dtype": dtype, "shape": tensor.shape, "metadata": metadata}).encode()
     prefix = _PREFIX.pack(len(header), _header_checksum(key, header))
     rows = tensor.contiguous().flatten().view(torch.uint8).view(len(tensor), -1).numpy()
-    checksums = np.array([zlib.crc32(row) for row in rows], _CHECKSUM)
-    return [memoryview(prefix + header), checksums.data, rows.data]
+    checksums = b"".join(_CHECKSUM.pack(zlib.crc32(row)) for row in rows)
+    return [memoryview(prefix + header + checksums), rows.data]
 
 
 def _read_entry(
@@ -219,24 +219,39 @@ def _read_entry(
     if _header_checksum(key, text) != checksum:
         return None
 
-    header = json.loads(text)
-    dtype = getattr(torch, header["dtype"])
-    row_count, *row_shape = header["shape"]
+    dtype, row_count, row_shape, metadata = _parse_header(text)
     row_size = math.prod(row_shape) * dtype.itemsize
-    first_row = _PREFIX.size + header_size + row_count * _CHECKSUM.itemsize
+    first_row = _PREFIX.size + header_size + row_count * _CHECKSUM.size
     if file_size != first_row + row_count * row_size:
         return None
-    checksums = np.frombuffer(file.read(row_count * _CHECKSUM.itemsize), _CHECKSUM)
+    checksums = file.read(row_count * _CHECKSUM.size)
 
     if rows is None:
         rows = range(row_count)
-    data = torch.empty(len(rows), row_size, dtype=torch.uint8)
-    for buffer, row in zip(data.numpy(), rows, strict=True):
-        file.seek(first_row + row * row_size)
-        file.readinto(buffer)
-        if zlib.crc32(buffer) != checksums[row]:
+    # Torch aligns this as it does a tensor that was just computed, so kernels round both alike.
+    tensor = torch.empty(len(rows), *row_shape, dtype=dtype)
+    buffer = tensor.view(torch.uint8).numpy().reshape(-1).data
+    previous_row, part = -1, buffer[:0]
+    for place, row in enumerate(rows):
+        previous_part, part = part, buffer[place * row_size : (place + 1) * row_size]
+        if row == previous_row:  # A short clip repeats its frames.
+            part[:] = previous_part
+            continue
+        if row != previous_row + 1:
+            file.seek(first_row + row * row_size)
+        file.readinto(part)
+        (checksum,) = _CHECKSUM.unpack_from(checksums, row * _CHECKSUM.size)
+        if zlib.crc32(part) != checksum:
             return None
-    return CacheEntry(data.view(dtype).view(len(rows), *row_shape), header["metadata"])
+        previous_row = row
+    return CacheEntry(tensor, metadata)
+
+
+@lru_cache(maxsize=64)  # Videos of one size and length have the same header.
+def _parse_header(text: bytes) -> tuple[torch.dtype, int, list[int], dict[str, Any]]:
+    header = json.loads(text)
+    row_count, *row_shape = header["shape"]
+    return getattr(torch, header["dtype"]), row_count, row_shape, header["metadata"]
 
 
 def _header_checksum(key: str, header: bytes) -> int:

@@ -4,6 +4,7 @@ A short video holds its last frame: looping would invent a jump, and stretching 
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -61,7 +62,10 @@ class Timeline:
         last = max(self.tick_at(fit_segment(video, folder_fps)[1]) - 1, 0)
         self._first = min(self.tick_at(self.start), last)
         self.length = max(self.tick_at(self.end), 1)
-        self._offsets = clip_offsets(preprocessing, self.rate)
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return clip_offsets(self.preprocessing, self.rate)
 
     def tick_at(self, seconds: float) -> int:
         """The tick that starts nearest to this time."""
@@ -151,6 +155,8 @@ def repeat_unread(indices: np.ndarray, frame_step: int) -> np.ndarray:
 
     A network that reads no other slot cannot tell, and the others need not be decoded.
     """
+    if frame_step == 1:
+        return indices
     return indices[..., np.arange(indices.shape[-1]) // frame_step * frame_step]
 
 
