@@ -7,6 +7,7 @@ from blocks import each_kind, error, large_case
 from fake_gpu import needs_cuda_build, on_gpu
 from nlnet import build_model, use_plain_form
 
+pytestmark = pytest.mark.slow
 halves = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
 

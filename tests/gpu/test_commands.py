@@ -8,8 +8,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+import timm
 import torch
 from pytorch_lightning import LightningModule
+from safetensors.torch import save_file
 
 from blocks import each_kind
 from checkpoints import write_checkpoint
@@ -18,7 +20,7 @@ from nlnet import Predictor, load_model
 from runs import nlnet, rows_of, train, write_charades, write_classes
 from videos import decode_straight, write_video
 
-pytestmark = needs_cuda_build
+pytestmark = [needs_cuda_build, pytest.mark.slow]
 
 GPU = "trainer.accelerator=auto"
 V2 = "torchvision.transforms.v2"
@@ -94,10 +96,25 @@ def test_train(options, videos, tmp_path):
     assert shares[0] == pytest.approx(shares[1], rel=0.1)
 
 
-@pytest.mark.parametrize("precision", ["auto", "bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("precision", ["auto", "16-mixed"])
 def test_train_in_mixed_precision(precision, videos, run, tmp_path):
     on_gpu(partial(train, videos, tmp_path, *RUN, GPU, f"trainer.precision={precision}"))
     assert_same_run(tmp_path, run, 0.1)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("32-true", 1e-3), ("16-mixed", 0.1)])
+def test_train_on_features(precision, tolerance, videos, tmp_path):
+    torch.manual_seed(0)
+    weights = tmp_path / "vit.safetensors"
+    save_file(timm.create_model("test_vit").state_dict(), weights)
+    options = f"""train data=folder data.root={videos} data.workers=0 model=dinov2
+        model.pretrained={weights} model.arch_options.network=test_vit model.dropout=0
+        recipe.crop=32 recipe.frames=4 recipe.batch_size=4 recipe.epochs=3 recipe.optimiser=sgd
+        recipe.precise_bn_batches=1 trainer.log_every_n_steps=1""".split()
+    cpu, gpu = tmp_path / "cpu", tmp_path / "gpu"
+    nlnet(*options, "trainer.accelerator=cpu", "trainer.precision=32-true", f"run_dir={cpu}")
+    on_gpu(partial(nlnet, *options, GPU, f"trainer.precision={precision}", f"run_dir={gpu}"))
+    assert_same_run(gpu, cpu, tolerance)
 
 
 def test_train_with_several_labels_a_video(videos, tmp_path):

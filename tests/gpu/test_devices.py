@@ -1,8 +1,9 @@
-"""Which device is chosen, and what is settled before CUDA starts."""
+"""Which device is chosen, and what is decided before CUDA starts."""
 
 import subprocess
 import sys
 
+import pytest
 import torch
 from pytorch_lightning.accelerators import MPSAccelerator
 from torch import nn
@@ -14,6 +15,7 @@ from nlnet.training.trainer import build_trainer
 
 
 @needs_cuda_build
+@pytest.mark.slow
 def test_sync_batchnorm_is_torchs_own_on_a_gpu():
     def norms(accelerator):
         trainer = build_trainer({"accelerator": accelerator, "devices": 1, "sync_batchnorm": True})
@@ -46,6 +48,7 @@ def test_predictor_never_chooses_mps(monkeypatch, tmp_path):
 
 
 @needs_cuda_build
+@pytest.mark.slow
 def test_what_the_fork_server_imports_does_not_start_cuda():
     """Or no job of a sweep, and no process of a run on several GPUs, could use it."""
     program = """

@@ -7,7 +7,7 @@ import pytest
 from fake_gpu import needs_cuda_build, on_gpu
 from runs import nlnet, rows_of, train, write_classes
 
-pytestmark = needs_cuda_build
+pytestmark = [needs_cuda_build, pytest.mark.slow]
 
 
 def test_explain(tmp_path):

@@ -5,7 +5,7 @@ import torch
 
 from fake_gpu import needs_cuda_build, on_gpu
 
-pytestmark = needs_cuda_build
+pytestmark = [needs_cuda_build, pytest.mark.slow]
 
 CPU_INDEX = torch.tensor([0, 1])
 ALLOWED = {

@@ -39,6 +39,7 @@ def test_the_host_waits_only_in_a_step_that_writes_a_row(videos, tmp_path):
     assert fourth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

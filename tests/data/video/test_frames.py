@@ -305,6 +305,7 @@ def test_what_is_remembered_of_long_videos_is_bounded(tmp_path, monkeypatch):
     assert built == list("abcb")
 
 
+@pytest.mark.slow
 def test_real_files_match_their_list_and_a_straight_decode(shared):
     folder = shared / "data" / "awkward"
     rows = list(csv.DictReader((folder / "expected.csv").read_text().splitlines()))
