@@ -67,7 +67,7 @@ def query_weights(block: Any, x: Tensor, queries: Sequence[Sequence[int]]) -> Te
     positions.check_queries(queries, sizes)
     with without_autocast(x):
         theta, phi, g, grid_j = _embeddings(block, x.to(next(block.parameters()).dtype))
-        if block.fast_form_agrees and "attend" not in vars(block):
+        if block.runs_fast_form():
             f = None  # the paper's rows do not depend on each other, so only a few are computed
         else:
             f = at_least_float32(weights_of(block.attend, theta, phi, g))
