@@ -21,6 +21,16 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 devices = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
+def quick_for(values, *quick):
+    """Parameters of a costly test, of which all but `quick` are marked as slow."""
+    parameters = []
+    for value in values:
+        arguments = value if isinstance(value, tuple) else (value,)
+        marks = () if value in quick else pytest.mark.slow
+        parameters.append(pytest.param(*arguments, marks=marks))
+    return parameters
+
+
 def awaken(module, std=0.5):
     for name, tensor in module.state_dict().items():
         if name.endswith("running_var"):

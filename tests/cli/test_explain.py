@@ -78,6 +78,7 @@ def plugin(tmp_path, monkeypatch):
     yield
     del sys.modules["explained_lab"], BLOCKS["fixed_length"], BLOCKS["offering"]
     del BACKBONES["doubling"]
+    (tmp_path / "explained_lab.py").unlink()  # or a later run would import it again
 
 
 @pytest.fixture
@@ -194,6 +195,7 @@ def test_scores_and_intervals(tmp_path, classes, monkeypatch, capsys):
     assert imread(tmp_path / "a-explain.png").shape[1] == 1200
 
 
+@pytest.mark.slow
 def test_a_fold_is_scored_on_its_own_videos_and_nothing_is_replaced(tmp_path, videos, capsys):
     run, groups = tmp_path / "run", r"data.group_pattern=(\d)\.mp4"
     options = "data.folds=3", "data.fold=1", groups, "recipe.sampling=uniform", "recipe.epochs=1"
@@ -213,6 +215,7 @@ def test_a_fold_is_scored_on_its_own_videos_and_nothing_is_replaced(tmp_path, vi
     assert by_name(run / "explain.csv") == rows
 
 
+@pytest.mark.slow
 def test_segments_with_several_labels_and_no_block(tmp_path, videos, capsys):
     lines = [
         f"{file},{start},{start + 0.2},{file.parent.name};{'early' if start == 0 else 'late'}"

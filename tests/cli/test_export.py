@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import torch
 
+from blocks import quick_for
 from checkpoints import write_checkpoint
 from nlnet import load_model
 from nlnet.inference import export
@@ -22,7 +23,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", quick_for(MODELS, "embedded_gaussian"))
 def test_each_kind_matches_pytorch_at_any_batch_size(tmp_path, kind, capfd, recwarn):
     checkpoint = write_checkpoint(tmp_path / "a.ckpt", nl=kind, **MODELS[kind])
     nlnet("export", checkpoint, "--out", "model.onnx")
@@ -57,6 +58,7 @@ def check_the_docs_example(checkpoint, video):
     assert names["best"] == predictor.class_names[scores.argmax()]
 
 
+@pytest.mark.slow
 def test_a_file_that_computes_something_else_is_not_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(export, "use_plain_form", lambda model: model.non_local.clear())
     checkpoint = write_checkpoint(tmp_path / "a.ckpt")

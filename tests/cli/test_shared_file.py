@@ -14,7 +14,9 @@ from hub import commit_of, local_hub
 from runs import error_of, nlnet, result_of, rows_of, train, training, weights_of, write_classes
 
 
-@pytest.fixture(params=["model.safetensors", "hf:lab/insects@v1"])
+@pytest.fixture(
+    params=["model.safetensors", pytest.param("hf:lab/insects@v1", marks=pytest.mark.slow)]
+)
 def shared_file(request, run, tmp_path):
     nlnet("export", run, "--out", "model.safetensors")
     with local_hub(tmp_path / "cache") as hub:
@@ -30,7 +32,7 @@ def test_nothing_private_is_in_the_bytes(run, videos):
     before, after = Path("private.ckpt").read_bytes(), Path("model.safetensors").read_bytes()
 
     (record,) = stored["origin"]["trained_on"]
-    tensors = [record["names"], *record["fingerprints"], *record["pictures"].values()]
+    tensors = [record["names"], record["hashes"], *record["probes"], *record["thumbnails"].values()]
     texts = [run.name, videos.parent.name, "my-account", "my-project", "optimizer", "trained_on"]
     texts += stored["origin"]["data_digests"].values()
     for secret in [*map(str.encode, texts), *(t.numpy().tobytes() for t in tensors[:3])]:
@@ -68,6 +70,7 @@ def recorded(shared_file):
     return f"hf:lab/insects@{commit}" if "hf:" in shared_file else str(Path(shared_file).absolute())
 
 
+@pytest.mark.slow
 def test_the_commands_that_score(shared_file, run, tmp_path, capsys):
     new = write_classes(tmp_path / "new", videos=1, first=20)
     data = ["data=folder", f"data.root={new}", "data.workers=0"]
@@ -85,6 +88,7 @@ def test_the_commands_that_score(shared_file, run, tmp_path, capsys):
     assert top1 == pytest.approx(result_of(Path("own"))["video_top1"], abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_it(shared_file, run, tmp_path, capsys):
     new = write_classes(tmp_path / "new", videos=3, first=20)
     for name, source in (("own", run), ("shared", shared_file)):
@@ -97,6 +101,7 @@ def test_a_run_starts_from_it(shared_file, run, tmp_path, capsys):
     assert "no leak check" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_two_networks_at_one_path_are_not_taken_for_one(run, tmp_path):
     new = write_classes(tmp_path / "new", videos=3, first=20)
     start = ("model=checkpoint", "model.pretrained=model.safetensors", "recipe.epochs=1")

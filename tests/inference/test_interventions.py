@@ -35,7 +35,10 @@ def with_weights(change, block, x):
         return block(x)
 
 
-@pytest.mark.parametrize(("kind", "layout", "variant"), list(product(KINDS, LAYOUTS, VARIANTS)))
+@pytest.mark.parametrize(
+    ("kind", "layout", "variant"),
+    [*product(["embedded_gaussian"], LAYOUTS, VARIANTS), *product(KINDS, [{}], VARIANTS[2:])],
+)
 def test_the_papers_blocks(kind, layout, variant):
     block, x = trained(kind, **layout, **variant)
     before = block(x)

@@ -67,6 +67,7 @@ def checkpoint_of(tmp_path, monkeypatch):
 
     yield write
     forget()
+    (tmp_path / "using_lab.py").unlink()  # or a later run would import it again
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,7 @@ def test_a_checkpoint_names_its_plugin_and_does_not_import_it(checkpoint_of, com
     assert "using_lab" not in sys.modules
 
 
+@pytest.mark.slow
 def test_scores_features_and_onnx_are_the_networks(checkpoint_of, capsys):
     checkpoint_of("gate")
     nlnet("export", "a.ckpt", "--out", "a.onnx", *PLUGINS)
@@ -125,6 +127,7 @@ def test_a_block_that_says_its_extent_is_compared_with_uniform_weights_within_it
     assert reach == {"spacetime": 4 * 6 * 6, "space": 6 * 6, "time": 4}
 
 
+@pytest.mark.slow
 def test_a_block_that_cannot_be_exported_gets_a_short_error(checkpoint_of):
     checkpoint_of("gate", nl_options={"branches": True})
     error = error_of("export", "a.ckpt", "--out", "a.onnx", *PLUGINS)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils import prune
 from torch.utils.flop_counter import FlopCounterMode
 
-from blocks import awaken, devices, error, peak_bytes
+from blocks import awaken, devices, error, peak_bytes, quick_for
 from nlnet import build_model, insert_non_local
 from nlnet.models import speedups
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
@@ -55,6 +55,7 @@ def test_bfloat16_gradients_are_right_where_a_kernel_is_larger_than_its_input(
     assert all(error(actual[name], expected[name]) < 0.4 for name in expected)
 
 
+@pytest.mark.slow
 def test_a_layers_own_padding_is_kept_in_bfloat16_and_compiles_whole():
     torch.compiler.reset()
     torch.manual_seed(0)
@@ -68,7 +69,9 @@ def test_a_layers_own_padding_is_kept_in_bfloat16_and_compiles_whole():
         assert error(actual, layer(x)) < 0.01
 
 
-@pytest.mark.parametrize(("checkpointed", "compiled"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+@pytest.mark.parametrize(
+    ("checkpointed", "compiled"), quick_for([(0, 0), (1, 0), (0, 1), (1, 1)], (0, 0), (1, 0))
+)
 def test_a_users_own_layer_gets_the_right_gradients_in_bfloat16(checkpointed, compiled):
     torch.compiler.reset()
     torch.manual_seed(0)
@@ -205,6 +208,7 @@ def test_checkpointing_halves_the_memory_of_a_long_clip(device):
     assert peaks[1] < peaks[0] / 2
 
 
+@pytest.mark.slow
 def test_a_checkpointed_network_with_a_hook_compiles_whole():
     torch.compiler.reset()
     model, x, seen = awake_model(nl="concatenation"), clips(), {}
@@ -218,6 +222,7 @@ def test_a_checkpointed_network_with_a_hook_compiles_whole():
     assert seen["change"] > 0
 
 
+@pytest.mark.slow
 def test_a_folded_network_compiles_whole():
     torch.compiler.reset()
     model, x = awake_model(geometry="mmaction2").eval(), clips()

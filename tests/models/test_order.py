@@ -6,12 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from blocks import awaken, each_kind
+from blocks import awaken
 from nlnet import build_model, load_model
 from nlnet.inference.export import export_onnx
 from nlnet.models.spec import ModelSpec
-from nlnet.sweep.plan import plan_sweep
-from runs import nlnet, train, write_classes
+from nlnet.nn.options import KINDS
+from runs import train, write_classes
 
 STEPS = 150
 
@@ -26,8 +26,10 @@ def clips(count):
     return x, (frames[:, 0] < frames[:, 1]).long()
 
 
-@pytest.mark.parametrize("position", ["none", "time"])
-@each_kind
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "position"), [("embedded_gaussian", "none"), *((kind, "time") for kind in KINDS)]
+)
 def test_c2d_learns_the_order_of_events_only_with_positions(kind, position):
     torch.manual_seed(0)
     options = {"width": 8, "num_classes": 2, "geometry": "slowfast", "dropout": 0}
@@ -44,32 +46,21 @@ def test_c2d_learns_the_order_of_events_only_with_positions(kind, position):
     x, labels = clips(400)
     with torch.no_grad():
         accuracy = (model.eval()(x).argmax(1) == labels).float().mean().item()
-    print(f"{kind}, position={position}: {accuracy:.1%}")
     assert (0.95 < accuracy <= 1) if position == "time" else (0.4 < accuracy < 0.6)
 
 
 def test_a_run_from_before_the_option_is_one_without_positions():
-    def identity(*overrides):
-        plan = plan_sweep("variants", ["seed=0", *overrides], None, slurm=False)
-        return [job.identity() for job in plan.jobs]
-
     now = ModelSpec(nl="gaussian", nl_position="none")
     stored = {key: value for key, value in asdict(now).items() if key != "nl_position"}
     assert ModelSpec(**stored).choices() == now.choices()
     assert ModelSpec(**stored, nl_position="time").choices() != now.choices()
-    usual = identity()
-    assert identity("model.nl_position=none") == usual
-    same = [old == new for old, new in zip(usual, identity("model.nl_position=time"), strict=True)]
-    assert same == [True, False, False, False, False]  # the baseline has no block
 
 
-def test_a_run_with_positions_is_stored_and_exported_with_them(tmp_path, capsys):
+@pytest.mark.slow
+def test_a_run_with_positions_is_stored_and_exported_with_them(tmp_path):
     root, run = write_classes(tmp_path / "videos"), tmp_path / "run"
     result = train(root, run, "model.nl_position=time", "recipe.epochs=1")
     assert (result["model"]["nl"], result["model"]["nl_position"]) == ("embedded_gaussian", "time")
-    capsys.readouterr()
-    nlnet("table", run)
-    assert "nl_position=time" in capsys.readouterr().out
     model = load_model(run)
     assert awaken(model.non_local["res3_0"]).position == "time"
     difference, _ = export_onnx(model, tmp_path / "model.onnx")

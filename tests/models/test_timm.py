@@ -52,7 +52,7 @@ def assert_close(ours, theirs):
         "test_convnext",  # a norm after the pooling
         "test_nfnet",  # a convolution and an activation before it
         "mobilenetv3_small_050",  # a hidden layer after it
-        "resnet50_clip",  # attention in its place
+        pytest.param("resnet50_clip", marks=pytest.mark.slow),  # attention in its place
         "regnety_002",
         "ghostnet_050",
     ],
@@ -154,6 +154,7 @@ def test_a_frozen_network_has_no_dropout_of_its_own(tmp_path):
     assert_close(model.train().features(images[:, :, None]).flatten(1), timm_features(net, images))
 
 
+@pytest.mark.slow
 def test_the_shift_survives_compiling_and_checkpointing_between_clips_of_other_lengths(tmp_path):
     torch.compiler.reset()
     _, path = image_network("test_resnet", tmp_path)

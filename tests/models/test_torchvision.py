@@ -4,6 +4,7 @@ import pytest
 import torch
 import torchvision
 
+from blocks import quick_for
 from nlnet import build_model
 from nlnet.errors import InputError
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
@@ -15,7 +16,7 @@ from nlnet.weights.libraries import fetch, read_published
 from nlnet.weights.pretrained import load_pretrained
 
 
-@pytest.mark.parametrize("name", TORCHVISION_NETS)
+@pytest.mark.parametrize("name", quick_for(TORCHVISION_NETS, "mc3_18"))
 def test_outputs_and_gradients_are_torchvisions(name, tmp_path):
     torch.manual_seed(0)
     theirs = torchvision.models.get_model(name)

@@ -13,6 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import inserted
+from blocks import quick_for
 from inserted import Net, assert_blocks_follow, blocks_of, conv, descend, wake
 from nlnet import insert_non_local, use_plain_form
 
@@ -62,7 +63,7 @@ REASSIGNED = {
 }
 
 
-@pytest.mark.parametrize("change", REASSIGNED)
+@pytest.mark.parametrize("change", quick_for(REASSIGNED, *REASSIGNED.keys() - {"compiled"}))
 def test_a_block_runs_once_when_its_layers_forward_is_reassigned(change, model, x):
     torch.compiler.reset()
     expected = model.eval()(x)
@@ -90,6 +91,7 @@ def test_state_dicts_load_with_and_without_the_blocks(model, x):
     assert torch.equal(fresh(x), model(x))
 
 
+@pytest.mark.slow
 def test_it_compiles_whole_even_after_its_twin_without_blocks(x):
     """Here torch would reuse the twin's graph for a block that was run by a hook."""
     baseline = Net()
@@ -104,6 +106,7 @@ def test_it_compiles_whole_even_after_its_twin_without_blocks(x):
     assert_close(*(torch.autograd.grad(y.square().sum(), weights) for y in (actual, expected)))
 
 
+@pytest.mark.slow
 def test_it_trains_under_ddp_as_in_one_process(model, x, tmp_path):
     """The processes are new, so this also loads a pickle where no block was ever inserted."""
     torch.save((model, x), tmp_path / "start.pt")

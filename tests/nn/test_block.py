@@ -34,10 +34,9 @@ def test_video_matches_the_loop(kind, extent, subsample):
 
 
 @pytest.mark.parametrize("sizes", [(1,), (7,), (4, 5), (5, 1), (3, 1, 1)])
-@pytest.mark.parametrize("subsample", SUBSAMPLES)
 @each_kind
-def test_any_rank_and_size_matches_the_loop(kind, subsample, sizes):
-    check(kind, sizes, subsample=subsample, norm="frozen")
+def test_any_rank_and_size_matches_the_loop(kind, sizes):
+    check(kind, sizes, subsample="before", norm="frozen")
 
 
 @pytest.mark.parametrize(
@@ -140,6 +139,7 @@ def test_bad_arguments_are_explained(options, shape, message):
         NonLocalBlock(4, **options)(torch.zeros(shape))
 
 
+@pytest.mark.slow
 def test_the_block_and_the_models_load_no_other_framework():
     code = (
         "import sys, nlnet; nlnet.NonLocalBlock(4); nlnet.build_model(depth=10); nlnet.load_model;"

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from blocks import RELATIVES, awake_block, awaken, each_block, each_kind
+from blocks import RELATIVES, awake_block, awaken, each_block, each_kind, quick_for
 from nlnet import insert_non_local
 from nlnet.nn.equations import KINDS
 from nlnet.nn.fast import precision
@@ -45,7 +45,7 @@ def assert_same_at_each_size(run, model):
         assert_close(run(x), model(x), rtol=1e-4, atol=1e-4)
 
 
-@each_block
+@pytest.mark.parametrize("kind", quick_for(BLOCKS, "embedded_gaussian"))
 def test_export_with_free_sizes(kind):
     model = network(kind)
     program = torch.export.export(model, (images(),), dynamic_shapes=(FREE,))
@@ -53,6 +53,7 @@ def test_export_with_free_sizes(kind):
 
 
 @each_block
+@pytest.mark.slow
 def test_one_compiled_graph_serves_every_size(kind):
     torch.compiler.reset()
     model, graphs = network(kind), []
@@ -64,6 +65,7 @@ def test_one_compiled_graph_serves_every_size(kind):
     assert len(graphs) == 1
 
 
+@pytest.mark.slow
 def test_onnx_with_free_sizes_and_every_block():
     model = nn.Sequential(*(nn.Conv2d(2, 2, 1) for _ in BLOCKS))
     for name, kind in enumerate(BLOCKS):
@@ -84,6 +86,7 @@ def test_a_traced_network_can_be_saved(kind):
 
 
 @pytest.mark.parametrize("kind", ["embedded_gaussian", "concatenation"])
+@pytest.mark.slow
 def test_a_mask_is_exported_and_compiled(kind):
     def inputs(*lengths):
         mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
@@ -99,6 +102,7 @@ def test_a_mask_is_exported_and_compiled(kind):
     assert_close(compiled(*other), block(*other))
 
 
+@pytest.mark.slow
 def test_positions_follow_a_free_number_of_frames():
     block, x = (
         awake_block("dot_product", position="time").eval(),

@@ -27,6 +27,7 @@ def test_torchvision_video_resnet():
     assert_blocks_follow(model, ["stem", "layer2.0"], torch.randn(1, 3, 4, 16, 16), extent="time")
 
 
+@pytest.mark.slow
 def test_mask_rcnn():
     """The paper's COCO setting: one block before the last residual block of res4."""
     model = models.detection.maskrcnn_resnet50_fpn(

@@ -144,7 +144,7 @@ def test_an_input_that_is_too_small_is_still_refused():
         nn.Conv2d(4, 4, 3, stride=2)(x)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_layer_norm_sums_its_gradients_in_float32(compiled):
     torch.compiler.reset()
     torch.manual_seed(0)

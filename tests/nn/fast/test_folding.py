@@ -90,6 +90,7 @@ def test_a_change_to_a_layer_is_not_lost(kind, change):
 
 
 @each_kind
+@pytest.mark.slow
 def test_compiling_needs_no_graph_break(kind, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)

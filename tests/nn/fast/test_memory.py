@@ -38,6 +38,7 @@ def test_memory_is_linear_in_the_frames(kind, channels, layout):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_resident_memory_with_the_default_allocator_is_far_below_that_of_the_pairs():
     """The pairs would take 246 MB. A fragmented heap would too, unseen by torch's own count."""
     code = """if True:

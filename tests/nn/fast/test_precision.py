@@ -81,6 +81,7 @@ def test_products_as_convolutions_change_nothing(kind, shape, rows, monkeypatch)
 
 
 @pytest.mark.parametrize("kind", ["dot_product", "concatenation"])
+@pytest.mark.slow
 def test_compiling_keeps_float32_where_float16_would_overflow(kind):
     torch.compiler.reset()
     block, x = large_case(kind, 8)
