@@ -25,7 +25,7 @@ import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
-from nlnet.options.settle import has_bfloat16
+from nlnet.options.precision import has_bfloat16
 
 Step = Callable[[], object]
 PRECISIONS = ("float32", "bfloat16")

@@ -2,19 +2,22 @@
 
 import re
 import shlex
+import sys
+import traceback
 from functools import cache
 from inspect import signature
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 from pytorch_lightning import Trainer
 
 from nlnet.cli.main import COMMANDS
-from nlnet.options.compose import GROUPS, combinations, compose_options, settle_auto
+from nlnet.nn import equations
+from nlnet.options.compose import GROUPS, combinations, compose_options
 from nlnet.options.resolve import resolve
-from nlnet.options.schema import LoggerOptions, Options, parse
+from nlnet.options.schema import LoggerOptions, Options
 from nlnet.sweep.plan import plan_sweep
+from runs import nlnet, training, write_classes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,11 +27,6 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def text_of(page):
     return page.read_text("utf-8").replace("\\\n", " ")
-
-
-def options_of(overrides):
-    with patch("nlnet.options.auto._stored_arch", return_value=None):  # examples name no real run
-        return parse(Options, settle_auto(overrides, None)[1])
 
 
 def configs_in(group):
@@ -77,7 +75,7 @@ def test_named_options_configs_and_commands_exist(page):
 def test_training_commands_are_valid(page):
     for command in re.findall(r"^    python train\.py (?:-m )?(.*)", text_of(page), re.MULTILINE):
         overrides = combinations(shlex.split(command, comments=True))[-1]
-        name = options_of(overrides).data.name
+        name = compose_options(overrides).data.name
         assert f"data={name}" in overrides or name == "builtin"
 
 
@@ -85,7 +83,7 @@ def test_each_row_of_the_paper_builds():
     rows = re.findall(r"^\| 2[a-g].*`(.*)`", text_of(ROOT / "docs/paper.md"), re.MULTILINE)
     commands = [f"data=kinetics400 model=c2d_r50 {row}" for row in rows]
     commands.append(commands[-1].replace("c2d_r50", "c2d_r101"))
-    specs = [resolve(options_of(command.split())).model for command in commands]
+    specs = [resolve(compose_options(command.split())).model for command in commands]
     assert {len(spec.places) for spec in specs} == {0, 1, 5, 10}
     assert {(spec.depth, spec.geometry) for spec in specs} == {(50, "paper"), (101, "paper")}
 
@@ -97,21 +95,30 @@ def test_the_example_configs_work(tmp_path):
         (tmp_path / name).write_text(contents)
     plan = plan_sweep("pooling", ["data=lab", "recipe=lab", "seed=0"], tmp_path, slurm=False)
     last = plan.jobs[-1]
-    assert (last.plan.model.nl_subsample, last.plan.model.depth, last.options.recipe.frames) == (
-        "after",
-        18,
-        16,
-    )
+    assert (last.plan.model.nl_subsample, last.options.recipe.frames) == ("after", 16)
     assert (last.options.data.root, last.options.data.holdout) == ("/data/lab_videos", 0.2)
 
 
-def test_the_way_to_the_equation_is_short():
+def test_the_way_to_the_equation_lists_the_files_on_the_stack(tmp_path, monkeypatch):
     section = text_of(ROOT / "docs/architecture.md").split("## ")[1]
-    paths = [
-        ROOT / path for path in re.findall(r"^\| \[.*?\]\(\.\./(.*?)\)", section, re.MULTILINE)
-    ]
-    assert (len(paths), paths[-1].name) == (8, "equations.py")
-    assert sum(len(text_of(path).splitlines()) for path in paths) <= 1200
+    listed = re.findall(r"^\| \[.*?\]\(\.\./src/nlnet/(.*?)\)", section, re.MULTILINE)
+    package, stacks = Path(equations.__file__).parents[1], []
+
+    def note_the_stack(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.endswith("operation.py"):
+            files = [Path(call.filename) for call in traceback.extract_stack(frame)]
+            ours = [file.relative_to(package) for file in files if file.is_relative_to(package)]
+            stacks.append(list(dict.fromkeys(file.as_posix() for file in ours)))
+
+    monkeypatch.chdir(tmp_path)
+    command = training(write_classes(tmp_path / "videos"), "run", "model.nl=embedded_gaussian")
+    sys.setprofile(note_the_stack)
+    try:
+        nlnet(*command, "trainer.max_steps=1")
+    finally:
+        sys.setprofile(None)
+    in_training = [stack for stack in stacks if "training/module.py" in stack]
+    assert in_training[0] == [file for file in listed if file != "nn/equations.py"]
 
 
 def test_the_page_on_extending_shows_the_example_and_a_config_that_works(tmp_path):

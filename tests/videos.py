@@ -52,7 +52,11 @@ def write_video(
     """
     with av.open(f"file:{path}", "w", container_options=container_options or {}) as container:
         audio = container.add_stream("mp2", rate=32000, layout="mono") if audio_first else None
-        stream = container.add_stream(codec, rate=fps, options=options or {})
+        options = dict(options or {})
+        if codec == "libx264":  # whose AVX-512 code gives other pixels from one run to the next
+            given = options.get("x264-params")
+            options["x264-params"] = f"{given}:cpu-independent=1" if given else "cpu-independent=1"
+        stream = container.add_stream(codec, rate=fps, options=options)
         encoder = stream.codec_context
         encoder.height, encoder.width, encoder.pix_fmt = height, width, pix_fmt
         encoder.gop_size, encoder.thread_count = 12, 1

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.4.0.dev0"
+from nlnet.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nlnet.api import evaluate as evaluate

@@ -21,7 +21,9 @@ def train(*overrides: str, config_dir: str | Path | None = None) -> Result | Non
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
     from nlnet.options.resolve import resolve
+    from nlnet.provenance.digests import check_imported_source_is_current
 
+    check_imported_source_is_current()
     plan = resolve(options, plugin_folders(config_dir))
 
     from nlnet.training.train import train

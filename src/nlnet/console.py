@@ -27,7 +27,7 @@ _NOISE = (
 )
 
 
-class LastingOutput:
+class PipeSafeOutput:
     """A stream that outlasts its reader. Ctrl-C ends `| tee` at once, before a run has saved."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -55,8 +55,8 @@ def configure_console(level: int | None = logging.INFO) -> None:
     """None keeps a level that the caller has set for the logger "nlnet"."""
     ours = logging.getLogger("nlnet")
     ours.setLevel(level or ours.level or logging.INFO)
-    theirs = [h for h in ours.handlers if type(getattr(h, "stream", None)) is not LastingOutput]
-    ours.handlers = [*theirs, logging.StreamHandler(LastingOutput(sys.stdout))]
+    theirs = [h for h in ours.handlers if type(getattr(h, "stream", None)) is not PipeSafeOutput]
+    ours.handlers = [*theirs, logging.StreamHandler(PipeSafeOutput(sys.stdout))]
     ours.propagate = False
     # Lightning sets its loggers' level when it is imported, which may be later than this.
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -76,12 +76,11 @@ class Pace:
     def is_due(self) -> bool:
         return time.monotonic() - self._said >= LINE_SECONDS
 
-    def describe(self, done: int, unit: str, slow_until: int | None = None) -> str:
-        """The pace so far says nothing of the work after `slow_until`."""
-        self._said, end = time.monotonic(), min(slow_until or self.total, self.total)
-        left = (self._said - self._began) * (end - done) / max(done - self._first, 1)
-        then = f" until the quicker {unit} from {end + 1:,} on" if end < self.total else ""
-        return f"{done:,} of {self.total:,} {unit}, {timedelta(seconds=round(left))} left{then}."
+    def describe(self, done: int, unit: str) -> str:
+        self._said = time.monotonic()
+        seconds_each = (self._said - self._began) / max(done - self._first, 1)
+        left = timedelta(seconds=round(seconds_each * (self.total - done)))
+        return f"{done:,} of {self.total:,} {unit}, {left} left."
 
 
 def progress(items: Iterable[T], total: int, doing: str, unit: str = "videos") -> Iterator[T]:

@@ -1,13 +1,12 @@
 """What the commands print away from a terminal."""
 
 import re
-from importlib.metadata import version
 
 import pytest
 
-from nlnet import console
+from nlnet import __version__, console
 from nlnet.data.datasets import TrainingClips
-from nlnet.options.settle import has_bfloat16
+from nlnet.options.precision import has_bfloat16
 from nlnet.training.callbacks import metrics_logger
 from runs import QUICK, error_of, nlnet, rows_of, train
 
@@ -64,16 +63,4 @@ def test_waiting_for_data_is_said_once(videos, tmp_path, monkeypatch, capsys, se
 @pytest.mark.parametrize("command", [[], ["train"]])
 def test_the_version_is_ours(command, capsys):
     assert error_of(*command, "--version") == "0"
-    assert capsys.readouterr().out == f"nlnet {version('nlnet')}\n"
-
-
-def test_cfg_prints_the_values_that_a_run_would_use(capsys):
-    nlnet("train", "data=folder", "--cfg", "job")
-    assert "  flip: false\n" in capsys.readouterr().out
-
-
-def test_trainings_help_explains_the_options_and_offers_only_what_works(capsys):
-    error_of("train", "--help")
-    printed = capsys.readouterr().out
-    assert "clips a step, on all devices together" in printed
-    assert re.findall(r"^  (\w+)=", printed, re.MULTILINE) == ["data", "model", "recipe", "logger"]
+    assert capsys.readouterr().out == f"nlnet {__version__}\n"

@@ -51,7 +51,7 @@ def test_a_block_with_dropout_resumes_exactly(videos, tmp_path, arch):
 def test_editing_the_plugin_makes_another_experiment_and_another_row(videos, tmp_path, plugin):
     train(videos, tmp_path / "all/a", *MINE)
     plugin.write_text(plugin.read_text().replace("x + summary", "x - summary"))
-    assert "other code of model.nl" in error_of(*training(videos, "all/a", *MINE))
+    assert "code of the block mine changed" in error_of(*training(videos, "all/a", *MINE))
     train(videos, tmp_path / "all/b", *MINE, "seed=1")
     nlnet("table", "all", "--out", "table.csv")
     assert [row["seeds"] for row in rows_of(tmp_path / "table.csv")] == ["1", "1"]
@@ -164,9 +164,9 @@ def test_an_edit_of_a_module_that_the_plugin_imports_counts(videos, tmp_path, pl
     (tmp_path / "my_sizes.py").write_text("K = 1")
     train(videos, tmp_path / "a", *MINE)
     (tmp_path / "my_sizes.py").write_text("K = 22")
-    assert "other code" in error_of(*training(videos, "a", *MINE))
+    assert "code of the block mine changed" in error_of(*training(videos, "a", *MINE))
     nlnet("evaluate", "a", "--plugins", "my_lab", "data.workers=0")
-    assert capsys.readouterr().out.count("my_lab has been edited since") == 1
+    assert capsys.readouterr().out.count("the block mine has been edited since") == 1
     del sys.modules["my_sizes"]
 
 

@@ -50,7 +50,7 @@ def test_scores_are_evaluations(run, videos, capsys):
 
 
 def test_frames_are_sampled_at_the_runs_rate(tmp_path, capsys):
-    origin = {"options": {"data": {"folder_fps": 20}}}
+    origin = {"options": {"data": {"folder_fps": 20}, "recipe": {}}}
     checkpoint = write_checkpoint(tmp_path / "a.ckpt", clip={"fps": 10}, origin=origin)
     frames = write_frames(tmp_path / "frames", 39)
     for option, indices in [((), range(5, 34, 4)), (("--folder-fps", 10), range(12, 27, 2))]:

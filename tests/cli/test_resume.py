@@ -126,8 +126,9 @@ def test_a_finished_run_is_not_repeated_and_another_is_refused(videos, tmp_path,
 
     (folder / "result.json").unlink()  # an unfinished run is guarded as well
     assert "have changed" in error_of(*training(root, folder))
-    (folder / "config.yaml").write_text("- someone's own notes")
-    assert "never overwrites" in error_of(*training(root, folder))
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/config.yaml").write_text("- someone's own notes")
+    assert "never overwrites" in error_of(*training(root, "b"))
 
 
 def test_a_stopped_run_goes_on_after_its_videos_have_moved(videos, tmp_path):

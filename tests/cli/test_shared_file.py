@@ -112,4 +112,4 @@ def test_two_networks_at_one_path_are_not_taken_for_one(run, tmp_path):
     for folder in ("tuned", "runs"):
         nlnet("table", folder, "--out", f"{folder}.csv")
         assert len(rows_of(Path(f"{folder}.csv"))) == 2
-    assert "shared weights" in error_of(*training(new, "tuned/0", *start))
+    assert "other weights than model.pretrained" in error_of(*training(new, "tuned/0", *start))

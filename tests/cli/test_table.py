@@ -1,4 +1,3 @@
-import runpy
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import torch
 
 from nlnet.cli.main import main
 from nlnet.cli.table_command import _COLUMNS
-from nlnet.runs.identity import our_source
 from results import RELEASED
 from runs import error_of, nlnet, rows_of, train, training, weights_of, write_classes
 
@@ -132,24 +130,3 @@ def test_an_imported_checkpoint_replaced_at_its_path_gets_another_row(run, video
         nlnet("evaluate", "imported.ckpt", *data, f"run_dir=scores/{number}")
     nlnet("table", "scores", "--out", "table.csv")
     assert len(rows_of(Path("table.csv"))) == 2
-
-
-@pytest.mark.slow
-def test_an_edit_of_nlnet_is_reported_by_a_finished_run_and_by_the_table(videos, tmp_path, capsys):
-    edited = tmp_path / "edited/nlnet"
-    shutil.copytree(Path(sys.modules["nlnet"].__file__).parent, edited)
-    with (edited / "models/resnet.py").open("a") as file:
-        file.write("TOTAL_STRIDE = 16\n")
-    theirs = runpy.run_path(str(edited / "runs/identity.py"))["our_source"]()
-
-    for seed in (0, 1):
-        train(videos, Path(f"runs/{seed}"), "trainer.max_steps=1", f"seed={seed}")
-    nlnet("table", "runs")
-    assert "source" not in "".join(capsys.readouterr())
-
-    stored = Path("runs/1/result.json")
-    stored.write_text(stored.read_text().replace(our_source(), theirs))
-    nlnet("table", "runs")
-    assert "source changed between these runs" in capsys.readouterr().out
-    train(videos, stored.parent, "trainer.max_steps=1", "seed=1")
-    assert "source has changed since" in "".join(capsys.readouterr())

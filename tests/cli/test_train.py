@@ -52,7 +52,7 @@ def test_the_run_folder(run):
     assert result["video_interval"][0] <= result["video_top1"] <= result["video_interval"][1]
     assert result["groups"] == len({row["group"] for row in rows})
     assert (result["chance"], result["uneven_classes"]) == (pytest.approx(100 / 3), False)
-    assert (result["format_version"], result["seed"], result["training"]["steps"]) == (1, 0, 6)
+    assert (result["format_version"], result["seed"], result["training"]["steps"]) == (2, 0, 6)
     assert (result["protocol"]["split"], result["protocol"]["test_crops"]) == ("val", 3)
     assert yaml.safe_load((run / "config.yaml").read_text("utf-8")) == result["options"]
 

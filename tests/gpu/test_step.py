@@ -8,7 +8,7 @@ from torch.backends import cuda, cudnn
 
 import fake_gpu
 from fake_gpu import needs_cuda_build, on_gpu
-from nlnet.options.settle import has_bfloat16
+from nlnet.options.precision import has_bfloat16
 from nlnet.training.gpu import fast_kernels
 from nlnet.training.module import VideoClassifier
 from runs import error_of, steps_saved, train, training, weights_of, write_classes

@@ -1,45 +1,57 @@
-"""A new option or a new release must not turn an old run into another experiment."""
+"""Which options make another experiment. A new option must not turn an old run into one."""
 
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 
-from nlnet.nn import block
-from nlnet.nn.equations import KINDS
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
-from nlnet.options.settle import settle
-from nlnet.runs.identity import INCIDENTAL, LATER_OPTIONS, experiment
+from nlnet.runs.identity import flatten, setting, variant
+from nlnet.runs.upgrade import ADDED_OPTIONS
 
-RELEASED = Path(__file__).parents[1] / "released/0.2.0/finished/config.yaml"
-
-
-def dotted(options):
-    sections = {key: value for key, value in options.items() if value and isinstance(value, dict)}
-    flat = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
-    return flat | {key: value for key, value in options.items() if key not in sections}
+OLDEST = Path(__file__).parents[1] / "released/0.1.0/dot_product/config.yaml"
 
 
 def test_each_later_option_says_which_value_is_the_earlier_behaviour():
     then, now = (
-        dotted(yaml.safe_load(RELEASED.read_text())),
-        dotted(settle(compose_options([]), {}).model_dump()),
+        flatten(yaml.safe_load(OLDEST.read_text())),
+        flatten(compose_options([]).model_dump()),
     )
-    later = {key: value for key, value in now.items() if key not in then and key not in INCIDENTAL}
-    assert later == LATER_OPTIONS
+    # The stored network and protocol have defaults of their own.
+    elsewhere = ("model.", "recipe.sampling", "recipe.whole_frame")
+    later = {key for key in now if key not in then and not key.startswith(elsewhere)}
+    assert later == set(ADDED_OPTIONS)
 
 
-def test_a_later_option_counts_once_it_is_set():
-    plain, smooth = (compose_options(o).model_dump() for o in ([], ["recipe.label_smoothing=0.1"]))
-    assert experiment(smooth) == experiment(plain) | {"recipe.label_smoothing": 0.1}
+def differences(ours, theirs):
+    a, b = (resolve(compose_options(command.split())).record() for command in (ours, theirs))
+    return setting(a).differences(setting(b)), variant(a).differences(variant(b))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_an_edit_of_one_of_our_blocks_makes_another_experiment(kind, monkeypatch):
-    options = compose_options([f"model.nl={kind}"])
-    assert resolve(options).code == {}
-    forward = block.NonLocalBlock.forward
-    monkeypatch.setattr(block.NonLocalBlock, "forward", lambda *given: torch.relu(forward(*given)))
-    assert list(resolve(options).code) == ["model.nl"]
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("", "model.nl=none seed=3 data.workers=1 after_edit=keep trainer.num_nodes=1"),
+        ("model.nl=gaussian", "model.nl=gaussian model.nl_at=[res3.0] model.nl_scale=false"),
+        ("trainer.precision=32", "trainer.precision=32-true recipe.frozen_eval=false"),
+        ("data.folds=3 data.fold=0", "data.folds=3 data.fold=2"),
+        ("data=folder model=tiny data.root=a", "data=folder model=tiny data.root=b"),
+    ],
+)
+def test_two_spellings_of_one_experiment(ours, theirs):
+    assert differences(ours, theirs) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("recipe.label_smoothing=0.1", ([], ["recipe.label_smoothing"])),
+        ("trainer.max_steps=5", ([], ["trainer.max_steps"])),
+        ("trainer.devices=2", ([], ["devices", "clips per pass"])),
+        ("recipe.test_clips=2", (["test_clips"], [])),
+        ("data.holdout_seed=1", (["data.holdout_seed"], [])),
+    ],
+)
+def test_an_option_changes_the_setting_or_the_variant(change, expected):
+    assert differences("", change) == expected

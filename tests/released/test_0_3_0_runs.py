@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from nlnet.training.frozen import OnFeatures
 from released.commands import logits, losses
 from released.commands_0_3_0 import (
     MACHINE,
@@ -114,7 +115,14 @@ def test_a_stopped_run_resumes_and_ends_as_its_twin_did(place, name, twin, capsy
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FINISHED)
-def test_a_seeded_run_has_the_stored_losses_and_joins_the_stored_runs_row(place, name):
+def test_a_seeded_run_has_the_stored_losses_and_joins_the_stored_runs_row(place, name, monkeypatch):
+    prepare = OnFeatures.prepare
+
+    def rounded(network, features):
+        """0.3.0 trained on features that were rounded to bfloat16, also under 32-true."""
+        return prepare(network, features.bfloat16().float() if network.model.training else features)
+
+    monkeypatch.setattr(OnFeatures, "prepare", rounded)
     nlnet(*training(place, name), "run_dir=new")
     assert losses(place / "new") == close_to(VALUES["losses"][name], name)
     assert len(table_of(name, "new", out=place / "table.csv")) == 1

@@ -154,12 +154,12 @@ def test_uneven_classes_add_mean_class_accuracy_and_chance_to_the_headline(tmp_p
 @pytest.mark.parametrize(
     ("changes", "ending"),
     [
-        ({}, ")."),
+        ({}, "from 1 clip of 8 frames each."),
         (
             {"video_interval": [41.04, 60], "groups": 9},
-            "). 95% interval over 9 groups: 41.0 to 60.0.",
+            "each. 95% interval over 9 groups: 41.0 to 60.0.",
         ),
-        ({"groups": 1}, "). They are all of one group, which gives no interval."),
+        ({"groups": 1}, "each. They are all of one group, which gives no interval."),
         ({"protocol__split": "train"}, "training videos, so this is no measure of new ones."),
     ],
 )

@@ -254,9 +254,9 @@ def test_a_users_backbone_is_its_own_baseline(tmp_path):
     (table,) = tables_of(tmp_path, *own, result(), mine())
     assert baselines(table) == {
         "arch=my_net nl=none": None,
-        "arch=my_net nl=mine nl_at=[b]": "arch=my_net nl=none",
+        "arch=my_net nl=mine nl_at=b": "arch=my_net nl=none",
         "arch=c2d nl=none": None,
-        "arch=c2d nl=mine nl_at=[res3.0]": "arch=c2d nl=none",
+        "arch=c2d nl=mine nl_at=res3": "arch=c2d nl=none",
     }
 
 
@@ -305,11 +305,12 @@ def test_seeds_that_fine_tune_their_own_earlier_jobs_share_a_row(tmp_path):
     for number, (nl, seed) in enumerate(variants):
         start = {"options__model__pretrained": str(tmp_path / f"job{number}")}
         jobs.append((nl, result(seed, nl=nl, **long, **start), "finished", f"job{number}"))
-    jobs.append((E, result(2, nl=E, **long), "missing", "job2"))
+    start = {"options__model__pretrained": str(tmp_path / "job2")}
+    jobs.append((E, result(2, nl=E, **long, **start), "missing", "job2"))
     _, table = read_tables([write_sweep(tmp_path, jobs)])
-    assert [len(row.finished) for row in table.rows] == [2, 2, 0]
+    assert [len(row.finished) for row in table.rows] == [2, 2]
     assert table.rows[1].difference("top1").seeds == 2
-    assert names(table)[2] == f"{E} start.seed=0"
+    assert [run.seed for run in table.rows[1].pending] == [2]
 
 
 def test_evaluations_are_grouped_by_how_their_checkpoints_were_trained(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from nlnet.tables.conditions import Conditions
+from nlnet.runs.identity import Key
 from nlnet.tables.row_names import name_rows
 
 PLAIN = {"model.arch": "c2d", "model.nl": "none", "recipe.lr": 0.1}
@@ -27,17 +27,17 @@ BLOCK = PLAIN | {"model.nl": "gaussian", "model.nl_at": ["res3.0"]}
     ],
 )
 def test_a_row_is_named_by_the_options_that_differ(rows, expected):
-    assert name_rows([Conditions(row, {}) for row in rows], [None] * len(rows)) == expected
+    assert name_rows([Key(row, {}) for row in rows], [None] * len(rows)) == expected
 
 
 def test_code_tells_rows_apart_only_by_a_part_that_both_ran():
     rows = [
-        Conditions(PLAIN, {"steps": 5}, {"loss": "a", "backbone": "b"}),
-        Conditions(PLAIN, {"steps": 6}, {"backbone": "c"}),
+        Key(PLAIN, {"code of loss": "a", "code of backbone": "b", "steps": 5}),
+        Key(PLAIN, {"code of backbone": "c", "steps": 6}),
     ]
     assert name_rows(rows, ["x", "x"]) == ["x (code of backbone: b)", "x (code of backbone: c)"]
 
 
 def test_no_two_rows_get_one_name():
-    alike = [Conditions(PLAIN | {"recipe.lr": value}, {}) for value in (1, "1", 1.0)]
+    alike = [Key(PLAIN | {"recipe.lr": value}, {}) for value in (1, "1", 1.0)]
     assert len(set(name_rows(alike, ["x", "x (2)", "x"]))) == 3

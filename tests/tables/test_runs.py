@@ -5,7 +5,6 @@ import pytest
 import yaml
 
 from nlnet.errors import InputError
-from nlnet.runs.identity import experiment
 from nlnet.tables.cells import status
 from nlnet.tables.files import read_tables
 from nlnet.tables.runs import find_runs
@@ -91,7 +90,7 @@ def test_the_config_that_wandb_saves_is_not_a_run(tmp_path):
         ("", "not JSON"),
         ("\udcff\0", "not JSON"),
         ("[]", "no format_version"),
-        (json.dumps(result(format_version=2)), "has format 2.*Upgrade"),
+        (json.dumps(result(format_version=3)), "has format 3.*Upgrade"),
         (json.dumps(result(top1="high")), "video_top1"),
         (json.dumps(result(top1=float("nan"))), "video_top1"),
         (json.dumps(result(protocol={})), "protocol.split"),
@@ -111,15 +110,6 @@ def test_a_newer_sweep_and_folders_without_runs_are_refused(tmp_path):
         find_runs([tmp_path])
     with pytest.raises(InputError, match="not a folder"):
         find_runs([tmp_path / "absent"])
-    (tmp_path / "sweep.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match=r"sweep\.json has format 2"):
+    (tmp_path / "sweep.json").write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match=r"sweep\.json has format 3"):
         find_runs([tmp_path])
-
-
-def test_a_released_run_is_the_same_experiment_as_one_without_colour_jitter():
-    released = json.loads((RELEASED / "baseline/result.json").read_text())["options"]
-    plain, jittered = (
-        released | {"recipe": released["recipe"] | {"colour_jitter": strength}}
-        for strength in (0.0, 0.4)
-    )
-    assert experiment(plain) == experiment(released) != experiment(jittered)

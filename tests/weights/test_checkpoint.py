@@ -72,7 +72,7 @@ class Touch:
 def test_bad_files_are_named_and_run_no_code(checkpoint, tmp_path):
     good, path = checkpoint.to_dict(), tmp_path / "bad.ckpt"
     for contents, message in [
-        (good | {"format_version": 2}, "version 2.*Upgrade"),
+        (good | {"format_version": 3}, "version 3.*Upgrade"),
         (good | {"model": {"depth": 7}}, "cannot build"),
         (checkpoint.state_dict, "not an nlnet checkpoint"),
         (good | {"origin": Touch(tmp_path / "ran")}, "more than tensors"),

@@ -80,7 +80,7 @@ def test_only_listed_entries_are_written_or_read(tmp_path):
     assert b"secret" not in path.read_bytes()
     options = {"options": {"plugins": ["this"]}}
     origin = read_checkpoint(edited(path, origin=options, **options)).origin
-    assert origin.pop("code").keys() == {"shared weights"}
+    assert origin.pop("code") == {}
     assert origin == {"shared": True, "folder_fps": 30}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nlnet import __version__
+from nlnet.version import __version__
 
 
 def parser_for(command: str, description: str, examples: str) -> ArgumentParser:

@@ -27,7 +27,7 @@ READERS = 4  # videos that are decoded while the network runs
 Parts = Iterator[tuple[dict[str, float], Views]]  # of one video, each with its times
 
 
-class Result(NamedTuple):
+class VideoOutput(NamedTuple):
     video: str
     values: Tensor | VideoError
     times: dict[str, float]  # a window's start and end, or a video's seconds and those covered
@@ -55,7 +55,7 @@ class Batch:
         self.failures = 0
         self._partly_seen: dict[str, tuple[float, float]] = {}  # seconds covered, and in all
 
-    def results(self, compute: Callable[[Views], Tensor], doing: str) -> Iterator[Result]:
+    def results(self, compute: Callable[[Views], Tensor], doing: str) -> Iterator[VideoOutput]:
         """`compute` of each video or window in turn, or what is wrong with the video."""
         for video, parts in progress(self._readings(doing), len(self.videos), doing):
             try:
@@ -63,11 +63,11 @@ class Batch:
                     if views.covered < views.seconds / 2:
                         self._partly_seen.setdefault(video.id, (views.covered, views.seconds))
                     times = {key: round(seconds, 6) for key, seconds in times.items()}
-                    yield Result(video.id, compute(views), times)
+                    yield VideoOutput(video.id, compute(views), times)
             except VideoError as error:
                 self.failures += 1
                 say(f"Skipped {video.id}: {error.reason}", sys.stderr)
-                yield Result(video.id, error, {})
+                yield VideoOutput(video.id, error, {})
 
     def finish(self) -> None:
         """Note the videos that were only partly seen, and fail if any could not be read."""

@@ -13,7 +13,7 @@ from nlnet.errors import InputError, VideoError
 from nlnet.files import write_whole, writing
 
 if TYPE_CHECKING:
-    from nlnet.cli.batch import Result
+    from nlnet.cli.batch import VideoOutput
 
 _EXAMPLES = """examples:
   nlnet features runs/mine videos/ --out features.npz
@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> None:
     batch.finish()
 
 
-def _save(results: "Iterable[Result]", path: Path) -> tuple[int, ...]:
+def _save(results: "Iterable[VideoOutput]", path: Path) -> tuple[int, ...]:
     """The vectors wait on the output's disk, so that memory does not grow with their number."""
     import numpy as np
 

@@ -11,7 +11,7 @@ from nlnet.errors import InputError, VideoError
 from nlnet.files import as_csv
 
 if TYPE_CHECKING:
-    from nlnet.cli.batch import Result
+    from nlnet.cli.batch import VideoOutput
     from nlnet.models.base import VideoModel
 
 TOP = 5
@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> None:
 
         plot = ScoresOverTime(model.class_names, model.spec.multi_label)
 
-        def plotted(result: "Result") -> "Result":
+        def plotted(result: "VideoOutput") -> "VideoOutput":
             if not isinstance(result.values, VideoError):
                 plot.add(result.times["start"], result.times["end"], result.values)
             return result
@@ -71,7 +71,9 @@ def main(arguments: list[str]) -> None:
     batch.finish()
 
 
-def _record(result: "Result", model: "VideoModel", top: int | None, least: int) -> dict[str, Any]:
+def _record(
+    result: "VideoOutput", model: "VideoModel", top: int | None, least: int
+) -> dict[str, Any]:
     """`predicted` is that of predictions.csv: the best class, or all with a probability over ½."""
     if isinstance(result.values, VideoError):
         return {"video": result.video, "error": result.values.reason}
@@ -111,7 +113,7 @@ def _print_json(records: Iterable[dict[str, Any]]) -> None:
         using.say(f"{line}\n]")
 
 
-def _print_csv(results: "Iterable[Result]", model: "VideoModel", times: list[str]) -> None:
+def _print_csv(results: "Iterable[VideoOutput]", model: "VideoModel", times: list[str]) -> None:
     def print_row(*cells: object) -> None:
         using.say(as_csv([cells]).removesuffix("\r\n"))
 

@@ -98,7 +98,7 @@ def sweep(name: str | None, given: Namespace) -> None:
     if given.dry_run:
         print(plan.summary())
         for job in plan.jobs:
-            state = " (finished)" if job.is_finished else ""
+            state = " (finished)" if plan.is_finished(job) else ""
             print(f"{job.name}{state}: {job.plan.model}")
         return
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 
 from nlnet.data.video import open_video
-from nlnet.data.video.folder import _list_frames as list_frames
+from nlnet.data.video.folder import list_frames
 from nlnet.errors import VideoError
 
 MAX_BYTES_READ_IN_FULL = 256 * 2**20

@@ -101,9 +101,6 @@ def temporary_seed(seed: int) -> Iterator[None]:
         torch.set_rng_state(cpu)
 
 
-own_streams = temporary_seed  # only for options/objects.py
-
-
 def _random_colours(strength: float, rng: np.random.Generator) -> FrameTransform:
     """Scale saturation, brightness and contrast by 1 ± `strength`, and each channel by half that.
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from nlnet.models.block_options import BLOCK_OPTIONS as BLOCK_OPTIONS
 from nlnet.models.block_options import block_arguments
 from nlnet.models.head import Head, MotionHead
 from nlnet.models.spec import ModelSpec

@@ -15,13 +15,13 @@ from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from nlnet.data.transforms import Augmentation, own_streams, transform_batch
+from nlnet.data.transforms import Augmentation, temporary_seed, transform_batch
 from nlnet.errors import InputError
 from nlnet.models.build import build, is_ours
 from nlnet.models.spec import ModelSpec
 from nlnet.nn.registry import Registry
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import source_digest
+from nlnet.plugins import sources_of
 from nlnet.preprocessing import Preprocessing
 
 
@@ -73,7 +73,7 @@ def check_objects(options: Options, preprocessing: Preprocessing) -> dict[str, l
     _import_targets("logger", options.logger)  # making a logger could already start a remote run
 
     frames, crop = preprocessing.frames, recipe.crop
-    with own_streams(0):
+    with temporary_seed(0):
         made = {key: make(key, config) for key, config in configs.items()}
         if recipe.transforms:
             clip = torch.zeros(frames, crop, crop, 3, dtype=torch.uint8)
@@ -95,7 +95,7 @@ def _import_targets(key: str, config: Any) -> list[Any]:
     except (ImportError, ValueError) as error:
         raise InputError(f"{key} cannot be made. {error.__cause__ or error}") from error
     for part in objects:
-        source_digest(part, [])  # which notes its source, even if a later check fails
+        sources_of(part, [])  # which remembers its source, even if a later check fails
     return objects
 
 
@@ -112,7 +112,7 @@ def check_backbone(spec: ModelSpec, frames: int, size: int) -> None:
     if is_ours(spec.arch):
         return
     ran = set()
-    with own_streams(0):
+    with temporary_seed(0):
         model = build(replace(spec, num_classes=3)).eval()
         for block in model.non_local.values():
             block.register_forward_hook(lambda block, *_: ran.add(block))

@@ -22,14 +22,13 @@ from nlnet.options.compatible import DEFAULT_STRIDE
 from nlnet.options.compose import recipes_adapt_to
 from nlnet.options.objects import check_backbone, check_objects, check_types, targets_in
 from nlnet.options.schema import Options, Recipe
-from nlnet.plugins import code_digests, load_plugins, look_in, warn_of_edits
+from nlnet.plugins import load_plugins, look_in
 from nlnet.preprocessing import Preprocessing
-from nlnet.runs.identity import weights_digest
-from nlnet.runs.records import Plan, Trained
+from nlnet.provenance.digests import code_digests, released_digests, warn_of_edits, weights_digest
+from nlnet.runs.records import Record, Training
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.files import pinned
 from nlnet.weights.pretrained import check_transfer, starting_checkpoint
-from nlnet.weights.sharing import shared_weights
 
 
 class BatchPlan(NamedTuple):
@@ -42,17 +41,19 @@ class BatchPlan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RunPlan:
-    options: Options  # as given; `options.settle` later fills in the precision and frozen_eval
+    options: Options  # `choose_precision` later replaces a precision of auto
     model: ModelSpec
     pretrained: str | None
     preprocessing: Preprocessing
     batch: BatchPlan
-    code: dict[str, str]  # a digest of the user's source, by the option that names it
-    start: Trained | None  # how the checkpoint in `pretrained` was trained
-    origin: dict[str, Any] | None  # that checkpoint's whole record, with its training videos
+    code: dict[str, str]  # a digest of each part of the source that the run uses
+    released_code: dict[str, str]  # the same as 0.3.0 recorded it
+    start: Record | None  # that of the checkpoint in `pretrained`
+    start_job: str | None = None  # its folder, if it is a job of the same sweep
+    weights_digest: str | None  # of `pretrained`, if that is a file with no record
+    origin: dict[str, Any] | None  # all that the checkpoint says of itself and its videos
     plugins: list[str]  # the user's modules
     plugin_folders: tuple[str, ...]
-    commits: dict[str, str | None]  # empty until the run starts
 
     def for_data(self, catalog: Catalog) -> "RunPlan":
         classes = len(catalog.class_names)
@@ -73,12 +74,34 @@ class RunPlan:
         epochs_for_500_steps = math.ceil(500 / steps_per_epoch)
         return {"max_epochs": min(max(epochs_for_500_steps, 6), 30), "max_steps": -1}
 
-    def record(self) -> Plan:
-        options, protocol = self.options.model_dump(), asdict(self.preprocessing)
+    def record(self, catalog: Catalog | None = None) -> Record:
+        """Without a `catalog`, it lacks what only the videos can tell."""
+        options = self.options.model_dump()
         if "_target_" in options["logger"]:  # its arguments may hold a key to an account
             options["logger"] = {"_target_": options["logger"]["_target_"]}
-        same = {key: getattr(self, key) for key in ("model", "code", "commits")}
-        return Plan(options=options, protocol=protocol, **same)
+        training = Training(**self.batch._asdict())
+        record = Record(
+            options=options,
+            model=self.model,
+            protocol=asdict(self.preprocessing),
+            seed=self.options.seed,
+            training=training,
+            start=self.start,
+            start_job=self.start_job,
+            weights_digest=self.weights_digest,
+            code=self.code,
+        )
+        if catalog:
+            training.videos = len(catalog.splits["train"])
+            add_videos(record, catalog)
+        return record
+
+
+def add_videos(record: Record, catalog: Catalog) -> None:
+    record.protocol["split"] = catalog.scored
+    record.data_digests = catalog.digests()
+    if record.options["data"]["folds"]:
+        record.folds_digest = catalog.folds_digest()
 
 
 def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPlan:
@@ -108,20 +131,21 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     batch = plan_batch(options.recipe, count_devices(options.trainer))
     _check_sizes(model, preprocessing, options.recipe.crop, batch)
 
-    code = code_digests(model, plugins, check_objects(options, preprocessing))
-    code |= {} if start and start.trained() else weights_digest(pretrained)
+    objects = check_objects(options, preprocessing)
+    start_record = start.record() if start else None
     return RunPlan(
         options=options,
         model=model,
         pretrained=pretrained,
         preprocessing=preprocessing,
         batch=batch,
-        code=code | shared_weights(start.origin if start else {}),
-        start=start.trained() if start else None,
+        code=code_digests(model, plugins, objects),
+        released_code=released_digests(model, plugins, objects),
+        start=start_record,
+        weights_digest=None if start_record else weights_digest(pretrained),
         origin=start.origin if start else None,
         plugins=[*model.plugins, *plugins],
         plugin_folders=plugin_folders,
-        commits={},
     )
 
 

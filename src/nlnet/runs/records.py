@@ -1,4 +1,4 @@
-"""plan.json, result.json and sweep.json. Writers and readers share these types."""
+"""A run's record, and the files that hold it: plan.json, result.json and sweep.json."""
 
 import json
 from dataclasses import asdict
@@ -19,10 +19,10 @@ from pydantic import (
 from nlnet.errors import InputError
 from nlnet.files import write_whole
 from nlnet.models.spec import ModelSpec
-from nlnet.runs.identity import WEIGHTS_FILE, experiment, freezes_layers
+from nlnet.runs.upgrade import FORMAT_VERSION, upgrade
 
-FORMAT_VERSION = 1
-CLIP = ("frames", "stride", "fps", "test_size", "test_clips", "test_crops")
+CLIP = ("frames", "stride", "fps", "sampling")
+VIEWS = ("test_size", "test_clips", "test_crops")
 PAPER_DROPS = [0.375, 0.75]  # what `recipe.lr_drops=null` means: every 150k of 400k steps
 
 
@@ -31,6 +31,13 @@ def _check_options(options: dict[str, Any]) -> dict[str, Any]:
         case {"run_dir": _, "data": {"name": str()}, "recipe": dict()}:
             return options
     raise ValueError("they are not those of a run")
+
+
+def _check_protocol(protocol: dict[str, Any]) -> dict[str, Any]:
+    for key in ("split", *CLIP, *VIEWS):
+        if key not in protocol:
+            raise ValueError(f"protocol.{key} is missing")
+    return protocol
 
 
 def _as_spec(value: Any) -> ModelSpec:
@@ -43,8 +50,11 @@ def _as_spec(value: Any) -> ModelSpec:
 Percent = Annotated[float, Field(ge=0, le=100.001)]  # a float32 sum may end a little high
 
 
-class Record(BaseModel):
+class Checked(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
+
+
+class JsonFile(Checked):
     file: ClassVar[str]
 
     @classmethod
@@ -66,83 +76,79 @@ class Record(BaseModel):
                 "Upgrade nlnet."
             )
         try:
-            return cls.model_validate(contents)
+            return cls.model_validate(cls._upgraded(contents, version))
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             raise damaged(path, f"{key}: {problem['msg'].rstrip('.')}") from None
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise damaged(path, "it lacks the options of a run") from None
+
+    @classmethod
+    def _upgraded(cls, contents: dict[str, Any], version: int) -> dict[str, Any]:
+        return upgrade(contents, version)
 
     def write(self, folder: Path) -> None:
         contents = {"format_version": FORMAT_VERSION, **self.model_dump()}
         write_whole(folder / self.file, json.dumps(contents, indent=2) + "\n")
 
 
-class Plan(Record):
-    """A run's options, and what they came to."""
+class Training(Checked):
+    """The batch is known from the start, and the rest as the run goes on."""
+
+    devices: int | None = None
+    clips_per_pass: int | None = None
+    passes: int | None = None
+    videos: int | None = None
+    videos_unreadable: int | None = None
+    steps: int | None = None
+    seconds: float | None = None
+    clips_per_second: float | None = None
+    data_wait_share: float | None = None
+
+
+class EarlierCode(Checked):
+    """Code that ran a run up to some step. Then nlnet was upgraded, or an edit was accepted."""
+
+    code: dict[str, str]
+    until_step: int | None
+
+
+class Record(JsonFile):
+    """What a run is. Its plan, its checkpoints, its result and its sweep all store this.
+
+    identity.py makes the three keys from it, by which any two runs are compared.
+    """
 
     file = "plan.json"
     options: Annotated[dict[str, Any], AfterValidator(_check_options)]
     model: Annotated[ModelSpec, PlainValidator(_as_spec), PlainSerializer(asdict)]
-    protocol: dict[str, Any] = {}  # the clip, the views, and once it is known the scored split
-    code: dict[str, str] = {}  # a digest of the user's source, by the option that names it
-    commits: dict[str, str | None] = {}
-
-    def experiment(self) -> dict[str, Any]:
-        code = {f"code of {key}": value for key, value in self.code.items() if key != WEIGHTS_FILE}
-        return experiment(self.options) | code
-
-    def clip(self) -> dict[str, Any]:
-        """The sweep.json of 0.2.0 has no protocol, so there it is what the options state."""
-        stated = {key: self.options["recipe"].get(key) for key in CLIP}
-        return self.protocol or {key: value for key, value in stated.items() if value}
-
-    def choices(self) -> dict[str, Any]:
-        """The network and its training, by dotted key, however the options spelt them."""
-        spelling = ("name", "default_nl_at", "geometry", "frozen_bn", *CLIP, *asdict(self.model))
-        values = {f"model.{key}": value for key, value in self.model.choices().items()}
-        for key, value in self.experiment().items():
-            section, _, name = key.partition(".")
-            is_settled = section in ("model", "recipe") and name in spelling
-            if not (is_settled or section in ("seed", "data", "code of plugins")):
-                values[key] = value
-        if values.get("recipe.schedule") == "step" and values.get("recipe.lr_drops") is None:
-            values["recipe.lr_drops"] = PAPER_DROPS
-        # Eval mode is the usual way to freeze layers, so it is the other that a row must name.
-        if not values.pop("recipe.frozen_eval", False) and freezes_layers(values):
-            values["recipe.frozen_eval"] = False
-        return values
-
-
-class Training(Record):
-    videos: int
-    videos_unreadable: int
-    steps: int
-    seconds: float | None = None
-    clips_per_second: float
-    data_wait_share: float | None = None
-    devices: int
-    clips_per_pass: int
-    passes: int | None = None
-
-
-class Trained(Plan):
-    """How a checkpoint was trained, by its own account. Those of 0.2.0 say less."""
-
-    steps: int | None = None
+    protocol: dict[str, Any]  # the clip, the views, the normalisation and the scored split
+    seed: int | None  # an evaluation has its checkpoint's
     data_digests: dict[str, str] = {}
-    videos: int | None = None
-    devices: int | None = None
-    clips_per_pass: int | None = None
-    start: "Trained | None" = None  # the checkpoint that it fine-tuned
+    folds_digest: str | None = None  # of the videos of all folds
+    training: Training | None = None  # None for an evaluation
+
+    start: "Record | None" = None  # the run that this one fine-tunes
+    start_job: str | None = None  # that run's folder, if it is a job of the same sweep
+    trained: "Record | None" = None  # the run that an evaluation scores
+    weights_digest: str | None = None  # in place of those, for a file that holds no record
+
+    code: dict[str, str] = {}  # a digest of each part of the source that the run uses
+    earlier_code: list[EarlierCode] = []
+    commits: dict[str, str | None] = {}
+    upgraded_from: int | None = None  # the format that an earlier release wrote it in
+
+    @property
+    def is_evaluation(self) -> bool:
+        return "checkpoint" in self.options
+
+    @property
+    def steps(self) -> int | None:
+        return self.training.steps if self.training else None
 
 
-def _check_protocol(protocol: dict[str, Any]) -> dict[str, Any]:
-    if absent := [key for key in ("split", *CLIP) if key not in protocol]:
-        raise ValueError(f"protocol.{absent[0]} is missing")
-    return protocol
-
-
-class Result(Plan):
+class Result(Record):
     """Written last and in one step, so that its presence means a finished run."""
 
     file = "result.json"
@@ -162,13 +168,7 @@ class Result(Plan):
     class_names: list[str]
     parameters: int
     multiply_adds: int
-    data_digests: dict[str, str] = {}
-    folds_digest: str | None = None  # of the videos of all folds
-    seed: int | None
     device: str | None = None
-    training: Training | None = None
-    start: Trained | None = None  # the checkpoint that a run fine-tuned
-    trained: Trained | None = None  # the checkpoint that an evaluation scored
     versions: dict[str, str]
     _folder: Path = PrivateAttr()
 
@@ -185,15 +185,18 @@ class Result(Plan):
     def __repr__(self) -> str:
         return f"Result({str(self)!r})"
 
+    def _views(self) -> str:
+        clips, crops = self.protocol["test_clips"], self.protocol["test_crops"]
+        text = f"{clips} {'clip' if clips == 1 else 'clips'} of {self.protocol['frames']} frames"
+        return text if crops == 1 else f"{crops} crops of {text}"
+
     def __str__(self) -> str:
         names = {"top-1": self.video_top1, "mAP": self.video_map}
         names |= {"top-5": self.video_top5} if len(self.class_names) > 5 else {}
         figures = [f"{name} {value:.1f}%" for name, value in names.items() if value is not None]
-        views = "{test_clips}×{test_crops} views of {frames}×{test_size}×{test_size}"
         sentences = [
             f"Video {', '.join(figures) or 'accuracy unknown'} on {self.videos_scored} of "
-            f"{self.videos_expected} {self.protocol['split']} videos "
-            f"({views.format(**self.protocol)})."
+            f"{self.videos_expected} {self.protocol['split']} videos, from {self._views()} each."
         ]
         if self.protocol["split"] == "train":
             sentences.append("These are training videos, so this is no measure of new ones.")
@@ -211,17 +214,20 @@ class Result(Plan):
         return " ".join(sentences)
 
 
-class Job(Plan):
+class ListedJob(Record):
     folder: str  # within the sweep's
     row: str | None
-    start: str | None = None  # the job whose network this one fine-tunes
 
 
-class Sweep(Record):
+class SweepFile(JsonFile):
     file = "sweep.json"
     name: str | None = None
     title: str | None
-    jobs: list[Job]
+    jobs: list[ListedJob]
+
+    @classmethod
+    def _upgraded(cls, contents: dict[str, Any], version: int) -> dict[str, Any]:
+        return contents | {"jobs": [upgrade(job, version) for job in contents["jobs"]]}
 
 
 def read_text(path: Path) -> str:

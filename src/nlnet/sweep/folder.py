@@ -1,115 +1,141 @@
-"""A sweep's folder: its name, what it may hold, and the sweep.json that lists its jobs."""
+"""A sweep's folder: its name, where each job goes in it, and the sweep.json that lists them."""
 
 import logging
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from nlnet.data.catalog.choose import list_videos
+from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
-from nlnet.models.base import BLOCK_OPTIONS
+from nlnet.options.precision import choose_precision
 from nlnet.options.schema import DataOptions, Options
-from nlnet.options.settle import as_first_released, jobs_of, settle
-from nlnet.plugins import commits
-from nlnet.runs import records
-from nlnet.runs.folder import check_same_experiment, finished_result
-from nlnet.runs.identity import digest
+from nlnet.provenance.commits import commits
+from nlnet.runs import identity
+from nlnet.runs.records import ListedJob, Record, SweepFile
 from nlnet.sweep.jobs import Job
-from nlnet.weights.libraries import fetch
+from nlnet.training.resuming import check_same_run, refuse_edits, stored_run
 
 log = logging.getLogger(__name__)
 
 
-def identity(job: Job) -> str:
-    """Equal for identical jobs, such as the baselines of all placements of a block.
+def default_folder(stem: Path, jobs: list[Job]) -> Path:
+    """That of the latest sweep with these experiments, or else a new one named after them."""
+    files = stem.parent.glob(f"{stem.name}-*/{SweepFile.file}")
+    for file in sorted(files, key=lambda file: file.stat().st_mtime, reverse=True):
+        with suppress(InputError):  # a damaged sweep must not stop the others
+            listed = _listed_jobs(file.parent)
+            if _experiments(listed) == _experiments(_records(jobs, listed)):
+                return file.parent
+    name = identity.digest(sorted(_experiments(job.plan.record() for job in jobs)))
+    return stem.with_name(f"{stem.name}-{name[:6]}")
 
-    A sweep's folder is named after these, so they must never change.
-    """
-    spec, values = job.plan.model, job.plan.record().experiment()
-    others = {
-        key: value
-        for key, value in values.items()
-        if not key.startswith(("model.nl", "model.default_nl_at"))
-    }
-    others |= {} if spec.bottleneck else {"model.arch": spec.arch}
-    used = {f"nl_{name}": getattr(spec, f"nl_{name}") for name in BLOCK_OPTIONS}
-    if spec.nl_position in ("none", None):  # as in sweeps from before the option
-        del used["nl_position"]
-    used |= {"nl": spec.nl, "nl_at": spec.places}
-    used |= {"nl_options": spec.nl_options} if spec.nl_options else {}
-    return digest([others, used if spec.places else None])
+
+def _experiments(records: Iterable[Record]) -> set[str]:
+    return {identity.asked_for(record) for record in records if not record.start_job}
+
+
+def _records(jobs: list[Job], listed: list[ListedJob]) -> list[Record]:
+    """As the jobs would be in a sweep that has these already."""
+    begun = listed[0] if listed else None
+    plans = [replace(job.plan, options=choose_precision(job.options, begun)) for job in jobs]
+    return [plan.record() for plan in plans]
 
 
 def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
-    """Give each job its folder. Open options are settled here, so that all jobs get the same."""
-    listed, placed = jobs_of(sweep), []
+    """Give each job its folder, and all of them one precision.
+
+    A run that the sweep has listed before keeps its folder, however it was spelt then.
+    """
+    listed = _listed_jobs(sweep)
+    begun = listed[0] if listed else None
+    folders = {identity.one_run(job): job.folder for job in listed}
+    placed: dict[str, Job] = {}  # by the name that each came with
     for job in jobs:
-        model = {"pretrained": str(sweep / job.start)} if job.start else {}
-        options = job.options.changed(model=model, **in_sweep(job.options, sweep, job.name))
-        options = settle(options, listed, elsewhere=elsewhere)
-        placed.append(replace(job, plan=replace(job.plan, options=options)))
+        options = choose_precision(job.options, begun, elsewhere=elsewhere)
+        plan = replace(job.plan, options=options)
+        if job.start:
+            start = placed[job.start]
+            options = options.changed(model={"pretrained": str(start.folder)})
+            plan = replace(plan, options=options, start=start.plan.record(), start_job=start.name)
+        name = folders.get(identity.one_run(plan.record()), job.name)
+        options = options.changed(**_in_sweep(options, sweep, name))
+        placed[job.name] = Job(name, job.row, replace(plan, options=options))
     if elsewhere and not listed and jobs[0].options.trainer.get("precision") == "auto":
         log.warning(
             "The nodes' hardware is not known here, so this sweep trains in float32. If all have "
             "bfloat16, as GPUs do from the A100 on, trainer.precision=bf16-mixed is faster."
         )
-    return placed
+    return list(placed.values())
 
 
-def default_folder(stem: str, jobs: list[Job]) -> str:
-    """Named after the jobs, so that the same command finds its folder again on any machine."""
-    released = [job.changed(job.name, **as_first_released(job.options)) for job in jobs]
-    now, then = (
-        f"{stem}-{digest(sorted({identity(job) for job in these}))[:6]}"
-        for these in (jobs, released)
-    )
-    return then if Path(then, "sweep.json").exists() and not Path(now).exists() else now
-
-
-def in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:
+def _in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:
     """The changes that put a run in the sweep's folder, and in the sweep's wandb group."""
-    names = {"group": sweep.name, "run_name": name} if options.logger.get("name") == "wandb" else {}
-    unset = {key: value for key, value in names.items() if not options.logger.get(key)}
-    return {"run_dir": str(sweep / name), "logger": unset}
+    logger = {}
+    if options.logger.get("name") == "wandb":
+        logger["group"] = options.logger["group"] or sweep.name
+        logger["run_name"] = options.logger["run_name"] or name
+    return {"run_dir": str(sweep / name), "logger": logger}
 
 
-def data_digests(jobs: list[Job]) -> list[dict[str, str]]:
-    """Lists each collection of videos once, and fetches the weights: nodes may have no network."""
-    origins = {job.plan.pretrained: job.plan.origin for job in jobs}
+class Videos:
+    """Lists each collection of videos once, for all the jobs that use it."""
 
-    @cache
-    def listed(data: DataOptions, weights: str | None) -> dict[str, str]:
-        digests = list_videos(data, "train", origins[weights]).digests()
-        if weights:
-            fetch(weights)
-        return digests
+    def __init__(self, jobs: list[Job]) -> None:
+        self._origins = {job.plan.pretrained: job.plan.origin for job in jobs}
+        self._list = cache(self._list_anew)
 
-    return [listed(job.options.data, job.plan.pretrained) for job in jobs]
+    def of(self, job: Job) -> Catalog:
+        return self._list(job.options.data, job.plan.pretrained)
+
+    def _list_anew(self, data: DataOptions, weights: str | None) -> Catalog:
+        return list_videos(data, "train", self._origins[weights])
 
 
-def check_folders(folder: Path, name: str | None, jobs: list[Job], digests: list[dict]) -> None:
-    """No folder holds another sweep, another experiment, or a result on other videos."""
+def check_folders(folder: Path, name: str | None, jobs: list[Job], videos: Videos) -> set[str]:
+    """No folder holds another sweep or another run. Returns the jobs whose code was edited."""
     if (folder / "config.yaml").exists():
         raise InputError(f"{folder} holds a single run. Choose another run_dir for the sweep.")
-    if (earlier := records.Sweep.read(folder)) and earlier.name != name:
+    earlier = SweepFile.read(folder)
+    if earlier and earlier.name != name:
         raise InputError(
             f"{folder} holds the sweep {earlier.name or 'of -m'}. Choose another run_dir."
         )
-    for job, videos in zip(jobs, digests, strict=True):
-        check_same_experiment(job.folder, job.plan.record())
-        finished_result(job.folder, videos)
+    edited, refused, parts = set(), [], []
+    for job in jobs:
+        stored = stored_run(job.folder)
+        edits = check_same_run(job.folder, stored, job.plan, videos.of(job)) if stored else []
+        if edits:
+            edited.add(job.name)
+        if edits and job.options.after_edit == "stop":
+            refused.append(job.name)
+            parts += edits
+    if refused:
+        examples = ", ".join(refused[:3]) + (", …" if len(refused) > 3 else "")
+        raise refuse_edits(f"{len(refused)} of the jobs in {folder} ({examples})", parts)
+    return edited
 
 
-def write_sweep_file(folder: Path, name: str | None, title: str | None, jobs: list[Job]) -> None:
+def write_sweep_file(
+    folder: Path, name: str | None, title: str | None, jobs: list[Job], videos: Videos
+) -> None:
     """The jobs of earlier commands stay listed, so that a sweep can grow by seeds or rows."""
-    earlier = sweep.jobs if (sweep := records.Sweep.read(folder)) else []
-    names = {job.name for job in jobs}
-    kept = [job for job in earlier if job.folder not in names and (folder / job.folder).exists()]
     found = commits(sorted({module for job in jobs for module in job.plan.plugins}))
-    plans = [dict(replace(job.plan, commits=found).record()) for job in jobs]
-    ours = [
-        records.Job(folder=job.name, row=job.row, start=job.start, **plan)
-        for job, plan in zip(jobs, plans, strict=True)
-    ]
-    records.Sweep(name=name, title=title, jobs=ours + kept).write(folder)
+    listed = []
+    for job in jobs:
+        record = job.plan.record(videos.of(job))
+        record.commits = found
+        listed.append(ListedJob(folder=job.name, row=job.row, **dict(record)))
+    names = {job.name for job in jobs}
+    for earlier in _listed_jobs(folder):
+        if earlier.folder not in names and (folder / earlier.folder).exists():
+            listed.append(earlier)
+    SweepFile(name=name, title=title, jobs=listed).write(folder)
+
+
+def _listed_jobs(folder: Path) -> list[ListedJob]:
+    sweep = SweepFile.read(folder)
+    return sweep.jobs if sweep else []

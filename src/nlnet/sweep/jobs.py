@@ -7,7 +7,6 @@ from typing import Any
 from nlnet.errors import InputError
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import Options
-from nlnet.runs.identity import WEIGHTS_FILE
 from nlnet.sweep.grid import GridPoint
 from nlnet.training.processes.launch import launcher
 from nlnet.training.trainer import build_trainer, user_callbacks
@@ -18,7 +17,11 @@ class Job:
     name: str  # its folder within the sweep's
     row: str | None  # its row's name in the sweep's file
     plan: RunPlan
-    start: str | None = None  # the job whose network this one fine-tunes
+
+    @property
+    def start(self) -> str | None:
+        """The job whose network this one fine-tunes."""
+        return self.plan.start_job
 
     @property
     def options(self) -> Options:
@@ -98,8 +101,6 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
         raise InputError(f"Longer clips take 1/{times} of the batch, and {error}") from None
     model = replace(job.plan.model, frozen_bn=True)
     plan = replace(job.plan, options=options, model=model, preprocessing=clip, batch=batch)
-    # It starts from the short job's checkpoint, and no longer from a file of weights.
-    code = {name: digest for name, digest in plan.code.items() if name != WEIGHTS_FILE}
-    plan = replace(plan, code=code)
     short = replace(job, name=f"short/{job.name}")
-    return [short, Job(f"long/{job.name}", job.row, plan, short.name)]
+    plan = replace(plan, start_job=short.name, weights_digest=None)
+    return [short, Job(f"long/{job.name}", job.row, plan)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from nlnet.options.compose import key_of, plugin_folders
 from nlnet.sweep.grid import compose_grid, folder_name, read_sweep_config
 
 if TYPE_CHECKING:
+    from nlnet.sweep.folder import Videos
     from nlnet.sweep.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -25,9 +25,15 @@ class SweepPlan:
     folder: Path
     jobs: list[Job]
     slurm: dict[str, Any]  # the settings of submitit's executor
+    videos: Videos
+    edited: set[str]  # the jobs whose folders hold a run from before an edit of its code
+
+    def is_finished(self, job: Job) -> bool:
+        is_to_retrain = job.name in self.edited and job.options.after_edit == "retrain"
+        return job.is_finished and not is_to_retrain
 
     def summary(self) -> str:
-        left = sum(not job.is_finished for job in self.jobs)
+        left = sum(not self.is_finished(job) for job in self.jobs)
         jobs = "1 job" if len(self.jobs) == 1 else f"{len(self.jobs)} jobs"
         return f"{self.title or 'Sweep'}: {jobs}, {left} left to do, in {self.folder}"
 
@@ -45,19 +51,15 @@ def plan_sweep(
         raise InputError("A sweep has one run_dir. Each job gets a folder in it.")
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
-    from nlnet.sweep.folder import default_folder, identity, place
+    from nlnet.runs.identity import one_run
+    from nlnet.sweep.folder import Videos, check_folders, default_folder, place
     from nlnet.sweep.jobs import plan_jobs, with_longer_clips
 
-    distinct: dict[str, Job] = {}
-    rows = []  # the jobs before they got a seed and a fold
+    distinct: dict[object, Job] = {}
     repeats = set()
-    planned = plan_jobs(points, plugin_folders(config_dir), elsewhere=slurm)
-    for point, job in zip(points, planned, strict=True):
-        first = distinct.setdefault(identity(job), job)
-        if first is job:
-            row = point.row.options
-            rows.append(job.changed(job.name, seed=row.seed, data={"fold": row.data.fold}))
-        elif first.row != job.row and job.row not in repeats:
+    for job in plan_jobs(points, plugin_folders(config_dir), elsewhere=slurm):
+        first = distinct.setdefault(one_run(job.plan.record()), job)
+        if first.row != job.row and job.row not in repeats:
             repeats.add(job.row)
             log.info("Here the row %s is the row %s, so it runs once.", job.row, first.row)
     jobs = list(distinct.values())
@@ -66,13 +68,16 @@ def plan_sweep(
     if options.run_dir:
         folder = Path(options.run_dir)
     else:
-        stem = f"runs/{folder_name(name or 'sweep')}-{options.data.name}"
-        folder = Path(os.path.abspath(default_folder(stem, rows)))
+        stem = Path("runs", f"{folder_name(name or 'sweep')}-{options.data.name}").absolute()
+        folder = default_folder(stem, jobs)
 
     if config is not None and config.longer_clips:
         jobs = [part for job in jobs for part in with_longer_clips(job, config.longer_clips)]
+    jobs = place(jobs, folder, elsewhere=slurm)
+    videos = Videos(jobs)
+    edited = check_folders(folder, name, jobs, videos)
     title = None if config is None else config.title
-    return SweepPlan(name, title, folder, place(jobs, folder, elsewhere=slurm), slurm_settings)
+    return SweepPlan(name, title, folder, jobs, slurm_settings, videos, edited)
 
 
 def _split_off_slurm(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:

@@ -5,18 +5,20 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from nlnet.console import configure_console
 from nlnet.errors import InputError
 from nlnet.options.resolve import resolve
-from nlnet.options.schema import Options
 from nlnet.runs.folder import ERROR_FILE, locked, record_error
-from nlnet.runs.records import Result, Sweep
-from nlnet.sweep.folder import check_folders, data_digests, write_sweep_file
+from nlnet.runs.records import Result
+from nlnet.sweep.folder import write_sweep_file
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.plan import SweepPlan
+from nlnet.training.resuming import follow_edit, stored_run
 from nlnet.training.train import train
+from nlnet.weights.libraries import fetch
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +28,17 @@ Engine = Callable[[list[Job], Callable[[Job], None]], None]
 
 def run_sweep(plan: SweepPlan, engine: Engine) -> None:
     folder, jobs = plan.folder, plan.jobs
-    check_folders(folder, plan.name, jobs, data_digests(jobs))
+    for job in jobs:
+        plan.videos.of(job)  # so that a mistake in the data shows before anything is written
+    for weights in {job.plan.pretrained for job in jobs if not plan.is_finished(job)}:
+        if weights:
+            fetch(weights)  # here, since a cluster's nodes may have no network
     with locked(folder):
-        write_sweep_file(folder, plan.name, plan.title, jobs)
+        write_sweep_file(folder, plan.name, plan.title, jobs, plan.videos)
+        for job in jobs:
+            stored = stored_run(job.folder) if job.name in plan.edited else None
+            if stored:
+                follow_edit(job.folder, stored, job.plan)
         left = [job for job in jobs if not job.is_finished]
         log.info("%s", plan.summary())
         ended = len(jobs) - len(left)
@@ -74,8 +84,7 @@ def run_job(job: Job, *, is_first_process: bool = True) -> None:
             os.dup2(log_file.fileno(), descriptor)
     configure_console(logging.INFO if is_first_process else logging.WARNING)
     try:
-        sweep = job.folder.parents[job.name.count("/")]
-        train_unchanged(job.options, job.plan.plugin_folders, sweep)
+        _train_as_planned(job)
     except Exception as error:
         _record_failure(job.folder, error)
         sys.exit(1)
@@ -93,13 +102,13 @@ def _record_failure(folder: Path, error: Exception) -> None:
         record_error(folder, trace.splitlines()[-1])
 
 
-def train_unchanged(options: Options, plugin_folders: tuple[str, ...], sweep: Path) -> None:
+def _train_as_planned(job: Job) -> None:
     """A job may start hours after its sweep, and must run the code that the other jobs ran."""
-    plan = resolve(options, plugin_folders)
-    for job in listed.jobs if (listed := Sweep.read(sweep)) else []:
-        if job.options["run_dir"] == options.run_dir and job.code != plan.code:
-            raise InputError(
-                "Your code or starting weights have been edited since the sweep began. "
-                "Run the sweep again."
-            )
-    train(plan, sweep)
+    plan = resolve(job.options, job.plan.plugin_folders)
+    if plan.code != job.plan.code or plan.weights_digest != job.plan.weights_digest:
+        raise InputError(
+            "The code or the starting weights have been edited since the sweep began. "
+            "Run the sweep again."
+        )
+    sweep = job.folder.parents[job.name.count("/")]
+    train(replace(plan, start_job=job.start), sweep)

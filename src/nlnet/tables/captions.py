@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from nlnet.runs.identity import OFFICIAL_SPLITS
 from nlnet.tables.cells import chosen_columns
 from nlnet.tables.grouping import ResultTable
 from nlnet.tables.rows import METRICS
-from nlnet.tables.runs import OFFICIAL_SPLITS
 
 
 def caption(table: ResultTable) -> str:
@@ -28,11 +28,11 @@ def heading(table: ResultTable) -> str:
 
 def data_name(table: ResultTable) -> str:
     """A benchmark goes by its name, and a user's videos by that of their list or folder."""
-    asked = table.setting.asked
-    source = asked.get("data.list") or asked.get("data.root")
-    if source and asked["data.name"] in ("folder", "list"):
+    known = table.setting.values
+    source = known["data.list"] or known["data.root"]
+    if source and known["data.name"] in ("folder", "list"):
         return PurePath(source).name
-    return asked["data.name"]
+    return known["data.name"]
 
 
 def interval_scope(table: ResultTable, seed_counts: Sequence[int]) -> str:

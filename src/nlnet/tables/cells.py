@@ -157,14 +157,14 @@ def _grid_places(table: ResultTable) -> dict[tuple[str, str], int]:
     down, across = table.layout.grid
     choices = ", ".join(table.differing()) or "there are none"
     for key in (down, across):
-        if not any(key in row.variant.asked for row in table.rows):
+        if not any(key in row.variant.options for row in table.rows):
             raise InputError(
                 f"--grid: no row has the option {key}. Choose two in which the rows differ: "
                 f"{choices}."
             )
     places: dict[tuple[str, str], int] = {}
     for number, row in enumerate(table.rows):
-        asked = row.variant.asked
+        asked = row.variant.options
         place = as_option(asked.get(down, "none")), as_option(asked.get(across, "none"))
         if place in places:
             raise InputError(
@@ -176,7 +176,7 @@ def _grid_places(table: ResultTable) -> dict[tuple[str, str], int]:
 
 
 def _blocks(row: ResultRow) -> int:
-    return len(row.variant.asked.get("model.nl_at", ()))
+    return len(row.variant.options.get("model.nl_at", ()))
 
 
 def _scores(table: ResultTable, metric: str) -> Column:

@@ -1,16 +1,17 @@
 """Runs into tables and rows, and each row's baseline."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS, WITH_SHIFT
-from nlnet.tables.conditions import Conditions, is_about_blocks, setting, variant
+from nlnet.runs import identity
+from nlnet.runs.identity import Key, Part
 from nlnet.tables.row_names import differing_options, name_rows
 from nlnet.tables.rows import ResultRow
-from nlnet.tables.runs import Part, Run
+from nlnet.tables.runs import Run
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class TableLayout:
 class ResultTable:
     """Rows that share their data and test protocol."""
 
-    setting: Conditions
+    setting: Key
     rows: list[ResultRow]
     layout: TableLayout
     groups: Sequence[str] = ()  # if only these are scored
@@ -72,7 +73,7 @@ class ResultTable:
     def metrics(self) -> list[str]:
         if self.is_multi_label:
             return ["map"]
-        classes = self.setting.measured.get("classes", 0)
+        classes = self.setting.facts.get("classes", 0)
         wanted = {"top1": True, "top5": classes > 5, "mean_class": self.figure("uneven")}
         return [
             metric for metric, is_wanted in wanted.items() if is_wanted or metric == self.metric
@@ -109,32 +110,49 @@ class ResultTable:
 
     def differing(self) -> list[str]:
         """The options in which the rows differ."""
-        return differing_options([row.variant.asked for row in self.rows])
+        return differing_options([row.variant.options for row in self.rows])
 
 
 def group(runs: Sequence[Run], baseline: str | None, layout: TableLayout) -> list[ResultTable]:
     """`baseline` is the name of a row, or the folder of one of its runs."""
-    tables = [_table(shared, members, layout) for shared, members in _cluster(runs, setting)]
+    tables = [_table(shared, members, layout) for shared, members in _cluster(runs, _table_key)]
     if baseline is not None:
         _choose_baseline(tables, baseline)
     return tables
 
 
-def _table(shared: Conditions, runs: list[Run], layout: TableLayout) -> ResultTable:
+def _table_key(run: Run) -> Key:
+    key, part = identity.setting(run.record), identity.part_of(run.record)
+    if part and run.by_fold:
+        key.options[f"data.{part.kind}"] = part.number
+    if run.videos is not None:  # two runs may have lost as many videos, but not the same ones
+        key.facts[identity.in_part("digest of scored videos", part)] = identity.digest(
+            sorted(run.videos)
+        )
+    return key
+
+
+def _row_key(run: Run) -> Key:
+    key = identity.variant(run.record)
+    key.facts |= identity.code(run.record).facts
+    return key
+
+
+def _table(shared: Key, runs: list[Run], layout: TableLayout) -> ResultTable:
     # A score needs every fold, or each official split that any row has.
     parts: list[Part | None] = [*sorted({run.part for run in runs if run.part})] or [None]
-    if runs[0].part and (folds := shared.asked.get("data.folds")):
+    if runs[0].part and (folds := shared.options.get("data.folds")):
         parts = [Part("fold", number) for number in range(folds)]
     scored = [run for run in runs if run.result and run.videos]
     if len({run.part for run in scored}) > 1 and all(r.videos == scored[0].videos for r in scored):
         for run in runs:  # every fold's network was evaluated on the same other data
             run.is_pooled = False
-    clusters = _cluster(runs, variant)
+    clusters = _cluster(runs, _row_key)
     labels = [next((run.row for run in members if run.row), None) for _, members in clusters]
     # A sweep's names tell its own rows apart, but say nothing of how another sweep differs.
     if not all(labels) or len({run.sweep for run in runs if run.row}) > 1:
         labels = [None] * len(clusters)
-    names = name_rows([conditions for conditions, _ in clusters], labels)
+    names = name_rows(_as_typed(clusters), labels)
     rows = [ResultRow(name, *cluster, parts) for name, cluster in zip(names, clusters, strict=True)]
     for row in rows:
         row.baseline = _own_baseline(row, rows)
@@ -143,26 +161,58 @@ def _table(shared: Conditions, runs: list[Run], layout: TableLayout) -> ResultTa
     return ResultTable(shared, rows, layout)
 
 
-def _cluster(
-    runs: Sequence[Run], describe: Callable[[Run], Conditions]
-) -> list[tuple[Conditions, list[Run]]]:
-    """Runs that agree, with all that is known of them, in the order of `runs`."""
-    described = {run: describe(run) for run in runs}
-    clusters: list[tuple[Conditions, list[Run]]] = []
-    # Runs that record the most come first, so that one that records less cannot join two clusters.
-    for run in sorted(runs, key=lambda run: -len(described[run].measured)):
-        own = described[run]
-        fitting = [cluster for cluster in clusters if cluster[0].agrees_with(own)]
-        fitting = [cluster for cluster in fitting if cluster[0] == own] or fitting
-        if not fitting or (len(fitting) > 1 and run.result):
-            clusters.append((own, [run]))
-            continue
-        known, members = max(fitting, key=lambda c: sum(m.sweep == run.sweep for m in c[1]))
-        known.measured |= own.measured
-        members.append(run)
-    position = {run: number for number, run in enumerate(runs)}.__getitem__
-    clusters = [(known, sorted(members, key=position)) for known, members in clusters]
-    return sorted(clusters, key=lambda cluster: position(cluster[1][0]))
+def _cluster(runs: Sequence[Run], key_of: Callable[[Run], Key]) -> list[tuple[Key, list[Run]]]:
+    """The sets of runs whose keys agree, each with the facts of all, in the order of `runs`."""
+    keys = {run: key_of(run) for run in runs}
+    clusters: list[tuple[Key, list[Run]]] = []
+    # Runs with the most facts come first, so that one with fewer cannot join two clusters.
+    for run in sorted(runs, key=lambda run: -len(keys[run].facts)):
+        key = keys[run]
+        fitting = [cluster for cluster in clusters if not cluster[0].differences(key)]
+        if len(fitting) > 1:
+            fitting = [cluster for cluster in fitting if cluster[0] == key] or fitting
+        if len(fitting) > 1 and not run.result:  # it has no score to put in the wrong place
+            fitting = [max(fitting, key=lambda cluster: _from_sweep(cluster[1], run.sweep))]
+        if len(fitting) == 1:
+            known, members = fitting[0]
+            known.facts |= key.facts
+            known.is_upgraded |= key.is_upgraded
+            members.append(run)
+        else:
+            clusters.append((key, [run]))
+
+    positions = {run: number for number, run in enumerate(runs)}
+    for _, members in clusters:
+        members.sort(key=lambda run: positions[run])
+    return sorted(clusters, key=lambda cluster: positions[cluster[1][0]])
+
+
+def _from_sweep(runs: list[Run], sweep: Path | None) -> int:
+    return sum(run.sweep == sweep for run in runs)
+
+
+def _as_typed(clusters: list[tuple[Key, list[Run]]]) -> list[Key]:
+    """The rows' keys for their names, with places and weights as the user gave them."""
+    spellings: dict[str, object] = {}
+    keys = []
+    for key, runs in clusters:
+        record = runs[0].record
+        options = dict(key.options)
+        for name, value in key.options.items():
+            if name.startswith("recipe.") and value in (None, []):  # such as no loss of its own
+                del options[name]
+        if "model.nl_at" in options:
+            places = str(options["model.nl_at"])
+            options["model.nl_at"] = spellings.setdefault(places, record.model.nl_at)
+        if options.get("model.pretrained") == identity.A_FILE and not record.start_job:
+            made = record.trained or record
+            options["model.pretrained"] = made.options["model"]["pretrained"]
+        keys.append(replace(key, options=options))
+    return keys
+
+
+def is_about_blocks(name: str) -> bool:
+    return "model.nl" in name or name == "start.model"
 
 
 def _own_baseline(row: ResultRow, rows: list[ResultRow]) -> ResultRow | None:
@@ -171,20 +221,21 @@ def _own_baseline(row: ResultRow, rows: list[ResultRow]) -> ResultRow | None:
     A ResNet without blocks is compared with C2D, and a timm network with a temporal shift with
     the same network without the shift.
     """
+    arch = row.variant.options["model.arch"]
+    if not row.has_blocks:
+        arch = "c2d" if arch in RESNETS else arch.removesuffix(WITH_SHIFT)
+    wanted = replace(row.variant, options=row.variant.options | {"model.arch": arch})
 
-    def backbone(other: ResultRow) -> Conditions:
-        asked = {k: v for k, v in other.variant.asked.items() if not is_about_blocks(k)}
-        if "model.geometry" not in row.variant.asked:  # as TSM has no choice of it
-            asked.pop("model.geometry", None)
-        code = {k: v for k, v in other.variant.code.items() if not is_about_blocks(k)}
-        return Conditions(asked, other.variant.measured, code)
-
-    wanted = backbone(row)
-    if not row.has_blocks and wanted.asked["model.arch"] in RESNETS:
-        wanted.asked["model.arch"] = "c2d"
-    elif not row.has_blocks:
-        wanted.asked["model.arch"] = wanted.asked["model.arch"].removesuffix(WITH_SHIFT)
-    fitting = [one for one in rows if not one.has_blocks and backbone(one).agrees_with(wanted)]
+    same, with_other_plugins = [], []
+    for other in rows:
+        names = {name for name in wanted.differences(other.variant) if not is_about_blocks(name)}
+        if "model.geometry" not in wanted.options:  # as TSM has no choice of it
+            names.discard("model.geometry")
+        if not other.has_blocks and not names:
+            same.append(other)
+        elif not other.has_blocks and names == {"code of the plugins"}:
+            with_other_plugins.append(other)  # a baseline need not have loaded the block's plugin
+    fitting = same or with_other_plugins
     return fitting[0] if len(fitting) == 1 and fitting[0] is not row else None
 
 

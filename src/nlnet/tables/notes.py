@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from nlnet.runs.identity import OUR_SOURCE
 from nlnet.tables.cells import chosen_columns
-from nlnet.tables.conditions import is_about_blocks
-from nlnet.tables.grouping import ResultTable
-from nlnet.tables.row_names import as_option, differing_options, facts_of
+from nlnet.tables.grouping import ResultTable, is_about_blocks
+from nlnet.tables.row_names import as_option, differing_options
 from nlnet.tables.rows import ResultRow
 
 
@@ -63,7 +61,7 @@ def _on_runs(row: ResultRow, table: ResultTable) -> Iterator[str]:
     stored_groups = any(result.groups for result in row.results)
     if table.has_groups and not stored_groups and row.interval(table.metric):
         yield "no groups are stored, so its interval takes videos as independent."
-    unreadable = [result.training.videos_unreadable for result in row.results if result.training]
+    unreadable = [r.training.videos_unreadable or 0 for r in row.results if r.training]
     if any(unreadable):
         yield f"up to {max(unreadable):,} training videos could not be read."
 
@@ -85,9 +83,8 @@ def _why_no_difference(row: ResultRow, table: ResultTable) -> Iterator[str]:
 
 def _other_differences(row: ResultRow, other: ResultRow) -> list[str]:
     """Besides their blocks."""
-    keys = differing_options([row.variant.asked, other.variant.asked])
-    ours, theirs = facts_of(row.variant), facts_of(other.variant)
-    keys += [key for key in ours if key in theirs and ours[key] != theirs[key]]
+    keys = differing_options([row.variant.options, other.variant.options])
+    keys += [key for key in row.variant.differences(other.variant) if key in row.variant.facts]
     return [key for key in keys if not is_about_blocks(key)]
 
 
@@ -108,16 +105,13 @@ def _why_no_interval(table: ResultTable) -> Iterator[str]:
 
 def _why_separate(table: ResultTable, tables: Sequence[ResultTable]) -> Iterator[str]:
     """The first difference from each other table. Options come before what follows from them."""
-    ours = table.setting.values
     reasons = {}
     for other in tables:
-        theirs = other.setting.values
-        keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-        # That only one of two tables has recorded a fact is the weakest of reasons.
-        recorded = table.setting.measured.keys() ^ other.setting.measured.keys()
-        keys.sort(key=lambda key: key in recorded)
+        keys = table.setting.differences(other.setting)
+        if not keys:  # an older run that fits two tables, since it lacks what sets them apart
+            keys = [key for key in other.setting.facts if key not in table.setting.facts]
         if keys:
-            reasons[keys[0]] = as_option(ours.get(keys[0], "not stated"))
+            reasons[keys[0]] = as_option(table.setting.values.get(keys[0], "not stated"))
     if reasons:
         listed = ", ".join(f"{key} (here {value})" for key, value in reasons.items())
         yield f"The other tables differ in {listed}."
@@ -129,8 +123,15 @@ def _on_versions(table: ResultTable) -> Iterator[str]:
         used = sorted({each.get(package, "unknown") for each in versions})
         if len(used) > 1:
             yield f"The runs used {package} {' and '.join(used)}."
-    if len({each[OUR_SOURCE] for each in versions if OUR_SOURCE in each}) > 1:
+    # Since 0.4.0 an edit makes another row. 0.3.0 only recorded that there was one.
+    if len({each["nlnet source"] for each in versions if "nlnet source" in each}) > 1:
         yield "nlnet's source changed between these runs, which may affect their scores."
+    edited = [run for run in table.runs if run.record.earlier_code]
+    if edited:
+        yield (
+            f"{len(edited)} of these runs began before an edit or an upgrade, and were kept. "
+            "Each lists its earlier_code in result.json."
+        )
 
 
 def _on_columns(table: ResultTable) -> Iterator[str]:

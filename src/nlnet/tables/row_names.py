@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nlnet.tables.conditions import Conditions
+from nlnet.runs.identity import Key
 
 NETWORK = ["model.arch", "model.nl"]
 
 
-def name_rows(variants: Sequence[Conditions], labels: Sequence[str | None]) -> list[str]:
+def name_rows(variants: Sequence[Key], labels: Sequence[str | None]) -> list[str]:
     """No two names are the same. `labels` are a sweep's, and count only if every row has one."""
-    rows = [variant.asked for variant in variants]
+    rows = [variant.options for variant in variants]
     if all(labels):
         names = [str(label) for label in labels]
         keys = []
@@ -24,7 +24,7 @@ def name_rows(variants: Sequence[Conditions], labels: Sequence[str | None]) -> l
     for number, row in enumerate(rows):
         options = [_assignment(key, row[key]) for key in dict.fromkeys(keys) if key in row]
         names[number] = " ".join([names[number], *options]).strip()
-    names = _add_facts(names, [facts_of(variant) for variant in variants])
+    names = _add_facts(names, [variant.facts for variant in variants])
     return _number_repeats(names)
 
 
@@ -38,12 +38,6 @@ def differing_options(rows: Sequence[dict[str, Any]]) -> list[str]:
         if len(values) > 1 or is_left_out:
             differing.append(key)
     return differing
-
-
-def facts_of(variant: Conditions) -> dict[str, Any]:
-    """What can differ between rows that were given the same options."""
-    code = {f"code of {part}": digest for part, digest in variant.code.items()}
-    return code | variant.measured
 
 
 def as_option(value: object) -> str:

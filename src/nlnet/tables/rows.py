@@ -8,11 +8,11 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import NamedTuple
 
+from nlnet.runs.identity import Key, Part
 from nlnet.runs.intervals import interval
 from nlnet.runs.records import Result
 from nlnet.runs.scores import Scores
-from nlnet.tables.conditions import Conditions
-from nlnet.tables.runs import Part, Run
+from nlnet.tables.runs import Run
 
 METRICS = {"top1": "top-1", "top5": "top-5", "mean_class": "mean-class", "map": "mAP"}
 Bounds = tuple[float, float]
@@ -126,7 +126,7 @@ class ResultRow:
     """Runs that differ in nothing but the seed, and the fold or official split."""
 
     name: str
-    variant: Conditions
+    variant: Key  # with the digests of its code among the facts
     runs: list[Run]
     parts: Sequence[Part | None]  # what a seed needs for a score
     baseline: "ResultRow | None" = None
@@ -134,7 +134,7 @@ class ResultRow:
 
     @property
     def has_blocks(self) -> bool:
-        return self.variant.asked["model.nl"] != "none"
+        return self.variant.options["model.nl"] != "none"
 
     @property
     def has_labels(self) -> bool:
@@ -202,7 +202,7 @@ class ResultRow:
         """Training clips a second, by the hardware that they were measured on."""
         by_hardware = defaultdict(list)
         for result in self.results:
-            if result.training:
+            if result.training and result.training.clips_per_second:
                 hardware = f"{result.training.devices} × {result.device or 'unrecorded device'}"
                 model = result.options.get("model", {})
                 if model.get("compile"):

@@ -9,68 +9,42 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from nlnet.errors import InputError
 from nlnet.runs.folder import ERROR_FILE
-from nlnet.runs.records import Plan, Result, Sweep, Trained, read_text
+from nlnet.runs.identity import Part, part_of, variant
+from nlnet.runs.records import Record, Result, SweepFile, read_text
 from nlnet.runs.scores import Scores
 
 log = logging.getLogger(__name__)
-OFFICIAL_SPLITS = ("ucf101", "hmdb51")  # the data sets that `data.split` applies to
-
-
-class Part(NamedTuple):
-    """One of the runs that make up a seed's score."""
-
-    kind: str  # "fold" or "split", as in data.fold and data.split
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.number}"
 
 
 @dataclass(eq=False)
 class Run:
     folder: Path
-    plan: Plan  # a `Result` once the run has finished
-    # These four are known for a job of a sweep.
+    record: Record  # a `Result` once the run has finished
+    # These three are known for a job of a sweep.
     sweep: Path | None = None
     title: str | None = None
     row: str | None = None
-    start: "Run | None" = None  # the job that this one fine-tunes
     by_fold: bool = False  # the user wants a table for each fold or split
     groups: set[str] | None = None  # the user wants the scores of these alone
 
     @property
     def result(self) -> Result | None:
-        return self.plan if isinstance(self.plan, Result) else None
-
-    @cached_property
-    def options(self) -> dict[str, Any]:
-        """By dotted key."""
-        return self.plan.experiment()
+        return self.record if isinstance(self.record, Result) else None
 
     @property
     def seed(self) -> int | None:
-        return self.result.seed if self.result else self.options.get("seed")
-
-    @property
-    def is_evaluation(self) -> bool:
-        return "checkpoint" in self.options
+        return self.record.seed
 
     @property
     def scored_split(self) -> str | None:
-        return self.plan.protocol.get("split") or self.options.get("data.score_on")
+        return self.record.protocol.get("split") or self.record.options["data"]["score_on"]
 
     @property
     def part(self) -> Part | None:
-        if self.by_fold:
-            return None
-        if self.options.get("data.folds"):
-            return Part("fold", self.options.get("data.fold", 0))
-        is_official = self.options["data.name"] in OFFICIAL_SPLITS
-        return Part("split", self.options["data.split"]) if is_official else None
+        return None if self.by_fold else part_of(self.record)
 
     @cached_property
     def is_pooled(self) -> bool:
@@ -88,18 +62,6 @@ class Run:
         """They are large, so they are read anew each time."""
         scores = Scores.read(self.folder)
         return scores.of_groups(self.groups) if scores and self.groups is not None else scores
-
-    @cached_property
-    def trained(self) -> Trained | None:
-        """How the network was trained, or is to be. An imported checkpoint does not say."""
-        result = self.result
-        if self.is_evaluation:
-            return result.trained if result else None
-        facts = dict(self.plan) | (dict(result.training) if result and result.training else {})
-        if "videos" in facts:
-            facts["videos"] -= facts["videos_unreadable"]
-        facts["start"] = (result and result.start) or (self.start and self.start.trained)
-        return Trained(**{key: facts[key] for key in facts if key in Trained.model_fields})
 
     @property
     def status(self) -> str:
@@ -138,8 +100,9 @@ def _runs_under(top: Path) -> Iterator[Run]:
         subfolders[:] = sorted((s for s in subfolders if not s.startswith(".")), key=_naturally)
         if "sweep.json" in files:
             yield from _jobs(folder)
-        if plan := Result.read(folder) or Plan.read(folder):
-            yield Run(folder, plan)
+        record = Result.read(folder) or Record.read(folder)
+        if record:
+            yield Run(folder, record)
         elif {"config.yaml", "metrics.csv"} <= set(files) and not _jobs_within(folder):
             log.warning("Leaving out %s, an unfinished run of nlnet 0.2.", folder)
 
@@ -153,16 +116,19 @@ def _jobs_within(folder: Path) -> list[Run]:
 
 
 def _jobs(sweep_folder: Path) -> list[Run]:
-    sweep = Sweep.read(sweep_folder)
+    sweep = SweepFile.read(sweep_folder)
     assert sweep is not None
     runs: dict[str, Run] = {}
     for job in sweep.jobs:
         folder = (sweep_folder / job.folder).resolve()
-        plan = Result.read(folder) or job
+        record = Result.read(folder) or job
         # The row's name would mislead if the folder holds the result of another experiment.
-        row = job.row if plan.experiment() == job.experiment() else None
-        start = runs.get(job.start or "")
-        runs[job.folder] = Run(folder, plan, sweep_folder, sweep.title, row, start)
+        is_listed = variant(record).options == variant(job).options and record.seed == job.seed
+        if job.start_job in runs:  # which the results of earlier releases do not name
+            record.start_job = job.start_job
+            record.start = record.start or runs[job.start_job].record
+        row = job.row if is_listed else None
+        runs[job.folder] = Run(folder, record, sweep_folder, sweep.title, row)
     return list(runs.values())
 
 

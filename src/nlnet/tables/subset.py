@@ -68,7 +68,7 @@ def _narrow(run: Run, wanted: set[str]) -> set[str]:
         "videos_scored": len(scores.videos),
         "videos_expected": len(scores.videos) + lost,
     }
-    run.plan = result.model_copy(update=changes)
+    run.record = result.model_copy(update=changes)
     return groups
 
 

@@ -34,6 +34,7 @@ from nlnet.data.transforms import Augmentation
 from nlnet.models.base import VideoModel
 from nlnet.options.resolve import RunPlan
 from nlnet.preprocessing import Preprocessing
+from nlnet.provenance.digests import clip_code
 from nlnet.training.callbacks.failures import check_failures
 from nlnet.training.datamodule import TrainingData
 from nlnet.training.frozen import FeatureExtractor
@@ -86,7 +87,7 @@ class FeatureData(TrainingData):
             replace(self.preprocessing, test_size=0, test_clips=0, test_crops=0),
             self.frame_step,
             recipe.model_dump(include={field.name for field in fields(Augmentation)}),
-            self.plan.code if recipe.transforms else None,
+            clip_code(self.plan.code),
         )
         return TrainingFeatures(self.training_clips(), self.store, settings)
 

@@ -16,7 +16,7 @@ from nlnet.models.base import VideoModel
 from nlnet.models.build import build
 from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import EvaluationOptions
-from nlnet.runs.records import Training
+from nlnet.runs.records import Record, Training
 from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
 from nlnet.training.callbacks.failures import WatchFailures
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
@@ -41,7 +41,7 @@ class SeedCallbacks(Callback):
 
 
 def fit_and_test(
-    plan: RunPlan, catalog: Catalog, folder: Path, resume: ResumePoint, rank: int
+    plan: RunPlan, record: Record, catalog: Catalog, folder: Path, resume: ResumePoint, rank: int
 ) -> None:
     """What the process of each device does."""
     options, recipe = plan.options, plan.options.recipe
@@ -52,11 +52,11 @@ def fit_and_test(
     pretrained = load_pretrained(model, plan.pretrained) if plan.pretrained else frozenset()
 
     # Each checkpoint records how it was trained, so that it needs no run folder.
-    origin = plan.record().model_dump(exclude={"model", "protocol"})
-    origin |= {"start": plan.start and plan.start.model_dump(), "videos": videos}
-    origin |= plan.batch._asdict()
-    record = start_training_record(catalog) if rank == 0 else dict
-    module = VideoClassifier(model, plan, pretrained, lambda: origin | record())
+    origin = record.model_dump(exclude={"model"})
+    if plan.origin and plan.origin.get("shared"):  # so it too lacks some of its training videos
+        origin["shared"] = True
+    trained_on = start_training_record(catalog) if rank == 0 else dict
+    module = VideoClassifier(model, plan, pretrained, lambda: origin | trained_on())
 
     cache = open_user_cache(quiet=rank > 0)
     on_features = isinstance(module.network, OnFeatures)
@@ -73,7 +73,9 @@ def fit_and_test(
     watch = WatchFailures(videos, plan.batch.clips_per_pass)
     metrics = MetricsLogger(model, reads_videos=not on_features)
     save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(users))
-    with Loggers(plan, folder, metrics.columns, resume.steps, silent=rank > 0) as loggers:
+    with Loggers(
+        options, record, folder, metrics.columns, resume.steps, silent=rank > 0
+    ) as loggers:
         trainer = build_trainer(
             options.trainer,
             **plan.length(videos),
@@ -91,8 +93,7 @@ def fit_and_test(
         if rank > 0:
             return
 
-        facts = dict(plan.record()) | {"seed": options.seed, "start": plan.start}
-        facts["training"] = Training(
+        record.training = Training(
             videos=videos,
             videos_unreadable=len(watch.failures),
             steps=trainer.global_step,
@@ -101,7 +102,7 @@ def fit_and_test(
             data_wait_share=metrics.waited / metrics.seconds,
             **plan.batch._asdict(),
         )
-        result = write_scores(folder, module, catalog, facts, watch.failures)
+        result = write_scores(folder, module, catalog, record, watch.failures)
         loggers.conclude(result)
     result.write(folder)
 
@@ -112,7 +113,7 @@ def test(
     options: EvaluationOptions,
     catalog: Catalog,
     folder: Path,
-    facts: dict[str, Any],
+    record: Record,
     rank: int,
 ) -> None:
     """`model` is the checkpoint's network, if it has been built already."""
@@ -120,4 +121,4 @@ def test(
     data = EvaluationData(catalog, module.model, options.data)
     build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
     if rank == 0:
-        write_scores(folder, module, catalog, facts).write(folder)
+        write_scores(folder, module, catalog, record).write(folder)

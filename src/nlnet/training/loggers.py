@@ -13,11 +13,9 @@ from pytorch_lightning.loggers import Logger
 from nlnet.errors import InputError
 from nlnet.files import write_whole
 from nlnet.options.objects import make
-from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Options
-from nlnet.runs.identity import digest, experiment
 from nlnet.runs.metrics import MetricsFile, Row, plot_curves
-from nlnet.runs.records import Result
+from nlnet.runs.records import Record, Result
 from nlnet.training.processes.stopping import Stopped, stop_request
 
 FINISH_SECONDS = 30  # for wandb once a run is told to stop; Slurm leaves 90 to queue it again
@@ -43,10 +41,16 @@ class Loggers(ExitStack):
     """A run's loggers, which end with its true status. All processes but one are `silent`."""
 
     def __init__(
-        self, plan: RunPlan, folder: Path, columns: list[str], steps_done: int, *, silent: bool
+        self,
+        options: Options,
+        record: Record,
+        folder: Path,
+        columns: list[str],
+        steps_done: int,
+        *,
+        silent: bool,
     ) -> None:
         super().__init__()
-        options = plan.options
         self.folder, self.wandb = folder, None
         self.all: list[Logger] = [Rows(folder, lambda row: None)]
         if silent:
@@ -59,7 +63,7 @@ class Loggers(ExitStack):
             self.all.insert(0, make("logger", options.logger | place))  # as `trainer.logger`
             if not isinstance(self.all[0], Logger):
                 raise InputError("logger must be a subclass of pytorch_lightning.loggers.Logger.")
-            self.all[0].log_hyperparams(plan.record().options)
+            self.all[0].log_hyperparams(record.options)
         elif options.logger["name"] == "wandb":
             self.wandb = run = self.enter_context(_wandb_run(options, folder, file.earlier_rows))
             self.all.append(Rows(folder, _service_may_have_stopped()(run.log)))
@@ -80,7 +84,8 @@ def _wandb_run(options: Options, folder: Path, earlier_rows: list[Row]) -> Itera
     """A job that resumes keeps its run, and one whose folder was deleted gets a new one."""
     import wandb  # which takes a second
 
-    id_file = folder / "wandb" / f"id-{digest(experiment(options.model_dump()))}"
+    # A run keeps its one id when its videos move, and so also from an earlier release.
+    id_file = next(folder.glob("wandb/id-*"), folder / "wandb/id-run")
     if not id_file.exists():
         write_whole(id_file, uuid.uuid4().hex[:12])
     run_id = id_file.read_text("utf-8")

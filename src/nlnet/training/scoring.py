@@ -2,7 +2,6 @@
 
 import logging
 import platform
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,33 +11,34 @@ import torch
 from nlnet.data.samples import Catalog
 from nlnet.files import as_csv, write_whole
 from nlnet.models.build import summarise
-from nlnet.runs.identity import OUR_SOURCE, our_source
 from nlnet.runs.intervals import interval
-from nlnet.runs.records import Result
+from nlnet.runs.records import Record, Result
 from nlnet.training.callbacks.failures import check_failures
+from nlnet.version import __version__
 
 log = logging.getLogger(__name__)
 
-_PACKAGES = ("nlnet", "torch", "torchvision", "pytorch-lightning", "av")
-# Read on import, since the files may be edited while a run goes on.
-_VERSIONS = {"python": platform.python_version(), OUR_SOURCE: our_source()}
+_PACKAGES = ("torch", "torchvision", "pytorch-lightning", "av")
 
 
 def write_scores(
     folder: Path,
     module: Any,
     catalog: Catalog,
-    facts: dict[str, Any],
+    record: Record,
     unreadable_in_training: dict[str, str] | None = None,
 ) -> Result:
-    """Write what a tested `VideoClassifier` predicted. Returns the result, which holds `facts`."""
+    """Write what a tested `VideoClassifier` predicted. Returns the run's result."""
     model, data, name = module.model, module.trainer.datamodule, catalog.scored
     split = data.splits[name]
     failures = {"train": unreadable_in_training or {}}
     failures["val"] = module.val.unreadable(data.splits.get("val"))
     failures[name] = module.test.unreadable(split)
-    rows = [(video, part, why) for part, bad in failures.items() for video, why in bad.items()]
-    rows += [(v.id, part, "missing") for part, gone in catalog.missing.items() for v in gone]
+    rows = []
+    for part, reasons in failures.items():
+        rows += [(video, part, reason) for video, reason in reasons.items()]
+    for part, missing in catalog.missing.items():
+        rows += [(video.id, part, "missing") for video in missing]
     if rows:
         write_whole(folder / "skipped.csv", as_csv([("video", "split", "reason"), *rows]))
         log.warning("skipped.csv lists %d missing or unreadable videos.", len(rows))
@@ -50,6 +50,8 @@ def write_scores(
     crop = model.spec.train_crop or model.preprocessing.test_size
     layers = summarise(model.spec, model.preprocessing.frames, crop)
     listed = len(catalog.listed(name))
+    versions = {"python": platform.python_version(), "nlnet": __version__}
+    versions |= {package: version(package) for package in _PACKAGES}
     return Result(
         video_top1=metrics.get("top1"),
         video_top5=metrics.get("top5"),
@@ -63,13 +65,10 @@ def write_scores(
         # data.allow_missing declares that the videos present are the data set.
         videos_expected=len(split.videos) if data.options.allow_missing else listed,
         videos_scored=len(scores.videos),
-        protocol={"split": name, **asdict(model.preprocessing)},
         class_names=model.class_names,
         parameters=sum(layer.parameters for layer in layers),
         multiply_adds=sum(layer.multiply_adds for layer in layers),
-        data_digests=catalog.digests(),
-        folds_digest=catalog.folds_digest() if data.options.folds else None,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        versions=_VERSIONS | {p: version(p) for p in _PACKAGES},
-        **{key: value for key, value in facts.items() if key != "protocol"},
+        versions=versions,
+        **dict(record),
     )

@@ -1,59 +1,75 @@
 """Training a network and scoring it, from the plan to the finished folder."""
 
 import logging
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+
+from pytorch_lightning import Trainer
 
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.prepare.record import warn_if_scaled_below
 from nlnet.models.base import VideoModel
-from nlnet.options.resolve import RunPlan, measure
+from nlnet.options.precision import choose_precision
+from nlnet.options.resolve import RunPlan, add_videos, measure
 from nlnet.options.schema import EvaluationOptions
-from nlnet.options.settle import jobs_of, settle
-from nlnet.plugins import code_digests, commits, load_plugins
-from nlnet.runs.folder import check_same_experiment, check_unused, claim, finished_result
-from nlnet.runs.identity import weights_digest
-from nlnet.runs.records import Plan, Result
+from nlnet.plugins import load_plugins
+from nlnet.provenance.commits import commits
+from nlnet.provenance.digests import code_digests, weights_digest
+from nlnet.runs.folder import check_unused, claim, new_folder, write_record
+from nlnet.runs.records import Record, Result
 from nlnet.training.callbacks.checkpoint import ResumePoint
 from nlnet.training.callbacks.failures import open_a_few
 from nlnet.training.fit import fit_and_test, test
 from nlnet.training.processes.launch import check_shared_folder, launch
 from nlnet.training.processes.stopping import saying_how_to_resume
 from nlnet.training.report import announce, describe_run
+from nlnet.training.resuming import code_history, run_to_continue, stored_run
 from nlnet.training.trainer import build_trainer
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.libraries import fetch
-from nlnet.weights.sharing import shared_weights
 
 log = logging.getLogger(__name__)
 
 
 def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
     """Start the run, or go on with the one in `run_dir`. `sweep` is the folder of a job's sweep."""
-    options = settle(plan.options, jobs_of(sweep))
-    plan = replace(plan, options=options, commits=commits(plan.plugins))
+    run_dir = plan.options.run_dir
+    check_shared_folder(run_dir)
+    stored = stored_run(Path(run_dir)) if run_dir else None
+    options = choose_precision(plan.options, stored)
     trainer = build_trainer(options.trainer)
-    check_shared_folder(options.run_dir)
-    if options.run_dir:
-        check_same_experiment(Path(options.run_dir), plan.record())
 
     catalog = list_videos(options.data, "train", plan.origin)
-    if options.run_dir and finished_result(Path(options.run_dir), catalog.digests()):
+    plan = replace(plan, options=options).for_data(catalog)
+    if stored:
+        stored = run_to_continue(stored, plan, catalog, is_first_process=trainer.is_global_zero)
+    if isinstance(stored, Result):
         log.info("This run has finished already.")
-        return announce(Path(options.run_dir))
-    plan = plan.for_data(catalog)
+        return announce(stored.folder)
+    if stored and stored.model.timm_cut:  # today's timm might cut the network elsewhere
+        plan = replace(plan, model=stored.model)
+
     warn_if_scaled_below(catalog.root, options.recipe.test_size)
     open_a_few(catalog, options.data.folder_fps)
     if plan.pretrained:
         fetch(plan.pretrained)  # once, and not in each process
 
     label = f"{options.data.name}-{options.model.name}-{plan.model.nl}"
-    with claim(options.run_dir, label, plan.record(), trainer.is_global_zero) as folder:
+    folder = Path(run_dir) if run_dir else new_folder(label)
+    record = plan.record(catalog)
+    record.commits = commits(plan.plugins)
+    with _claim(folder, trainer, is_new=stored is None):
+        resume = ResumePoint(folder if stored else None, record.data_digests)
+        if stored:
+            record.earlier_code = code_history(stored, plan.code, resume.steps)
+        if trainer.is_global_zero:
+            write_record(folder, record)
         describe_run(plan, catalog, trainer)
-        resume = ResumePoint(folder, catalog.digests())
         with saying_how_to_resume(folder, sweep):
-            launch(partial(fit_and_test, plan, catalog, folder, resume), trainer, options.plugins)
+            work = partial(fit_and_test, plan, record, catalog, folder, resume)
+            launch(work, trainer, options.plugins)
     return announce(folder) if trainer.is_global_zero else None
 
 
@@ -65,26 +81,39 @@ def evaluate(
     if options.run_dir is not None and trainer.is_global_zero:
         check_unused(Path(options.run_dir))
     plugins = load_plugins(options.plugins, plugin_folders)
-    trained, views = checkpoint.trained(), options.recipe.model_dump()
-    checkpoint = replace(checkpoint, preprocessing=replace(checkpoint.preprocessing, **views))
-    spec = checkpoint.spec
+    trained, spec = checkpoint.record(), checkpoint.spec
+    views = replace(checkpoint.preprocessing, **options.recipe.model_dump())
+    checkpoint = replace(checkpoint, preprocessing=views)
     model: VideoModel | None = checkpoint.build()
     if trainer.world_size > 1:  # each process builds its own, since not every network pickles
         model = None
-    measure(spec, options.recipe.frames, options.recipe.test_size)
+    measure(spec, views.frames, views.test_size)
 
     catalog = list_videos(options.data, "evaluate", checkpoint.origin)
     check_kind_of_labels(catalog, options.data, spec.multi_label)
-    warn_if_scaled_below(catalog.root, options.recipe.test_size)
-    weights = {} if trained else weights_digest(options.checkpoint)
-    plan = Plan(
+    warn_if_scaled_below(catalog.root, views.test_size)
+    record = Record(
         options=options.model_dump(),
         model=spec,
-        code=code_digests(spec, plugins) | shared_weights(checkpoint.origin) | weights,
+        protocol=asdict(views),
+        seed=trained.seed if trained else None,
+        trained=trained,
+        weights_digest=None if trained else weights_digest(options.checkpoint),
+        code=code_digests(spec, plugins, {}),
         commits=commits(spec.plugins),
     )
-    facts = dict(plan) | {"seed": trained and trained.options.get("seed"), "trained": trained}
-    label = f"{options.data.name}-evaluation"
-    with claim(options.run_dir, label, plan, trainer.is_global_zero) as folder:
-        launch(partial(test, checkpoint, model, options, catalog, folder, facts), trainer, plugins)
+    add_videos(record, catalog)
+
+    folder = Path(options.run_dir or "")  # only the first process writes
+    if trainer.is_global_zero and not options.run_dir:
+        folder = new_folder(f"{options.data.name}-evaluation")
+    with _claim(folder, trainer, is_new=True):
+        if trainer.is_global_zero:
+            write_record(folder, record)
+        launch(partial(test, checkpoint, model, options, catalog, folder, record), trainer, plugins)
     return announce(folder) if trainer.is_global_zero else None
+
+
+def _claim(folder: Path, trainer: Trainer, *, is_new: bool) -> AbstractContextManager[None]:
+    """Under torchrun or srun every process comes here, and the first one holds the folder."""
+    return claim(folder, is_new=is_new) if trainer.is_global_zero else nullcontext()

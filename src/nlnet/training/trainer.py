@@ -38,7 +38,7 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     defaults: dict[str, Any] = {"logger": False, "use_distributed_sampler": False}
     if type(options.get("val_check_interval")) is int:
         defaults["check_val_every_n_epoch"] = None  # so that the interval may span epochs
-    settled: dict[str, Any] = {
+    fixed: dict[str, Any] = {
         "accelerator": accelerator(options),
         "callbacks": callbacks,
         "enable_checkpointing": any(isinstance(each, ModelCheckpoint) for each in callbacks),
@@ -46,11 +46,11 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
         "plugins": [AtomicCheckpointIO(), cluster_environment()],
     }
     if options.get("precision") == "auto":  # left open only while the options are being checked
-        settled["precision"] = "32-true"
+        fixed["precision"] = "32-true"
     if options.get("sync_batchnorm"):
-        settled["plugins"].append(SyncBatchNormAnywhere(on_gpu=settled["accelerator"] != "cpu"))
+        fixed["plugins"].append(SyncBatchNormAnywhere(on_gpu=fixed["accelerator"] != "cpu"))
     try:
-        trainer = Trainer(**defaults | ours | options | settled)
+        trainer = Trainer(**defaults | ours | options | fixed)
     except _REFUSALS as error:
         given = " ".join(f"trainer.{key}={value}" for key, value in options.items())
         raise InputError(f"Lightning refuses these options: {error}\nThey are: {given}") from None

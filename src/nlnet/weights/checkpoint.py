@@ -14,18 +14,27 @@ from nlnet.models.base import VideoModel
 from nlnet.models.build import BACKBONES, build
 from nlnet.models.spec import ModelSpec
 from nlnet.nn.registry import BLOCKS
-from nlnet.plugins import warn_of_edits
 from nlnet.preprocessing import Preprocessing
-from nlnet.runs.records import Trained
+from nlnet.provenance.digests import network_digests, released_digests, warn_of_edits
+from nlnet.runs.records import Record
+from nlnet.runs.upgrade import upgrade
 from nlnet.weights.files import HUB_FILE, check_fit, load_exactly, read_weights, write_weights
-from nlnet.weights.sharing import shared_weights, write_shared
+from nlnet.weights.sharing import write_shared
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LAST_CHECKPOINT = Path("checkpoints", "last.ckpt")  # in a run's folder
 FOLDER_FPS = 30.0  # the default of data.folder_fps, for an imported checkpoint
-_DRAWS = ("normal_", "uniform_", "kaiming_uniform_")  # how layers initialise their weights
+_INITIALISERS = ("normal_", "uniform_", "kaiming_uniform_")
 # All that is read. The rest of a run's file, such as the optimiser's state, is for resuming.
-KEYS = "format_version model preprocessing class_names state_dict origin global_step".split()  # noqa: SIM905
+KEYS = (
+    "format_version",
+    "model",
+    "preprocessing",
+    "class_names",
+    "state_dict",
+    "origin",
+    "global_step",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +61,10 @@ class Checkpoint:
 
     def share(self, path: Path) -> None:
         """Write a safetensors file with nothing private in it."""
-        write_shared(self.build(), self.folder_fps, self.origin.get("code", {}), path)
+        model, plugins = self.build(), self.spec.plugins
+        parts = network_digests(self.spec, plugins) | released_digests(self.spec, plugins, {})
+        code = {part: value for part, value in self.origin.get("code", {}).items() if part in parts}
+        write_shared(model, self.folder_fps, code, path)
 
     @property
     def folder_fps(self) -> float:
@@ -60,11 +72,14 @@ class Checkpoint:
         data = self.origin["options"]["data"] if "options" in self.origin else self.origin
         return data.get("folder_fps", FOLDER_FPS)
 
-    def trained(self) -> Trained | None:
-        """None for an imported or a shared checkpoint."""
-        known = {key: value for key, value in self.origin.items() if key in Trained.model_fields}
-        own = {"model": self.spec, "protocol": asdict(self.preprocessing), "steps": self.steps}
-        return Trained.model_validate(known | own) if "options" in known else None
+    def record(self) -> Record | None:
+        """That of the run which wrote it. An imported or a shared checkpoint has none."""
+        if "options" not in self.origin:
+            return None
+        known = {key: value for key, value in self.origin.items() if key in Record.model_fields}
+        known["training"] = (known.get("training") or {}) | {"steps": self.steps}
+        known["protocol"] = known["protocol"] | asdict(self.preprocessing)
+        return Record.model_validate(known | {"model": self.spec})
 
     def build(self) -> VideoModel:
         """The network with its weights, in eval mode."""
@@ -92,7 +107,8 @@ class _SkipInitialisation(TorchFunctionMode):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.draws = bool(checkpoint.spec.plugins)  # a user's layer may keep later random numbers
+        # A user's layer may keep later random numbers.
+        self.initialises = bool(checkpoint.spec.plugins)
         stored = sum(tensor.numel() for tensor in checkpoint.state_dict.values())
         self.room = 4 * stored + 2**28  # a backbone may be cut out of a larger network
 
@@ -100,7 +116,7 @@ class _SkipInitialisation(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not self.draws and getattr(func, "__name__", "") in _DRAWS:
+        if not self.initialises and getattr(func, "__name__", "") in _INITIALISERS:
             target = args[0] if args else kwargs["tensor"]
             if isinstance(target, nn.Parameter):
                 return target
@@ -133,7 +149,7 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
             preprocessing=Preprocessing(**contents["preprocessing"]),
             class_names=contents["class_names"],
             state_dict=contents["state_dict"],
-            origin=contents["origin"],
+            origin=_upgraded_origin(contents),
             steps=contents.get("global_step"),
         )
     except (KeyError, TypeError, ValueError) as error:
@@ -141,12 +157,16 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
             f"{path} describes a model that this nlnet cannot build ({error}). Upgrade nlnet."
         ) from error
     spec = checkpoint.spec
-    if "shared" in checkpoint.origin and spec.arch in BACKBONES and spec.nl in ("none", *BLOCKS):
+    is_shared_file = "shared" in checkpoint.origin and "options" not in checkpoint.origin
+    if is_shared_file and spec.arch in BACKBONES and spec.nl in ("none", *BLOCKS):
         # A shared file is untrusted, so check it before a run builds the network that it describes.
         check_fit(checkpoint._without_weights().state_dict(), checkpoint.state_dict, path)
-    if shared_weights(checkpoint.origin):  # a run from a shared file has lost the leak check too
-        checkpoint.origin["shared"] = True
     return checkpoint
+
+
+def _upgraded_origin(contents: dict[str, Any]) -> dict[str, Any]:
+    origin = contents["origin"]
+    return upgrade(origin, contents["format_version"]) if "options" in origin else origin
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:

@@ -30,8 +30,6 @@ log = logging.getLogger(__name__)
 
 KEY = "nlnet"  # in the file's metadata, where it holds a `Description` as JSON
 FORMAT_VERSION = 1
-CODE = ("model.arch", "model.nl")  # the digests that tell whether a plugin has been edited since
-SHARED = "shared weights"  # a key beside those: the checksum of the file that the weights came from
 # Far above the paper's largest protocol, 30 views of 128×256×256, and within a machine's memory.
 LIMITS = {"frames": 1024, "stride": 10_000, "test_size": 2048, "test_clips": 100, "test_crops": 3}
 MOST_PIXELS_A_CLIP, MOST_PIXELS_A_VIDEO = 2**25, 2**29
@@ -83,7 +81,7 @@ def write_shared(model: VideoModel, folder_fps: float, code: Mapping[str, str], 
         "format_version": FORMAT_VERSION,
         **describe(model),
         "folder_fps": folder_fps,
-        "code": {key: code[key] for key in CODE if key in code},
+        "code": dict(code),
         "checksum": _checksum(state),
     }
     text = json.dumps(about)
@@ -110,7 +108,6 @@ def as_checkpoint(text: str, state: dict[str, Tensor], path: Path) -> dict[str, 
         ) from error
     if checked.checksum != _checksum(state):
         raise InputError(f"{path} is damaged: its weights are not those exported. Copy it again.")
-    code = checked.code | {SHARED: f"{checked.checksum:08x}"}
     return {
         "format_version": 1,
         # Fields that this release does not know stay in, so that they are refused and not ignored.
@@ -118,13 +115,8 @@ def as_checkpoint(text: str, state: dict[str, Tensor], path: Path) -> dict[str, 
         "preprocessing": about["preprocessing"] | asdict(checked.preprocessing),
         "class_names": about["class_names"],
         "state_dict": state,
-        "origin": {"shared": True, "folder_fps": checked.folder_fps, "code": code},
+        "origin": {"shared": True, "folder_fps": checked.folder_fps, "code": checked.code},
     }
-
-
-def shared_weights(origin: dict[str, Any]) -> dict[str, str]:
-    """Only this tells two shared files at one path apart. Every run from one passes it on."""
-    return {key: value for key, value in origin.get("code", {}).items() if key == SHARED}
 
 
 def _parse(about: dict[str, Any]) -> Description:

@@ -43,7 +43,7 @@ class FrameFolder(VideoReader):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self.names, self.frames, _ = remember(path, lambda: _list_frames(path))
+        self.names, self.frames, _ = remember(path, lambda: list_frames(path))
         self.height, self.width, _ = self._load(0).shape
 
     def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
@@ -105,7 +105,7 @@ def _pixels(image: ImageFile, file: str) -> np.ndarray:
     return np.array(image.convert("RGB"))
 
 
-def _list_frames(folder: str) -> _Listing:
+def list_frames(folder: str) -> _Listing:
     try:
         names = sorted(filter(is_frame_name, os.listdir(folder)))
     except OSError as error:

@@ -21,7 +21,6 @@ from pytorch_lightning.utilities import move_data_to_device
 
 from nlnet.data.order import Position
 from nlnet.errors import InputError
-from nlnet.runs.folder import check_same_videos
 from nlnet.training.processes.launch import merge_processes
 from nlnet.training.processes.stopping import Stopped, stop_request
 from nlnet.weights.checkpoint import LAST_CHECKPOINT, parse_checkpoint
@@ -35,18 +34,19 @@ VALIDATION_SECONDS = 30  # how long a late save, once asked to stop, waits for a
 class ResumePoint(Callback):
     """Where the checkpoint in a run's folder stopped. It checks that all nodes see the same."""
 
-    def __init__(self, folder: Path, digests: dict[str, str]) -> None:
+    def __init__(self, folder: Path | None, digests: dict[str, str]) -> None:
+        """`folder` is None for a new run."""
         self.steps, self.position, self.digests = 0, Position(), digests
-        if not (path := folder / LAST_CHECKPOINT).exists():
+        if folder is None or not (folder / LAST_CHECKPOINT).exists():
             return
+        path = folder / LAST_CHECKPOINT
         contents = read_weights(path)
-        origin = parse_checkpoint(contents, path).origin
+        parse_checkpoint(contents, path)  # which refuses a newer format
         if "position" not in contents:
             raise InputError(
                 f"{path} does not say where its run stopped, so that run cannot go on. To start a "
                 f"new one from its weights, set model.pretrained={folder} and another run_dir."
             )
-        check_same_videos(folder, origin["data_digests"], digests)
         self.steps, self.position = contents["global_step"], Position(**contents["position"])
         log.info("Resuming after step %d.", self.steps)
 

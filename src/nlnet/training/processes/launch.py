@@ -23,7 +23,7 @@ from pytorch_lightning.plugins import environments
 from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
-from nlnet.console import LastingOutput, configure_console
+from nlnet.console import PipeSafeOutput, configure_console
 from nlnet.errors import InputError
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
@@ -95,7 +95,7 @@ def launch(work: Work, trainer: Trainer, plugins: list[str]) -> None:
 def _run(work: Work, rank: int) -> None:
     configure_console(logging.WARNING if rank else None)
     try:
-        with redirect_stdout(LastingOutput(sys.stdout)):  # for the progress bars
+        with redirect_stdout(PipeSafeOutput(sys.stdout)):  # for the progress bars
             try:
                 work(rank)
                 # A process that exits straight after a collective can abort in gloo's thread, and

@@ -1,8 +1,8 @@
 """Reading a pickle or a `torch.save` file from another codebase, without running any of it.
 
 `torch.load` will not do: with `weights_only=True` it refuses a file for the objects in its training
-state, and without, it runs them. Here every class or function in a pickle becomes an inert `Record`
-of its name and arguments, and our own code makes tensors from those.
+state, and without, it runs them. Here every class or function in a pickle becomes an inert
+`Pickled` of its name and arguments, and our own code makes tensors from those.
 """
 
 import gzip
@@ -67,14 +67,14 @@ def _unpacked(path: Path) -> bytes:
     return data[files[0].offset_data :][: files[0].size]
 
 
-class Record:
+class Pickled:
     """An object as the file describes it: `name(*args)`, given `state`."""
 
     name = ""
     args: tuple[Any, ...] = ()
     state: Any = None
 
-    def __new__(cls, *args: Any, **_: Any) -> "Record":
+    def __new__(cls, *args: Any, **_: Any) -> "Pickled":
         record = super().__new__(cls)
         record.args = args
         return record
@@ -97,7 +97,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
-        return type("Record", (Record,), {"name": f"{module}.{name}"})
+        return type("Pickled", (Pickled,), {"name": f"{module}.{name}"})
 
     def persistent_load(self, reference: Any) -> tuple[torch.dtype, bytearray]:
         """Torch keeps tensors' bytes outside the pickle, so `_load` fills them in afterwards."""
@@ -125,7 +125,7 @@ def _load(stored: bytes) -> Any:
 
 
 def _tensor(value: object) -> Tensor | None:
-    if not isinstance(value, Record):
+    if not isinstance(value, Pickled):
         return None
     if value.name == "torch._utils._rebuild_parameter":
         return _tensor(value.args[0])
@@ -135,7 +135,7 @@ def _tensor(value: object) -> Tensor | None:
     return torch.frombuffer(data, dtype=dtype).as_strided(shape, strides, offset)
 
 
-def _numpy_tensor(record: Record) -> Tensor | None:
+def _numpy_tensor(record: Pickled) -> Tensor | None:
     """The values of a pickled NumPy array, or None if the record is anything else."""
     name = record.name.replace("numpy._core.", "numpy.core.")  # renamed in NumPy 2
     if name == "numpy.core.multiarray._reconstruct":
@@ -149,7 +149,7 @@ def _numpy_tensor(record: Record) -> Tensor | None:
     code, byte_order = dtype.args[0], dtype.state[1]
     if code not in ("f2", "f4", "f8", "i4", "i8"):
         return None
-    if isinstance(data, Record):  # Python 3 writes bytes as encode(text) up to protocol 2
+    if isinstance(data, Pickled):  # Python 3 writes bytes as encode(text) up to protocol 2
         data = data.args[0]
     if isinstance(data, str):
         data = data.encode("latin1")

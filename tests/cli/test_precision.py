@@ -1,11 +1,10 @@
-"""The default precision and frozen layers: a run that has begun goes on as it began."""
+"""The default precision, which a run that has begun keeps, and the freezing of layers."""
 
 import pytest
 import torch
-import yaml
 
 from nlnet import Predictor
-from nlnet.options import settle
+from nlnet.options import precision
 from nlnet.sweep.folder import write_sweep_file
 from nlnet.sweep.plan import plan_sweep
 from runs import (
@@ -27,12 +26,12 @@ RUN = ["model.nl=embedded_gaussian", LOGGED]
 
 @pytest.fixture
 def hardware(monkeypatch):
-    return lambda *, bfloat16: monkeypatch.setattr(settle, "has_bfloat16", lambda _: bfloat16)
+    return lambda *, bfloat16: monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
 
 
 def test_a_processor_that_emulates_bfloat16_does_not_have_it(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    assert not settle.has_bfloat16({"accelerator": "cpu"})
+    assert not precision.has_bfloat16({"accelerator": "cpu"})
 
 
 def test_a_run_resumes_in_its_precision_and_scores_in_float32(videos, tmp_path, hardware):
@@ -58,42 +57,35 @@ def test_a_run_resumes_in_its_precision_and_scores_in_float32(videos, tmp_path, 
     assert len(rows_of(tmp_path / "table.csv")) == 2
 
 
-def planned(*options, slurm=False):
-    plan = plan_sweep("i3d", [*QUICK, *options], None, slurm=slurm)
-    return plan, {(j.options.trainer["precision"], j.options.recipe.frozen_eval) for j in plan.jobs}
+def planned(videos, *options, slurm=False):
+    data = "data=folder", f"data.root={videos}"
+    plan = plan_sweep("i3d", [*data, *QUICK, *options], None, slurm=slurm)
+    return plan, {job.options.trainer["precision"] for job in plan.jobs}
 
 
 def begin(plan):
     plan.folder.mkdir(parents=True)
-    write_sweep_file(plan.folder, "i3d", plan.title, plan.jobs)
+    write_sweep_file(plan.folder, "i3d", plan.title, plan.jobs, plan.videos)
 
 
-def test_a_sweep_keeps_its_folder_and_precision_on_other_hardware(hardware):
+def test_a_sweep_keeps_its_folder_and_precision_on_other_hardware(videos, hardware):
     hardware(bfloat16=True)
-    assert planned(slurm=True)[1] == {("32-true", False)}  # a login node tells nothing
-    first, values = planned("seed=0")
-    assert values == {("bf16-mixed", False)}
+    assert planned(videos, slurm=True)[1] == {"32-true"}  # a login node tells nothing
+    first, values = planned(videos, "seed=0")
+    assert values == {"bf16-mixed"}
     begin(first)
     hardware(bfloat16=False)
-    grown, later = planned("seed=0,1", slurm=True)
+    grown, later = planned(videos, "seed=0,1", slurm=True)
     assert (grown.folder, later) == (first.folder, values)
-    assert planned("trainer.precision=32-true")[0].folder != first.folder
+    assert planned(videos, "trainer.precision=32-true")[0].folder != first.folder
 
 
-def test_a_sweep_from_before_keeps_its_folder_and_its_way_to_freeze(hardware):
-    hardware(bfloat16=True)
-    frozen = "model=c2d_r18", "recipe.train_from=res4"
-    assert planned(*frozen)[1] == {("bf16-mixed", True)}
-    begin(old := planned(*frozen, "trainer.precision=32-true", "recipe.frozen_eval=false")[0])
-    now, values = planned(*frozen, "seed=5")
-    assert (now.folder, values) == (old.folder, {("32-true", False)})
-
-
-def test_hydras_own_sweep_never_mixes_precisions(videos, tmp_path, hardware):
+@pytest.mark.slow
+def test_a_sweep_that_grows_never_mixes_precisions(videos, tmp_path, hardware):
     for bfloat16, seeds in ((False, "seed=0"), (True, "seed=0,1")):
         hardware(bfloat16=bfloat16)
         nlnet(*training(videos, "sweep", "-m", seeds, "recipe.epochs=1"))
-    assert result_of(tmp_path / "sweep/1")["options"]["trainer"]["precision"] == "32-true"
+    assert result_of(tmp_path / "sweep/seed1")["options"]["trainer"]["precision"] == "32-true"
 
 
 def fine_tuning(run):
@@ -101,7 +93,13 @@ def fine_tuning(run):
     return [*frozen, "data.holdout=0.45", LOGGED]
 
 
-@pytest.mark.parametrize("more", [[], ["trainer.devices=2", "trainer.sync_batchnorm=true"]])
+@pytest.mark.parametrize(
+    "more",
+    [
+        [],
+        pytest.param(["trainer.devices=2", "trainer.sync_batchnorm=true"], marks=pytest.mark.slow),
+    ],
+)
 def test_frozen_layers_keep_their_statistics(videos, run, tmp_path, more):
     train(videos, tmp_path / "tuned", *fine_tuning(run), *more)
     before, after = weights_of(run), weights_of(tmp_path / "tuned")
@@ -110,16 +108,8 @@ def test_frozen_layers_keep_their_statistics(videos, run, tmp_path, more):
     assert "res4.0.bn1.running_mean" in changed
 
 
-def test_a_run_from_before_goes_on_measuring_its_frozen_layers(videos, run, tmp_path):
-    earlier = [*fine_tuning(run), "recipe.frozen_eval=false"]
-    train(videos, tmp_path / "whole", *earlier)
-    stop_in(2, *training(videos, "old", *earlier))
-    options = yaml.safe_load((tmp_path / "old/config.yaml").read_text())
-    del options["recipe"]["frozen_eval"]
-    (tmp_path / "old/config.yaml").write_text(yaml.safe_dump(options))
-    (tmp_path / "old/plan.json").unlink()
-
-    nlnet(*training(videos, "old", *fine_tuning(run)))
-    assert_same_run(tmp_path / "old", tmp_path / "whole")
-    means = [weights_of(folder)["bn1.running_mean"] for folder in (run, tmp_path / "old")]
+def test_frozen_layers_can_go_on_measuring_their_statistics(videos, run, tmp_path):
+    train(videos, tmp_path / "a", *fine_tuning(run), "recipe.frozen_eval=false")
+    means = [weights_of(folder)["bn1.running_mean"] for folder in (run, tmp_path / "a")]
     assert not torch.equal(*means)
+    assert "recipe.frozen_eval=false" in error_of(*training(videos, "a", *fine_tuning(run)))

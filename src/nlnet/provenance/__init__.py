@@ -1,0 +1,1 @@
+"""Which code made a run: digests that notice an edit, and git commits."""
