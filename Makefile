@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := pytest --numprocesses auto --maxprocesses 4
 WHICH_PYTHON := -c 'import os, sys; print(os.path.realpath(sys.base_prefix), sys.version_info[:2])'
 
-.PHONY: install demo ablation test test-newest test-lowest constraints gpu-check bench always
+.PHONY: install demo ablation test test-slow test-newest test-lowest constraints gpu-check bench always
 
 install: .venv/installed
 
@@ -30,7 +30,10 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(BIN)/$(PYTEST) -m slow
 
 # What `pip install` gives a user today: a current Python, and no constraints.
 test-newest: PYTHON = python3.13

@@ -23,8 +23,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { target: test, python: "3.11" }
-          - { target: test, python: "3.13" }
+          - { target: test test-slow, python: "3.11" }
+          - { target: test test-slow, python: "3.13" }
           - { target: test-lowest, python: "3.11" }
           - { target: test-newest, python: "3.14" }
     env:
