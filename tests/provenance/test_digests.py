@@ -155,6 +155,7 @@ def lab_keys():
     [
         ("GAIN = 2", "# How strongly.\nGAIN = (\n    2\n)", set()),
         ("print(First(4))", "print(First(8))", set()),
+        ("GAIN = 2", "GAIN, SPARE = 2, 1", {"first", "third"}),
         ("GAIN = 2", "GAIN = 3", {"first", "third"}),
         ("x + GAIN", "x - GAIN", {"first", "third"}),
         ("math.pi", "math.e", {"second"}),
@@ -178,3 +179,43 @@ def test_a_plugins_block_depends_on_ours_only_if_it_builds_on_them(lab, monkeypa
     monkeypatch.setitem(ours.IMPORTED, "nn/equations.py", edited)
     after = lab_keys()
     assert {nl for nl in before if before[nl] != after[nl]} == {"second"}
+
+
+CELL = """
+import nlnet
+from torch import nn
+
+GAIN, UNUSED = 1, 1
+
+def scaled(x):
+    return sum([GAIN * x for _ in range(2)])
+
+@nlnet.register_block("in_a_cell")
+class InACell(nn.Module):
+    SHIFT = 0
+
+    def __init__(self, channels):
+        super().__init__()
+
+    def forward(self, x):
+        return scaled(x) + self.SHIFT
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        ("= 1, 1", "= 5, 1", True),
+        ("= 1, 1", "= 1, 5", False),
+        ("T = 0", "T = 1", True),
+        ("range(2)", "range(3)", True),
+    ],
+)
+def test_an_edit_in_a_notebook(lab, old, new, counts):
+    keys = []
+    for number, cell in enumerate([CELL, CELL.replace(old, new)]):
+        path = lab.with_name(f"cell{number}.py")
+        path.write_text(cell)
+        exec(compile(cell, path, "exec"), {"__name__": "__main__"})
+        keys.append(resolve(compose_options(["model.nl=in_a_cell"])).code)
+    assert (keys[0] != keys[1]) == counts

@@ -27,6 +27,8 @@ class Statement:
                 return {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
             case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
                 return {name}
+            case ast.Assign([ast.Tuple(targets)]):
+                return {target.id for target in targets if isinstance(target, ast.Name)}
         return set()
 
     @cached_property

@@ -64,14 +64,39 @@ def _typed_in_script(thing: Any, seen: set[int]) -> list[Statement]:
         return []
     seen.add(id(thing))
     found: list[Statement] = []
+    used: dict[str, Any] = {}
     if inspect.isclass(thing):
-        for part in (*thing.__bases__, *vars(thing).values()):
-            found += _typed_in_script(part, seen)
+        used = {base.__name__: base for base in thing.__bases__} | dict(vars(thing))
     elif inspect.isfunction(thing):
         found += statements(_text_of(thing))
-        for name in thing.__code__.co_names:
-            found += _typed_in_script(thing.__globals__.get(name), seen)
+        used = _values_used_by(thing)
+    for name, value in used.items():
+        if not _is_plain(value):
+            found += _typed_in_script(getattr(value, "__func__", value), seen)
+        elif not name.startswith("__"):
+            found += statements(f"constant = {ascii((name, value))!r}")
     return found
+
+
+def _values_used_by(function: Any) -> dict[str, Any]:
+    """Its defaults, and what it reads from around it, also inside comprehensions."""
+    used = dict(inspect.getclosurevars(function).nonlocals)
+    codes = [function.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+        for name in code.co_names:
+            if name in function.__globals__:
+                used[name] = function.__globals__[name]
+    used["its defaults"] = function.__defaults__, function.__kwdefaults__
+    return used
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_plain(list(value.items()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
 
 
 def _text_of(function: Any) -> str:
