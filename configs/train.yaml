@@ -38,6 +38,11 @@ data:
   path_column: null # of a list; null: found by its name
   label_column: null # likewise
   label_separator: null # between several labels in one cell, or none; null: found from the cells
+  split_column: null
+  start_column: null # of a segment
+  end_column: null
+  time_unit: null # of start and end: seconds, frames, or days as a spreadsheet has them; null: seconds
+  ignore_columns: null # those that are not to be used, or all
 
   # Which videos are trained on, and which are scored.
   split: 1 # the official split of UCF101 or HMDB51

@@ -92,6 +92,7 @@ class Catalog:
     held_out: bool = False  # "val" was drawn from the training videos
     repeated: list[Repeat] = field(default_factory=list)
     grouped_by: str | None = None  # in words, such as "the column 'speaker'"; None: by nothing
+    caveats: list[str] = field(default_factory=list)  # sentences that must go with the score
     scored: str = "val"  # the split that gives the final score
     trained_before: list[dict[str, Any]] = field(default_factory=list)  # by the checkpoint in use
 

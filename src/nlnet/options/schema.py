@@ -53,6 +53,7 @@ def _without_nulls(value: Any) -> Any:
 Target = Annotated[dict[str, Any], AfterValidator(_has_target)]
 Targets = Annotated[list[Target], BeforeValidator(_as_list)]
 Plugins = Annotated[list[str], BeforeValidator(_as_list)]
+Names = list[str] | str | None
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -115,6 +116,11 @@ class DataOptions(Section):
     path_column: str | None = None
     label_column: str | None = None
     label_separator: str | None = None
+    split_column: str | None = None
+    start_column: str | None = None
+    end_column: str | None = None
+    ignore_columns: Names = None
+    time_unit: Literal["seconds", "frames", "days"] | None = None
 
 
 class Recipe(Section):

@@ -7,14 +7,19 @@ FORMAT_VERSION = 2
 
 # Each option that some release lacked, with the value that does what that release did.
 ADDED_OPTIONS: dict[str, Any] = {
+    "data.end_column": None,
     "data.fold": None,
     "data.folds": None,
     "data.group": None,
     "data.group_pattern": None,
+    "data.ignore_columns": None,
     "data.label_column": None,
     "data.label_separator": None,
     "data.list": None,
     "data.path_column": None,
+    "data.split_column": None,
+    "data.start_column": None,
+    "data.time_unit": None,
     "recipe.balance_classes": False,
     "recipe.batch_transforms": [],
     "recipe.clips_per_video": None,

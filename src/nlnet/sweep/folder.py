@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from nlnet.data.catalog.choose import list_videos
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.options.precision import choose_precision
-from nlnet.options.schema import DataOptions, Options
+from nlnet.options.schema import Options
 from nlnet.provenance.commits import commits
 from nlnet.runs import identity
 from nlnet.runs.records import ListedJob, Record, SweepFile
@@ -84,15 +83,14 @@ def _in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:
 class Videos:
     """Lists each collection of videos once, for all the jobs that use it."""
 
-    def __init__(self, jobs: list[Job]) -> None:
-        self._origins = {job.plan.pretrained: job.plan.origin for job in jobs}
-        self._list = cache(self._list_anew)
+    def __init__(self) -> None:
+        self._catalogs: dict[tuple[str, str | None], Catalog] = {}
 
     def of(self, job: Job) -> Catalog:
-        return self._list(job.options.data, job.plan.pretrained)
-
-    def _list_anew(self, data: DataOptions, weights: str | None) -> Catalog:
-        return list_videos(data, "train", self._origins[weights])
+        key = job.options.data.model_dump_json(), job.plan.pretrained
+        if key not in self._catalogs:
+            self._catalogs[key] = list_videos(job.options.data, "train", job.plan.origin)
+        return self._catalogs[key]
 
 
 def check_folders(folder: Path, name: str | None, jobs: list[Job], videos: Videos) -> set[str]:

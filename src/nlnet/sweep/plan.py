@@ -74,7 +74,7 @@ def plan_sweep(
     if config is not None and config.longer_clips:
         jobs = [part for job in jobs for part in with_longer_clips(job, config.longer_clips)]
     jobs = place(jobs, folder, elsewhere=slurm)
-    videos = Videos(jobs)
+    videos = Videos()
     edited = check_folders(folder, name, jobs, videos)
     title = None if config is None else config.title
     return SweepPlan(name, title, folder, jobs, slurm_settings, videos, edited)
