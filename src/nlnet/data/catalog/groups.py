@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 
 from nlnet.data.catalog.load import SOURCES
-from nlnet.data.samples import Catalog, Sample
+from nlnet.data.samples import Catalog, Purpose, Sample
 from nlnet.data.sources.disk import without_suffix
 from nlnet.data.sources.folder import SPLIT_OF_FOLDER
 from nlnet.data.sources.table import PEOPLE
@@ -43,7 +43,12 @@ NEARLY_ALL = 0.9  # of a class. The rest would be too few to score.
 
 
 def assign_groups(
-    catalog: Catalog, data: DataOptions, twins: dict[str, str], *, will_divide_train: bool
+    catalog: Catalog,
+    data: DataOptions,
+    twins: dict[str, str],
+    *,
+    will_divide_train: bool,
+    purpose: Purpose = "train",
 ) -> None:
     """Give every sample its group. `twins` has one name for each set of identical files.
 

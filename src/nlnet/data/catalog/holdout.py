@@ -17,7 +17,7 @@ def hold_out(
     seed: int,
     excluded: Collection[str] = (),
     *,
-    even: bool = True,
+    even: bool = False,
 ) -> set[str]:
     """Groups with about `share` of each class, none of them `excluded`.
 
