@@ -8,6 +8,8 @@ from torch import Tensor
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+Levels = tuple[float, float]  # the values that are black and white in images of over 8 bits
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
@@ -21,6 +23,7 @@ class Preprocessing:
     test_crops: int
     mean: tuple[float, ...] = IMAGENET_MEAN  # of RGB from 0 to 1
     std: tuple[float, ...] = IMAGENET_STD
+    levels: Levels | None = None  # None scales each folder of such images to its own range
 
     def normalise(self, clips: Tensor) -> Tensor:
         """uint8 RGB [B, T, H, W, 3] -> float [B, 3, T, H, W]."""

@@ -39,7 +39,9 @@ def opened(monkeypatch):
     """The names of the files that were opened because they were not kept."""
     names, open_video = [], module.open_video
     monkeypatch.setattr(
-        module, "open_video", lambda path: names.append(os.path.basename(path)) or open_video(path)
+        module,
+        "open_video",
+        lambda path, levels: names.append(os.path.basename(path)) or open_video(path, levels),
     )
     return names
 

@@ -7,6 +7,7 @@ decoded once into `decoded`, and read from there afterwards.
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -74,7 +75,7 @@ def read_clip(
     decoded: DecodedVideos | None = None,
 ) -> Clip:
     """A random, augmented clip."""
-    with decoded.open(path) if decoded else open_video(path) as video:
+    with _open(path, preprocessing, decoded) as video:
         timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
         ticks = timeline.training_clip(rng)
         transform = augmentation.sample(video.height, video.width, rng, preprocessing.whole_frame)
@@ -96,7 +97,7 @@ def read_views(
     decoded: DecodedVideos | None = None,
 ) -> Views:
     """All test views, from one pass over the video."""
-    with decoded.open(path) if decoded else open_video(path) as video:
+    with _open(path, preprocessing, decoded) as video:
         return _test_views(video, Timeline(video, preprocessing, folder_fps, frame_step, segment))
 
 
@@ -123,7 +124,7 @@ def read_windows(
 
     The video is decoded once, and a frame is held only until the last window that needs it.
     """
-    with open_video(path) as video:
+    with open_video(path, preprocessing.levels) as video:
         timeline = Timeline(video, preprocessing, folder_fps, frame_step, segment)
         if not min(0.5 / timeline.rate, 0.1) <= every < math.inf:
             raise VideoError(path, f"has no windows of {every:g} s; give a frame's time or more")
@@ -161,6 +162,14 @@ def video_seconds(path: Path, folder_fps: float, *, segment: Segment | None = No
 
 def to_test_size(frame: Tensor, preprocessing: Preprocessing) -> Tensor:
     return scale_short_side(frame, preprocessing.test_size, preprocessing.whole_frame)
+
+
+def _open(
+    path: Path, preprocessing: Preprocessing, decoded: DecodedVideos | None
+) -> AbstractContextManager[VideoReader]:
+    if decoded:
+        return decoded.open(path, preprocessing.levels)
+    return open_video(path, preprocessing.levels)
 
 
 def _test_views(video: VideoReader, timeline: Timeline) -> Views:

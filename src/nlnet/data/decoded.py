@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from nlnet.data.cache import DiskCache
-from nlnet.data.cache_keys import VideoKeys
+from nlnet.data.cache_keys import VideoKeys, make_key
 from nlnet.data.video import open_video
 from nlnet.data.video.reader import VideoReader
 from nlnet.errors import VideoError
+from nlnet.preprocessing import Levels
 
 MAX_VIDEO_BYTES = 2**23  # when decoded: 220 frames of 112×112
 
@@ -29,23 +30,23 @@ class DecodedVideos:
         self._last_was_small = False
 
     @contextmanager
-    def open(self, path: Path) -> Iterator[VideoReader]:
+    def open(self, path: Path, levels: Levels | None = None) -> Iterator[VideoReader]:
         """As `open_video`, with the same frames, times and errors."""
         if self._last_was_small and path not in self._uncacheable:
-            cached = self._find(path)
+            cached = self._find(path, levels)
             if cached is not None:
                 yield cached
                 return
-        with open_video(path) as video:
+        with open_video(path, levels) as video:
             size = video.frames * video.height * video.width * 3
             self._last_was_small = size <= MAX_VIDEO_BYTES
             if not self._last_was_small or path in self._uncacheable:
                 self._uncacheable.add(path)
                 yield video
                 return
-            if self._find(path) is None:
-                self._store(path, video, size)
-            yield self._find(path) or video
+            if self._find(path, levels) is None:
+                self._store(path, levels, video, size)
+            yield self._find(path, levels) or video
 
     def read_frames(self, key: str, indices: Sequence[int]) -> Tensor | None:
         """uint8 [T, H, W, 3], or None if the entry has been evicted or damaged meanwhile."""
@@ -55,14 +56,15 @@ class DecodedVideos:
             return None
         return entry.tensor
 
-    def _key(self, path: Path) -> str | None:
+    def _key(self, path: Path, levels: Levels | None) -> str | None:
         try:
-            return self._keys[path]
+            key = self._keys[path]
         except VideoError:  # Opening it says what is wrong.
             return None
+        return key if levels is None else make_key(key, levels)
 
-    def _find(self, path: Path) -> VideoReader | None:
-        key = self._key(path) if self.cache.limit else None
+    def _find(self, path: Path, levels: Levels | None) -> VideoReader | None:
+        key = self._key(path, levels) if self.cache.limit else None
         if key is None:
             return None
         if key not in self._metadata:
@@ -70,12 +72,12 @@ class DecodedVideos:
             if entry is None:
                 return None
             self._metadata[key] = entry.metadata
-        return CachedVideo(path, self, key, self._metadata[key])
+        return CachedVideo(path, levels, self, key, self._metadata[key])
 
-    def _store(self, path: Path, video: VideoReader, size: int) -> None:
+    def _store(self, path: Path, levels: Levels | None, video: VideoReader, size: int) -> None:
         if not self.cache.make_room(size):
             return
-        key = self._key(path)
+        key = self._key(path, levels)
         try:
             frames = torch.stack(list(video.read(range(video.frames))))
         except VideoError:  # A clip that misses the damage can still be read from the file.
@@ -86,19 +88,25 @@ class DecodedVideos:
             "fps": video.fps,
             "times": None if video.times is None else video.times.tolist(),
         }
-        if key is not None and key == self._key(path):  # It was not replaced as we read it.
+        if key is not None and key == self._key(path, levels):  # It was not replaced as we read it.
             self.cache.put(key, frames, metadata)
 
 
 class CachedVideo(VideoReader):
     def __init__(
-        self, path: Path, videos: DecodedVideos, key: str, metadata: dict[str, Any]
+        self,
+        path: Path,
+        levels: Levels | None,
+        videos: DecodedVideos,
+        key: str,
+        metadata: dict[str, Any],
     ) -> None:
         super().__init__(str(path))
         self.frames, self.height, self.width, _ = metadata["shape"]
         self.fps = metadata["fps"]
         if metadata["times"] is not None:
             self.times = np.array(metadata["times"])
+        self._levels = levels
         self._videos = videos
         self._key = key
 
@@ -111,7 +119,7 @@ class CachedVideo(VideoReader):
                 raise IndexError(f"{self.path} has no frame {index}")
         frames = self._videos.read_frames(self._key, indices)
         if frames is None:
-            with open_video(self.path) as video:
+            with open_video(self.path, self._levels) as video:
                 frames = video.gather(indices)
         return transform(frames).contiguous()
 

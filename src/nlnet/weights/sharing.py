@@ -60,6 +60,8 @@ class Description(BaseModel):
             raise ValueError("its sampling or its number of crops is unknown")
         if len(clip.mean) != 3 or len(clip.std) != 3 or min(clip.std) <= 0:
             raise ValueError("mean and std must have 3 values, and std none of 0 or less")
+        if clip.levels and not -math.inf < clip.levels[0] < clip.levels[1] < math.inf:
+            raise ValueError("levels must be black and white, with black below white")
         return clip
 
 

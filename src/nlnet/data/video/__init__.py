@@ -15,6 +15,7 @@ import torch
 from nlnet.data.video.file import VideoFile
 from nlnet.data.video.folder import FrameFolder
 from nlnet.data.video.reader import VideoReader
+from nlnet.preprocessing import Levels
 
 VIDEO_SUFFIXES = frozenset(
     {".3g2", ".3gp", ".asf", ".avi", ".divx", ".f4v", ".flv", ".gif", ".m2t", ".m2ts", ".m4v"}
@@ -25,9 +26,19 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 
-def open_video(path: str | os.PathLike[str]) -> AbstractContextManager[VideoReader]:
-    """Open a local video file or a folder of numbered images. A bad one raises `VideoError`."""
-    return closing((FrameFolder if os.path.isdir(path) else VideoFile)(os.fspath(path)))
+def open_video(
+    path: str | os.PathLike[str], levels: Levels | None = None
+) -> AbstractContextManager[VideoReader]:
+    """Open a local video file or a folder of numbered images. A bad one raises `VideoError`.
+
+    `levels` are the values that become black and white in images of over 8 bits. Without them, a
+    folder is scaled to its own range.
+    """
+    if levels is not None and not levels[0] < levels[1]:
+        raise ValueError(f"levels must be (black, white) with black below white, not {levels}")
+    if os.path.isdir(path):
+        return closing(FrameFolder(os.fspath(path), levels))
+    return closing(VideoFile(os.fspath(path)))
 
 
 def count_frames(path: str | os.PathLike[str]) -> int:
@@ -36,7 +47,12 @@ def count_frames(path: str | os.PathLike[str]) -> int:
         return video.frames
 
 
-def read_frames(path: str | os.PathLike[str], indices: Iterable[int]) -> torch.Tensor:
-    """Return uint8 RGB [T, H, W, 3]. Indices may come in any order, and may repeat."""
-    with open_video(path) as video:
+def read_frames(
+    path: str | os.PathLike[str], indices: Iterable[int], levels: Levels | None = None
+) -> torch.Tensor:
+    """Return uint8 RGB [T, H, W, 3]. Indices may come in any order, and may repeat.
+
+    To see images of over 8 bits as a network does, give the `levels` of its preprocessing.
+    """
+    with open_video(path, levels) as video:
         return video.gather([operator.index(index) for index in indices])

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Generator, Hashable, Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,14 +14,17 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
+from nlnet.data.video.deep import levels_for, to_8_bits, value_range
 from nlnet.data.video.limits import check_frame_count, check_frame_size, check_regular_file
 from nlnet.data.video.memo import remember
 from nlnet.data.video.reader import VideoReader
 from nlnet.errors import VideoError
+from nlnet.preprocessing import Levels
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # Pillow picks a format by content, and some of its others start external programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_IMAGE_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _WHOLE = re.compile(r"([0-9]+)")
 _DECIMAL = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 _COUNTER_AFTER_A_DOT = re.compile(r"[0-9]\.[1-9][0-9]*0(?![0-9])")  # as in take1.10.jpg
@@ -39,42 +41,37 @@ class _Listing(NamedTuple):
 
 
 class FrameFolder(VideoReader):
-    """Shows every image at the size of the first."""
+    """Shows every image at the size of the first, and those of over 8 bits between `levels`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, levels: Levels | None = None) -> None:
         super().__init__(path)
         self.names, self.frames, _ = remember(path, lambda: list_frames(path))
-        self.height, self.width, _ = self._load(0).shape
+        self.height, self.width, _ = self.stored_image(0).shape
+        self._levels = levels
 
     def _decode(self, indices: Sequence[int]) -> Generator[torch.Tensor, None, None]:
         for index in indices:
-            pixels = self._load(index)
-            if pixels.dtype != np.uint8:
-                black, white = self._levels
-                pixels = np.nan_to_num((pixels - black) / (white - black)).clip(0, 1)
-                pixels = np.minimum(256 * pixels, 255).astype(np.uint8)
-            if pixels.shape[:2] != (self.height, self.width):
-                size = (self.width, self.height)
-                pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
-            yield torch.from_numpy(pixels)
+            yield torch.from_numpy(self.show(self.stored_image(index)))
 
-    @cached_property
-    def _levels(self) -> tuple[float, float]:
-        """Black and white in images of over 8 bits. All frames share them, so nothing flickers.
+    def show(self, pixels: np.ndarray) -> np.ndarray:
+        """From a stored image to a frame, uint8 RGB [H, W, 3]."""
+        if pixels.dtype != np.uint8:
+            if self._levels is None:  # All frames share them, so nothing flickers.
+                found = value_range(self.deep_images(_IMAGES_FOR_LEVELS))
+                self._levels = levels_for(*found) if found else (0.0, 2.0**16)
+            pixels = to_8_bits(pixels, self._levels)
+        if pixels.shape[:2] != (self.height, self.width):
+            size = (self.width, self.height)
+            pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+        return pixels
 
-        Thermal, depth and microscope cameras use a sliver of their range, which is stretched.
-        """
-        spread = np.unique(np.linspace(0, self.frames - 1, _IMAGES_FOR_LEVELS, dtype=int))
-        deep = [each[np.isfinite(each)] for each in map(self._load, spread) if each.itemsize > 1]
-        if not any(each.size for each in deep):
-            return 0.0, 2.0**16
-        low, high = np.percentile(np.concatenate(deep), [0.01, 99.99]).tolist()  # not dead pixels
-        for white in (1.0, 2.0**8, 2.0**16):
-            if low >= 0 and high <= white and high - low >= white / 2:
-                return 0.0, white
-        return low, high if high > low else low + 1
+    def deep_images(self, count: int) -> list[np.ndarray]:
+        """Of `count` evenly spaced images, those with over 8 bits."""
+        indices = np.unique(np.linspace(0, self.frames - 1, count, dtype=int))
+        images = [self.stored_image(index) for index in indices]
+        return [image for image in images if image.dtype != np.uint8]
 
-    def _load(self, index: int) -> np.ndarray:
+    def stored_image(self, index: int) -> np.ndarray:
         """RGB [H, W, 3], as uint8 unless the image has more bits."""
         name = self.names[index]
         file = os.path.join(self.path, name)
@@ -85,13 +82,30 @@ class FrameFolder(VideoReader):
                 return _pixels(image, file)
         except VideoError as error:
             raise VideoError(self.path, f"{name} {error.reason}") from error
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        except _IMAGE_ERRORS as error:
             raise VideoError(self.path, f"{name} cannot be read ({error}); replace it") from error
 
 
+def is_deep_image(file: str) -> bool:
+    """Whether the image has over 8 bits, by its header. False if that cannot be read."""
+    try:
+        check_regular_file(file)
+        with Image.open(file, formats=_FORMATS) as image:
+            return _is_deep_grey(image) or _is_deep_colour(image)
+    except (VideoError, *_IMAGE_ERRORS):
+        return False
+
+
+def _is_deep_grey(image: ImageFile) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _is_deep_colour(image: ImageFile) -> bool:
+    return image.format in ("PNG", "TIFF") and bool(re.search("RGB.?;16", str(image.tile[0])))
+
+
 def _pixels(image: ImageFile, file: str) -> np.ndarray:
-    is_deep_colour = image.format in ("PNG", "TIFF") and re.search("RGB.?;16", str(image.tile[0]))
-    if is_deep_colour:  # Pillow would keep only the high 8 bits.
+    if _is_deep_colour(image):  # Pillow would keep only the high 8 bits.
         decoder = av.CodecContext.create("png" if image.format == "PNG" else "tiff", "r")
         try:
             (frame,) = decoder.decode(av.Packet(Path(file).read_bytes())) + decoder.decode(None)
@@ -100,7 +114,7 @@ def _pixels(image: ImageFile, file: str) -> np.ndarray:
         # PyAV's own reformatter keeps threads, for which a forked worker would wait for ever.
         return VideoReformatter().reformat(frame, format="rgb48le", threads=1).to_ndarray()
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
+    if _is_deep_grey(image):
         return np.asarray(image)[..., None].repeat(3, -1)
     return np.array(image.convert("RGB"))
 

@@ -41,7 +41,7 @@ def save_picture(attention: Attention, video: str, path: Path, arrows: int) -> N
         fps = max(len(set(attention.clip)) // SECONDS, 1)
         write(_animate(attention, video, arrows), file, fps)
     else:
-        frames = list(read_frames(video, attention.frames).numpy())
+        frames = list(read_frames(video, attention.frames, attention.levels).numpy())
         draw_still(attention, frames, arrows).savefig(file, format=suffix[1:], dpi="figure")
     save_output(path, file.getbuffer())
 
@@ -66,9 +66,9 @@ def draw_still(attention: Attention, frames: Sequence[np.ndarray], arrows: int) 
 
 def _animate(attention: Attention, video: str, arrows: int) -> Iterator[np.ndarray]:
     """The query's frame, beside each frame of the clip with the nearest time step's weights."""
-    query_frame = read_frames(video, [attention.query.frame])[0].numpy()
+    query_frame = read_frames(video, [attention.query.frame], attention.levels)[0].numpy()
     numbers = sorted(set(attention.clip.tolist()))
-    with open_video(video) as source:
+    with open_video(video, attention.levels) as source:
         for number, frame in zip(numbers, source.read(numbers), strict=True):
             step = int(np.lexsort((abs(attention.times - number), attention.frames != number))[0])
             sheet = _Sheet(attention, frame.shape, 1, 2)

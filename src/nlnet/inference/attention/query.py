@@ -17,6 +17,7 @@ from nlnet.inference.block_statistics import positions_in_reach
 from nlnet.inference.views import finite, pool_logits
 from nlnet.models.base import VideoModel, block_key
 from nlnet.nn.attention import NoWeights
+from nlnet.preprocessing import Levels
 
 QUERIES_TRIED = 100
 NEARLY_UNIFORM = 0.98  # in normalised entropy
@@ -51,6 +52,7 @@ class Attention:
     clip: np.ndarray  # the frames that the network was given
     crop: tuple[float, float, float, float]  # the part that it saw: left, top, right, bottom
     predicted: tuple[int, str, float]  # this view's likeliest class: number, name, probability
+    levels: Levels | None = None  # with which the network read images of over 8 bits
 
     @property
     def relative(self) -> np.ndarray:
@@ -109,7 +111,7 @@ def attend(
     read = np.arange(0, clip_length, model.spec.frame_step)
     nearest_read = [read[row == row.min()] for row in abs(time.centres[:, None] - read)]
 
-    with open_video(path) as video:
+    with open_video(path, model.preprocessing.levels) as video:
         if frame is not None and not 0 <= frame < video.frames:
             raise InputError(f"{path} has no frame {frame}. Choose from 0 to {video.frames - 1}.")
         if point and not (-0.5 <= point[0] < video.width and -0.5 <= point[1] < video.height):
@@ -170,6 +172,7 @@ def attend(
         times=np.interp(time.centres, read, clip[read]),
         clip=clip,
         crop=(x0, y0, x0 + size * x_scale, y0 + size * y_scale),
+        levels=model.preprocessing.levels,
         predicted=(best, model.class_names[best], float(scores[best])),
     )
 
