@@ -175,3 +175,38 @@ def test_awkward_videos(shared, tmp_path):
             assert_same_times(original, tmp_path / "copy")
             old, new = (read_frames(p, [2]).float() for p in (original, tmp_path / "copy"))
             assert (old.mean((0, 1, 2)) - new.mean((0, 1, 2))).abs().max() < 2, original
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "name"),
+    [
+        ("<u2", 29_001, "1.png"),
+        (">u2", 29_001, "1.tif"),
+        ("<i4", -70_001, "1.tif"),
+        ("<f4", 36.625, "1.tiff"),
+    ],
+)
+def test_deep_frames_keep_their_values(tmp_path, kind, value, name):
+    (source := tmp_path / "a").mkdir()
+    pixels = np.full((48, 64), value, kind)
+    pixels[:, 32:] += 100
+    Image.fromarray(pixels).save(source / name)
+    scale_frames(str(source), tmp_path / "small", 24)
+    with Image.open(tmp_path / "small" / name) as image:
+        small = np.asarray(image)
+    assert small.shape == (24, 32)
+    assert (small[:, :15] == value).all()
+    assert (small[:, 17:] == value + 100).all()
+
+
+@pytest.mark.parametrize(("codec", "pix_fmt"), [("png", "rgb48be"), ("tiff", "rgb48le")])
+def test_deep_colour_keeps_its_values(tmp_path, codec, pix_fmt):
+    (source := tmp_path / "a").mkdir()
+    pixels = np.full((48, 64, 3), (3001, 3050, 3203), np.uint16)
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt = 64, 48, pix_fmt
+    (packet,) = encoder.encode(av.VideoFrame.from_ndarray(pixels, pix_fmt)) + encoder.encode()
+    (source / f"1.{codec}").write_bytes(bytes(packet))
+    scale_frames(str(source), tmp_path / "small", 24)
+    (frame,) = read_frames(tmp_path / "small", [0], levels=(3000, 3256)).numpy()
+    assert np.array_equal(frame, np.full((24, 32, 3), (1, 50, 203)))

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -157,11 +157,45 @@ def scale_frames(source: str, target: Path, size: int) -> None:
     target.mkdir()
     with closing(FrameFolder(source)) as folder:
         height, width = smaller(folder.height, folder.width, size)
-        for name, frame in zip(folder.names, folder.read(range(folder.frames)), strict=True):
+        for index, name in enumerate(folder.names):
+            pixels = folder.stored_image(index)
             if (height, width) == (folder.height, folder.width):
                 shutil.copyfile(os.path.join(source, name), target / name)
+            elif pixels.dtype != np.uint8:  # A run chooses their range from all of its videos.
+                _save_deep(_resize_deep(pixels, height, width), target / name)
             else:
-                image = Image.fromarray(frame.numpy())
+                image = Image.fromarray(folder.show(pixels))
                 image = image.resize((width, height), Image.Resampling.BILINEAR)
-                is_lossy = name.lower().endswith((".jpg", ".jpeg", ".webp"))
-                image.save(target / name, None, **{"quality": IMAGE_QUALITY} if is_lossy else {})
+                if name.lower().endswith((".jpg", ".jpeg", ".webp")):
+                    image.save(target / name, quality=IMAGE_QUALITY)
+                else:
+                    image.save(target / name)
+
+
+def _resize_deep(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """From [H, W, 3] to [height, width, 3] of the same type, with one channel if it is grey."""
+    is_grey = np.array_equal(pixels[..., :2], pixels[..., 1:], equal_nan=True)
+    channels = []
+    for channel in range(1 if is_grey else 3):
+        image = Image.fromarray(pixels[..., channel].astype(np.float32))
+        channels.append(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+    resized = np.stack(channels, axis=-1)
+    if pixels.dtype.kind != "f":
+        limits = np.iinfo(pixels.dtype)
+        resized = np.rint(resized, dtype=np.float64).clip(limits.min, limits.max)
+    return resized.astype(pixels.dtype.newbyteorder("="))
+
+
+def _save_deep(pixels: np.ndarray, path: Path) -> None:
+    height, width, channels = pixels.shape
+    is_png = path.suffix.lower() == ".png" and pixels.dtype == np.uint16
+    if channels == 1:
+        Image.fromarray(pixels[..., 0]).save(path, "PNG" if is_png else "TIFF")
+        return
+    # Pillow writes no colour of 16 bits.
+    codec, layout = ("png", "rgb48be") if is_png else ("tiff", "rgb48le")
+    encoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "w"))
+    encoder.height, encoder.width, encoder.pix_fmt = height, width, layout
+    encoder.thread_count = 1
+    (packet,) = encoder.encode(av.VideoFrame.from_ndarray(pixels, layout)) + encoder.encode(None)
+    path.write_bytes(bytes(packet))
