@@ -52,9 +52,9 @@ def assert_same_figures(rows, expected):
     assert rows == [pytest.approx(row, abs=1e-6) for row in expected]
 
 
-def assert_same_predictions(folder, stored):
+def assert_same_predictions(folder, stored, columns=("video", "label", "predicted", "group")):
     now, then = rows_of(folder / "predictions.csv"), rows_of(stored / "predictions.csv")
-    for column in ("video", "label", "predicted", "group"):
+    for column in columns:
         assert [row[column] for row in now] == [row[column] for row in then]
     expected = [float(row["probability"]) for row in then]
     assert [float(row["probability"]) for row in now] == close_to(expected, stored.name)
@@ -107,7 +107,8 @@ def test_a_stopped_run_resumes_and_ends_as_its_twin_did(place, name, twin, capsy
     assert f"Resuming after step {STOP_AFTER}" in capsys.readouterr().out
     assert losses(place / name) == close_to(VALUES["losses"][twin], name)
     assert logits(place / name) == close_to(VALUES["logits"][twin], name)
-    assert_same_predictions(place / name, place / twin)
+    # A stopped run of 0.3.0 stored no groups, so those of its interval are today's.
+    assert_same_predictions(place / name, place / twin, ("video", "label", "predicted"))
     if twin == "finished":  # AdamW, which trained the other, magnifies the least gradients
         ours, theirs = weights_of(place / name), weights_of(place / twin)
         torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-4)

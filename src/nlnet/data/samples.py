@@ -90,6 +90,7 @@ class Catalog:
     multi_label: bool = False
     undivided: bool = False  # the source names no split, so its reader calls every video "train"
     held_out: bool = False  # "val" was drawn from the training videos
+    is_split_kept: bool = False  # the splits are those that an earlier command chose
     repeated: list[Repeat] = field(default_factory=list)
     grouped_by: str | None = None  # in words, such as "the column 'speaker'"; None: by nothing
     caveats: list[str] = field(default_factory=list)  # sentences that must go with the score

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from nlnet.console import progress
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
+from nlnet.data.catalog.stored import splits_of_checkpoint
 from nlnet.data.clips import Views
 from nlnet.data.datasets import EvaluationItem, EvaluationViews, Split
 from nlnet.data.samples import Sample
@@ -41,7 +42,7 @@ class Explanation:
 @torch.no_grad()
 def explain(model: VideoModel, data: DataOptions, origin: dict[str, Any]) -> Explanation:
     """`origin` is the checkpoint's, so that no video that it was trained on is scored."""
-    catalog = list_videos(data, "evaluate", origin)
+    catalog = list_videos(data, "evaluate", origin, splits_of_checkpoint(origin))
     check_kind_of_labels(catalog, data, model.spec.multi_label)
     split = Split.of(catalog, catalog.scored, model.class_names, data.folder_fps)
     network, count = IntervenedNetwork(model), len(split.videos)

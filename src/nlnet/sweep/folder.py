@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlnet.data.catalog.choose import list_videos
-from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.options.precision import choose_precision
 from nlnet.options.schema import Options
@@ -16,6 +14,7 @@ from nlnet.provenance.commits import commits
 from nlnet.runs import identity
 from nlnet.runs.records import ListedJob, Record, SweepFile
 from nlnet.sweep.jobs import Job
+from nlnet.sweep.videos import Videos
 from nlnet.training.resuming import check_same_run, refuse_edits, stored_run
 
 log = logging.getLogger(__name__)
@@ -78,19 +77,6 @@ def _in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:
         logger["group"] = options.logger["group"] or sweep.name
         logger["run_name"] = options.logger["run_name"] or name
     return {"run_dir": str(sweep / name), "logger": logger}
-
-
-class Videos:
-    """Lists each collection of videos once, for all the jobs that use it."""
-
-    def __init__(self) -> None:
-        self._catalogs: dict[tuple[str, str | None], Catalog] = {}
-
-    def of(self, job: Job) -> Catalog:
-        key = job.options.data.model_dump_json(), job.plan.pretrained
-        if key not in self._catalogs:
-            self._catalogs[key] = list_videos(job.options.data, "train", job.plan.origin)
-        return self._catalogs[key]
 
 
 def check_folders(folder: Path, name: str | None, jobs: list[Job], videos: Videos) -> set[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nlnet.data.catalog.stored import StoredSplit
 from nlnet.errors import InputError
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import Options
@@ -17,6 +18,7 @@ class Job:
     name: str  # its folder within the sweep's
     row: str | None  # its row's name in the sweep's file
     plan: RunPlan
+    split: StoredSplit | None = None  # given to it as it starts, so that all jobs have the same
 
     @property
     def start(self) -> str | None:

@@ -12,8 +12,8 @@ from nlnet.options.compose import key_of, plugin_folders
 from nlnet.sweep.grid import compose_grid, folder_name, read_sweep_config
 
 if TYPE_CHECKING:
-    from nlnet.sweep.folder import Videos
     from nlnet.sweep.jobs import Job
+    from nlnet.sweep.videos import Videos
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,9 @@ def plan_sweep(
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
     from nlnet.runs.identity import one_run
-    from nlnet.sweep.folder import Videos, check_folders, default_folder, place
+    from nlnet.sweep.folder import check_folders, default_folder, place
     from nlnet.sweep.jobs import plan_jobs, with_longer_clips
+    from nlnet.sweep.videos import Videos
 
     distinct: dict[object, Job] = {}
     repeats = set()
@@ -74,7 +75,7 @@ def plan_sweep(
     if config is not None and config.longer_clips:
         jobs = [part for job in jobs for part in with_longer_clips(job, config.longer_clips)]
     jobs = place(jobs, folder, elsewhere=slurm)
-    videos = Videos()
+    videos = Videos(folder)
     edited = check_folders(folder, name, jobs, videos)
     title = None if config is None else config.title
     return SweepPlan(name, title, folder, jobs, slurm_settings, videos, edited)

@@ -39,7 +39,9 @@ def run_sweep(plan: SweepPlan, engine: Engine) -> None:
             stored = stored_run(job.folder) if job.name in plan.edited else None
             if stored:
                 follow_edit(job.folder, stored, job.plan)
-        left = [job for job in jobs if not job.is_finished]
+        left = [
+            replace(job, split=plan.videos.split_of(job)) for job in jobs if not job.is_finished
+        ]
         log.info("%s", plan.summary())
         ended = len(jobs) - len(left)
 
@@ -111,4 +113,4 @@ def _train_as_planned(job: Job) -> None:
             "Run the sweep again."
         )
     sweep = job.folder.parents[job.name.count("/")]
-    train(replace(plan, start_job=job.start), sweep)
+    train(replace(plan, start_job=job.start), sweep, job.split)

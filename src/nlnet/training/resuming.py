@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from nlnet.data.catalog.stored import StoredSplit, split_in_folder
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.options.resolve import RunPlan
@@ -26,6 +27,13 @@ def stored_run(folder: Path) -> Record | None:
     if record is None:
         check_unused(folder)
     return record
+
+
+def stored_split(folder: Path, record: Record) -> StoredSplit:
+    """That of the run in the folder, whose record this is."""
+    has_checkpoint = (folder / LAST_CHECKPOINT).exists()
+    origin = read_checkpoint(folder).origin if has_checkpoint else None
+    return split_in_folder(folder, record, origin)
 
 
 def run_to_continue(

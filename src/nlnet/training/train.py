@@ -9,6 +9,7 @@ from pathlib import Path
 from pytorch_lightning import Trainer
 
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
+from nlnet.data.catalog.stored import StoredSplit, splits_of_checkpoint
 from nlnet.data.prepare.record import warn_if_scaled_below
 from nlnet.models.base import VideoModel
 from nlnet.options.precision import choose_precision
@@ -25,7 +26,7 @@ from nlnet.training.fit import fit_and_test, test
 from nlnet.training.processes.launch import check_shared_folder, launch
 from nlnet.training.processes.stopping import saying_how_to_resume
 from nlnet.training.report import announce, describe_run
-from nlnet.training.resuming import code_history, run_to_continue, stored_run
+from nlnet.training.resuming import code_history, run_to_continue, stored_run, stored_split
 from nlnet.training.trainer import build_trainer
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.libraries import fetch
@@ -33,15 +34,23 @@ from nlnet.weights.libraries import fetch
 log = logging.getLogger(__name__)
 
 
-def train(plan: RunPlan, sweep: Path | None = None) -> Result | None:
-    """Start the run, or go on with the one in `run_dir`. `sweep` is the folder of a job's sweep."""
+def train(
+    plan: RunPlan, sweep: Path | None = None, split: StoredSplit | None = None
+) -> Result | None:
+    """Start the run, or go on with the one in `run_dir`.
+
+    `sweep` is the folder of a job's sweep, and `split` the one that the sweep has for the job.
+    """
     run_dir = plan.options.run_dir
     check_shared_folder(run_dir)
     stored = stored_run(Path(run_dir)) if run_dir else None
     options = choose_precision(plan.options, stored)
     trainer = build_trainer(options.trainer)
 
-    catalog = list_videos(options.data, "train", plan.origin)
+    splits = [split] if split else []
+    if run_dir and stored:
+        splits.append(stored_split(Path(run_dir), stored))
+    catalog = list_videos(options.data, "train", plan.origin, splits)
     plan = replace(plan, options=options).for_data(catalog)
     if stored:
         stored = run_to_continue(stored, plan, catalog, is_first_process=trainer.is_global_zero)
@@ -89,7 +98,8 @@ def evaluate(
         model = None
     measure(spec, views.frames, views.test_size)
 
-    catalog = list_videos(options.data, "evaluate", checkpoint.origin)
+    splits = splits_of_checkpoint(checkpoint.origin, options.checkpoint)
+    catalog = list_videos(options.data, "evaluate", checkpoint.origin, splits)
     check_kind_of_labels(catalog, options.data, spec.multi_label)
     warn_if_scaled_below(catalog.root, views.test_size)
     record = Record(

@@ -5,8 +5,9 @@ Every video's split is chosen in `list_videos`.
 
 import logging
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from threading import Event, Thread
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from nlnet.data.catalog import load, validation
 from nlnet.data.catalog.duplicates import drop_repeats, find_repeats
 from nlnet.data.catalog.groups import assign_groups
+from nlnet.data.catalog.stored import StoredSplit
 from nlnet.data.catalog.trained import (
     Known,
     Record,
@@ -23,7 +25,7 @@ from nlnet.data.catalog.trained import (
     records_in,
     with_hashes,
 )
-from nlnet.data.samples import Catalog, Purpose, names_of, no_garbage_collection
+from nlnet.data.samples import Catalog, Purpose, Sample, names_of, no_garbage_collection
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
@@ -32,13 +34,18 @@ log = logging.getLogger(__name__)
 
 @no_garbage_collection()
 def list_videos(
-    data: DataOptions, purpose: Purpose, origin: dict[str, Any] | None = None
+    data: DataOptions,
+    purpose: Purpose,
+    origin: dict[str, Any] | None = None,
+    stored: Iterable[StoredSplit] = (),
 ) -> Catalog:
     """`origin` is that of the checkpoint in use, whose training videos must not be scored.
 
-    Training, evaluation and check-data choose by the same rules, but for the first below. "train"
-    needs a train split and one to score, and "evaluate" only the latter. "check" lets missing
-    videos, absent splits and leaks through, so that they can all be listed.
+    The first of the `stored` splits that has these options and videos is kept as it is.
+
+    Training, evaluation and check-data choose by the same rules. "train" needs a train split, and
+    "evaluate" one to score. "check" lets missing videos, absent splits and leaks through, so that
+    they can all be listed.
     """
     origin = origin or {}
     _check_fold(data, purpose)
@@ -50,44 +57,108 @@ def list_videos(
             "If any of them are scored here, the score is too high. Its run's folder has the check."
         )
 
-    if purpose == "evaluate" and catalog.undivided and not _is_another_fold(data, origin):
-        _score_all_unseen(catalog, data)
-    elif data.folds and "train" in catalog.splits:
-        _take_fold_as_val(catalog, data, purpose, origin)
-    elif data.holdout and "train" in catalog.splits:
-        _hold_out_val_unless_given(catalog, data, purpose)
+    # Videos that come without splits are all val, but for the groups that were trained on.
+    scores_all = purpose == "evaluate" and catalog.undivided and not _is_another_fold(data, origin)
+    if scores_all:
+        _move_split(catalog, "train", "val")
+    takes_fold = bool(data.folds) and "train" in catalog.splits
+    copies = _check_and_clean(catalog, data, purpose, trains_on_val=takes_fold)
+    if takes_fold:  # The folds take val's place. Test stays unseen.
+        _move_split(catalog, "val", "train")
+
+    if _keep_stored_split(catalog, data, stored, copies):
+        pass
+    elif scores_all:
+        _score_all_unseen(catalog, data, copies)
+    elif takes_fold:
+        _take_fold_as_val(catalog, data, purpose, copies, origin)
+    elif data.holdout and "train" in catalog.splits and not catalog.listed("val"):
+        _hold_out_val(catalog, data, purpose, copies)
     else:
-        copies = _check_and_clean(catalog, data, purpose)
-        _keep_given_splits(catalog, data, copies)
+        _keep_given_splits(catalog, data, purpose, copies)
 
     if purpose != "check":
         catalog.scored = load.scored_split(catalog, data, purpose)
     return catalog
 
 
-def _score_all_unseen(catalog: Catalog, data: DataOptions) -> None:
-    """Videos that come without splits are all val, but for the groups that were trained on.
-
-    That also gives the checkpoint's hold-out or fold again, in any folder.
-    """
+def _move_split(catalog: Catalog, source: str, target: str) -> None:
     for splits in (catalog.splits, catalog.missing):
-        if splits:
-            splits["val"] = splits.pop("train")
-    copies = _check_and_clean(catalog, data, "evaluate")
-    assign_groups(catalog, data, copies, will_divide_train=False)
+        if source in splits:
+            splits[target] = splits.get(target, []) + splits.pop(source)
+
+
+def _keep_stored_split(
+    catalog: Catalog, data: DataOptions, stored: Iterable[StoredSplit], copies: dict[str, str]
+) -> bool:
+    """Whether one of these was made from the same videos. If so, the catalog now has it."""
+    for split in stored:
+        if not split.has_options(data):
+            continue
+        splits = split.divide(catalog.splits)
+        known = recognise(catalog, splits.get("val", []) + splits.get("test", []))
+        if not split.has_videos(catalog, _without(splits, known.trained)):
+            continue
+        catalog.held_out = bool(split.held_out) and (bool(data.folds) or not _gives_val(catalog))
+        catalog.splits = splits
+        catalog.is_split_kept = True
+        _leave_out_trained(catalog, "val", known, data)
+        _leave_out_trained(catalog, "test", known, data)
+        _restore_groups(catalog, data, split.groups, copies)
+        if catalog.held_out:
+            log.info("Keeping the run's split, with %d videos as val.", len(catalog.splits["val"]))
+        return True
+    return False
+
+
+def _gives_val(catalog: Catalog) -> bool:
+    return "val" in catalog.splits and not catalog.undivided
+
+
+def _without(splits: dict[str, list[Sample]], trained: set[Sample]) -> dict[str, list[Sample]]:
+    """The splits without these videos in val and test."""
+    kept = {}
+    for name, videos in splits.items():
+        if name != "train":
+            videos = [video for video in videos if video not in trained]
+        if videos:
+            kept[name] = videos
+    return kept
+
+
+def _restore_groups(
+    catalog: Catalog, data: DataOptions, groups: dict[str, str], copies: dict[str, str]
+) -> None:
+    """The split is fixed, so groups now serve only the score's interval, and may stop nothing."""
+    scored = load.split_to_score(catalog, data)
+    videos = catalog.splits.get(scored, [])
+    if videos and not any(video.id in groups for video in videos):
+        if catalog.held_out and scored == "val":
+            videos = catalog.splits["train"] + videos
+        alone = replace(catalog, splits={"val": videos}, caveats=[])
+        alone.hashes = catalog.hashes
+        assign_groups(alone, data, copies, will_divide_train=False, purpose="check")
+        groups = groups | {video.id: str(video.group) for video in alone.splits["val"]}
+    for name, part in catalog.splits.items():
+        if name != "train" or scored == "train":
+            catalog.splits[name] = [video._replace(group=groups.get(video.id)) for video in part]
+
+
+def _score_all_unseen(catalog: Catalog, data: DataOptions, copies: dict[str, str]) -> None:
+    """This also gives the checkpoint's hold-out or fold again, in any folder."""
+    assign_groups(catalog, data, copies, will_divide_train=False, purpose="evaluate")
     if "val" in catalog.splits:
         validation.keep_unseen(catalog, data, _recognise(catalog, "val"))
 
 
 def _take_fold_as_val(
-    catalog: Catalog, data: DataOptions, purpose: Purpose, origin: dict[str, Any]
+    catalog: Catalog,
+    data: DataOptions,
+    purpose: Purpose,
+    copies: dict[str, str],
+    origin: dict[str, Any],
 ) -> None:
-    """The folds take val's place, so its videos join the training videos. Test stays unseen."""
-    copies = _check_and_clean(catalog, data, purpose, trains_on_val=True)
-    for splits in (catalog.splits, catalog.missing):
-        if "val" in splits:
-            splits["train"] = splits.get("train", []) + splits.pop("val")
-    assign_groups(catalog, data, copies, will_divide_train=True)
+    assign_groups(catalog, data, copies, will_divide_train=True, purpose=purpose)
     known = _recognise(catalog, "train", "test")
     if purpose != "evaluate" or _is_another_fold(data, origin):
         known = Known(known.trained, set(), [])  # What an earlier run held out has no say.
@@ -95,26 +166,26 @@ def _take_fold_as_val(
     _leave_out_trained(catalog, "test", known, data)
 
 
-def _hold_out_val_unless_given(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None:
-    copies = _check_and_clean(catalog, data, purpose)
-    if catalog.listed("val"):
-        _keep_given_splits(catalog, data, copies)
-        return
-    assign_groups(catalog, data, copies, will_divide_train=True)
+def _hold_out_val(
+    catalog: Catalog, data: DataOptions, purpose: Purpose, copies: dict[str, str]
+) -> None:
+    assign_groups(catalog, data, copies, will_divide_train=True, purpose=purpose)
     known = _recognise(catalog, "train", "test")
     validation.take_share(catalog, data, purpose, known)
     _leave_out_trained(catalog, "test", known, data)
 
 
-def _keep_given_splits(catalog: Catalog, data: DataOptions, copies: dict[str, str]) -> None:
-    assign_groups(catalog, data, copies, will_divide_train=False)
+def _keep_given_splits(
+    catalog: Catalog, data: DataOptions, purpose: Purpose, copies: dict[str, str]
+) -> None:
+    assign_groups(catalog, data, copies, will_divide_train=False, purpose=purpose)
     known = _recognise(catalog, "val", "test")
     _leave_out_trained(catalog, "val", known, data)
     _leave_out_trained(catalog, "test", known, data)
 
 
 def _check_and_clean(
-    catalog: Catalog, data: DataOptions, purpose: Purpose, *, trains_on_val: bool = False
+    catalog: Catalog, data: DataOptions, purpose: Purpose, *, trains_on_val: bool
 ) -> dict[str, str]:
     """Deal with missing and repeated videos. Returns one name for each set of identical files."""
     load.check_missing(catalog, data, purpose)

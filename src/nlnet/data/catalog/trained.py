@@ -5,6 +5,7 @@ anywhere, and a prepared copy also by its original's. One that was encoded again
 name: in the same folder, or in another folder whose thumbnails show it to be a copy.
 """
 
+import math
 import os
 import zlib
 from collections import defaultdict
@@ -23,7 +24,9 @@ from nlnet.errors import VideoError
 
 Record = dict[str, Any]
 Matches = Iterator[tuple[str, list[int]]]  # names of videos, each with rows of a record
+Span = tuple[float, float]  # the start and end of a segment, in seconds
 
+WHOLE_FILE = (0, math.inf)
 THUMBNAIL_PAIRS = 4
 SAME_PICTURE = 8  # the mean difference of 255 that scaling and encoding stay under
 SHARE_ALIKE = 0.7  # of the thumbnails, for a folder to be a copy
@@ -69,7 +72,37 @@ def record_of(catalog: Catalog) -> Record:
         record["original_hashes"] = _pack([content.hash for content in contents])
     if any(video.segment for video in videos):
         record["segments"] = torch.tensor([video.span for video in videos], dtype=torch.float64)
+    scorable = catalog.splits.get("val", []) + catalog.splits.get("test", [])
+    grouped = [video for video in scorable if video.group is not None]
+    if grouped:
+        record["grouped"] = _pack([video.id for video in grouped])
+        record["groups"] = _pack([str(video.group) for video in grouped])
     return record
+
+
+def held_out_in(record: Record) -> frozenset[str]:
+    """The ids of the videos that the record's run took from train as val."""
+    names = _unpack(record["names"])
+    spans = _spans_in(record, len(names))
+    rows = range(record["trained"], len(names))
+    return frozenset(_as_sample(names[row], spans[row]).id for row in rows)
+
+
+def stored_groups(record: Record) -> dict[str, str]:
+    """The group of each val and test video, by id. Records before 0.4.0 have none."""
+    if "groups" not in record:
+        return {}
+    return dict(zip(_unpack(record["grouped"]), _unpack(record["groups"]), strict=True))
+
+
+def _spans_in(record: Record, rows: int) -> list[Span]:
+    if "segments" not in record:
+        return [WHOLE_FILE] * rows
+    return [(start, end) for start, end in record["segments"].tolist()]
+
+
+def _as_sample(name: str, span: Span) -> Sample:
+    return Sample(name, None, segment=None if span == WHOLE_FILE else span)
 
 
 def with_hashes(record: Record, catalog: Catalog) -> Record:
