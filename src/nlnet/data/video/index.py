@@ -1,6 +1,7 @@
 """Count a video's frames and find its keyframes, without decoding where that is exact."""
 
 import io
+import math
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ import av
 import numpy as np
 
 from nlnet.data.video.joins import PictureOrder
-from nlnet.data.video.layout import is_truncated, mp4_track
+from nlnet.data.video.layout import Track, is_truncated, mp4_track
 from nlnet.data.video.limits import check_frame_count
 from nlnet.data.video.packets import ONE_FRAME_A_PACKET, PacketInspector
 from nlnet.data.video.picture import Display
@@ -28,6 +29,8 @@ _TRIAL_FRAMES = 3
 _MAX_PAUSE_SECONDS = 10
 # A step is a pause if it is this many times as long as nine in ten steps are.
 _PAUSE_FACTOR = 10
+# Writers pad the last frame to the end of the sound. It is held only if it gains more than this.
+_MIN_HOLD_SECONDS = 0.5
 
 # An entry is a packet: its number in decoding order, the time to seek to, and its place on disk.
 _ENTRY = np.dtype([("number", "i8"), ("time", "i8"), ("pos", "i8"), ("key", "?"), ("shown", "?")])
@@ -69,14 +72,16 @@ def build_index(stream: Stream) -> Index:
             if track and layout == "plain" and stream.codec in ONE_FRAME_A_PACKET:
                 check_frame_count(stream.path, len(stream.video.index_entries))
                 delays = track.delays(len(stream.video.index_entries))
-            if delays is not None:
-                index = _from_mp4_table(stream, file, delays)
+            if track and delays is not None:
+                index = _from_mp4_table(stream, file, track, delays)
             elif stream.codec in ONE_FRAME_A_PACKET or stream.codec in ("mpeg4", "vp8"):
-                index = _from_packets(stream)
+                index = _from_packets(stream, track)
     return index or _from_decoding(stream.path)
 
 
-def _from_mp4_table(stream: Stream, file: BinaryIO, delays: np.ndarray) -> Index | None:
+def _from_mp4_table(
+    stream: Stream, file: BinaryIO, track: Track, delays: np.ndarray
+) -> Index | None:
     """Read the header's table, the first few packets, and a few bytes at each keyframe."""
     table = enumerate(stream.video.index_entries)
     rows = ((n, e.timestamp, e.pos, e.is_keyframe, not e.is_discard) for n, e in table)
@@ -89,16 +94,20 @@ def _from_mp4_table(stream: Stream, file: BinaryIO, delays: np.ndarray) -> Index
         gops = [(n, order.read(file, pos[n - 1]), poc) for n, poc in pocs if poc is not None]
         if order.jumps(gops, times):
             return None
-    return _from_entries(stream, entries, times, first_frame) if first_frame else None
+    if first_frame is None:
+        return None
+    return _from_entries(stream, entries, times, first_frame, track.seconds)
 
 
-def _from_packets(stream: Stream) -> Index | None:
+def _from_packets(stream: Stream, track: Track | None) -> Index | None:
     """Read every packet, and decode only the first few."""
     inspector, order = PacketInspector(stream.codec), _picture_order(stream)
     head: list[tuple[av.Packet, bool]] = []
     open_gops = []
+    last_start = last_end = -math.inf  # of the frame that is shown last
 
     def rows() -> Iterator[tuple[int, int, int, bool, bool]]:
+        nonlocal last_start, last_end
         frames, previous = 0, None
         for number, packet in enumerate(stream.packets()):
             check_frame_count(stream.path, number + 1)
@@ -114,6 +123,10 @@ def _from_packets(stream: Stream) -> Index | None:
             poc = order.read(io.BytesIO(packet)) if order and packet.is_keyframe else None
             if order and previous and poc is not None:
                 open_gops.append((number, order.read(io.BytesIO(previous)), poc))
+            if shown and time > last_start:
+                last_start, last_end = time, time + (packet.duration or 0)
+            elif shown and stream.format == "mov":  # whose durations go by the order of decoding
+                last_end = last_start + (packet.duration or 0)
             frames, previous = frames + shown, packet
             yield number, time, packet.pos, packet.is_keyframe, shown
 
@@ -124,7 +137,11 @@ def _from_packets(stream: Stream) -> Index | None:
         return None
     if inspector.fillers:  # They stand for the encoder's delay, not for a pause.
         times = times - np.cumsum(~entries["shown"]) * int(np.median(np.diff(np.sort(times))))
-    index = _from_entries(stream, entries, times, first_frame)
+    seconds = track.seconds if track else None
+    if seconds is None and stream.format != "avi":
+        first_start = times[entries["shown"]].min()
+        seconds = float(last_end - first_start) * float(stream.video.time_base or 0)
+    index = _from_entries(stream, entries, times, first_frame, seconds)
     # Seeking numbers frames by their times, which say nothing here about packed or B-frames.
     order_is_unknown = stream.format == "avi" or stream.codec == "mpeg4"
     if order_is_unknown and (stream.decoder.has_b_frames or inspector.has_b_frames):
@@ -160,10 +177,17 @@ def _try_start(stream: Stream, head: Iterable[tuple[av.Packet, bool]]) -> av.Vid
 
 
 def _from_entries(
-    stream: Stream, entries: np.ndarray, times: np.ndarray, first_frame: av.VideoFrame
+    stream: Stream,
+    entries: np.ndarray,
+    times: np.ndarray,
+    first_frame: av.VideoFrame,
+    seconds: float | None,
 ) -> Index:
+    """`seconds` is the length that the container states."""
     shown = entries["shown"]
     index = _from_steps(stream, np.diff(np.sort(times[shown])), first_frame)
+    if seconds:
+        _hold_last_frame(index, stream, seconds)
     index.starts = entries[entries["key"] & shown | (entries["number"] == 0)]
     index.hidden = np.flatnonzero(~shown).tolist()
     return index
@@ -176,15 +200,31 @@ def _from_decoding(path: str) -> Index:
             first_frame = first_frame or frame
             times.append(np.nan if frame.pts is None or stream.format in RAW_STREAMS else frame.pts)
             check_frame_count(path, len(times))
+            last_duration = frame.duration
         if first_frame is None:
             raise VideoError(path, "has no frame that can be decoded; replace it or leave it out")
         if stream.format == "jpeg_pipe" and len(times) == 1:
             raise VideoError(path, "is a JPEG image, not a video; replace it or leave it out")
         if stream.format not in ("mpeg", "mpegts"):
-            return _from_steps(stream, np.diff(np.sort(times)), first_frame)
+            index = _from_steps(stream, np.diff(np.sort(times)), first_frame)
+            if stream.format in ("gif", "matroska"):  # In other formats FFmpeg guesses durations.
+                ticks = times[-1] + last_duration - times[0]
+                _hold_last_frame(index, stream, ticks * float(stream.video.time_base or 0))
+            return index
         steps, longest = np.diff(times), _MAX_PAUSE_SECONDS / float(stream.video.time_base or 1)
         steps[(steps <= 0) | (steps >= longest)] = np.nan
         return _from_steps(stream, steps, first_frame)
+
+
+def _hold_last_frame(index: Index, stream: Stream, seconds: float) -> None:
+    """Lengthen the video to `seconds`. Screen recorders write no frames while nothing moves."""
+    tick = stream.video.time_base
+    end = index.frames / index.fps if index.times is None else index.times[-1]
+    if tick and seconds > end + _MIN_HOLD_SECONDS:
+        if index.times is None:
+            index.times = np.arange(index.frames + 1) / index.fps
+        index.times[-1] = seconds
+        index.tick = Fraction(tick.numerator, tick.denominator)
 
 
 def _from_steps(stream: Stream, steps: np.ndarray, first_frame: av.VideoFrame) -> Index:

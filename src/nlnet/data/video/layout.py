@@ -34,6 +34,7 @@ class Track(NamedTuple):
     # A spliced track has several edits, codec settings or joined pieces.
     layout: Literal["plain", "fragmented", "spliced"]
     delay_runs: tuple[np.ndarray, np.ndarray] | None = None
+    seconds: float | None = None  # until its last frame ends; None if the header does not say
 
     def delays(self, packets: int) -> np.ndarray | None:
         """The ticks from decoding each packet to showing it; None if the table has others."""
@@ -51,11 +52,18 @@ def mp4_track(file: BinaryIO, track_id: int) -> Track:
             break
     else:  # The header is compressed, say. The packets tell what it would.
         return Track("fragmented")
+    rate, ticks = _clock(file, track, b"mdia", b"mdhd")
+    seconds = ticks / rate if rate and ticks else None
     for start, _ in _find(file, track, b"edts", b"elst"):
         width = 8 if _number(file, start, 1) == 1 else 4
         starts_late = _read(file, start + 8 + width, width) == b"\xff" * width  # an empty edit
         if _number(file, start + 4, 4) - starts_late > 1:
             return Track("spliced")
+        # The edit may end the track early. An entry is its length, its start and 4 more bytes.
+        edit_ticks = _number(file, start + 8 + starts_late * (2 * width + 4), width)
+        edit_rate, _ = _clock(file, movie, b"mvhd")
+        if seconds and edit_ticks and edit_rate:
+            seconds = min(seconds, edit_ticks / edit_rate)
     delay_runs = None
     for table in _find(file, track, b"mdia", b"minf", b"stbl"):
         for name, start, end in _boxes(file, *table):
@@ -65,7 +73,20 @@ def mp4_track(file: BinaryIO, track_id: int) -> Track:
                 return Track("spliced")
             if name == b"ctts":
                 delay_runs = _runs(file, start, end)
-    return Track("fragmented" if any(_find(file, movie, b"mvex")) else "plain", delay_runs)
+    if any(_find(file, movie, b"mvex")):
+        return Track("fragmented", delay_runs)
+    return Track("plain", delay_runs, seconds)
+
+
+def _clock(file: BinaryIO, span: tuple[int, int], *names: bytes) -> tuple[int, int]:
+    """The ticks a second and the length in ticks, of a movie or media header. 0 is unknown."""
+    for start, _ in _find(file, span, *names):
+        width = 8 if _number(file, start, 1) == 1 else 4
+        after_dates = start + 4 + 2 * width
+        ticks = _number(file, after_dates + 4, width)
+        is_unknown = ticks == 256**width - 1
+        return _number(file, after_dates, 4), 0 if is_unknown else ticks
+    return 0, 0
 
 
 def _runs(file: BinaryIO, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +119,8 @@ def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, i
     for _ in range(_MAX_BOXES):
         if start + 8 > end:
             return
-        length, name, header = _number(file, start, 4), _read(file, start + 4, 4), 8
+        head = _read(file, start, 8)
+        length, name, header = int.from_bytes(head[:4]), head[4:], 8
         if length == 1:
             length, header = _number(file, start + 8, 8), 16
         elif length == 0:
