@@ -1,5 +1,8 @@
+import base64
+import hashlib
 import multiprocessing
 import os
+import uuid
 
 import av
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 from PIL import Image
 
 from nlnet.data.video import count_frames, open_video, read_frames
+from nlnet.data.video.folder import list_frames
 from nlnet.errors import VideoError
 from videos import draw_number, read_numbers
 
@@ -153,3 +157,61 @@ def test_a_bad_image_is_named(tmp_path, write_bad_image):
     with pytest.raises(VideoError, match=r"2\.png") as caught:
         read_frames(tmp_path, [2])
     assert caught.value.path == str(tmp_path)
+
+
+def hashed(pattern, count=12):
+    """Names in which {n} counts, and {hex}, {short}, {uuid} and {base64} are new each time."""
+    names = []
+    for number in range(count):
+        digest = hashlib.md5(f"{pattern}{number}".encode()).digest()
+        kinds = {
+            "hex": digest.hex(),
+            "short": digest.hex()[:8],
+            "uuid": uuid.UUID(bytes=digest),
+            "base64": base64.urlsafe_b64encode(digest)[:11].decode(),
+        }
+        names.append(pattern.format(n=number, seconds=number / 4, **kinds))
+    return names
+
+
+def touch(folder, names):
+    for name in names:
+        (folder / name).touch()
+
+
+@pytest.mark.parametrize("count", [2, 12, 400])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "walk_mp4-{n:04}_jpg.rf.{hex}.jpg",
+        "{short}-frame_{n}.png",
+        "{uuid}_{n}.jpg",
+        "cam2_{seconds}_{uuid}_small.jpg",
+        "f{n} {base64}.jpg",
+        "{base64}.frame{n}.jpg",
+    ],
+)
+def test_a_hash_in_each_name_is_no_series(tmp_path, pattern, count):
+    names = hashed(pattern, count)
+    touch(tmp_path, names)
+    assert list_frames(str(tmp_path)).names == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        hashed("walk-{n}.rf.{hex}.jpg") + hashed("run-1{n:02}.rf.{hex}.jpg"),
+        hashed("cam1_{n}_{hex}.jpg") + hashed("cam2_{n}_{hex}.jpg"),
+        hashed("{n}_colour_{hex}.png") + hashed("{n}.5_depth_{hex}.png"),
+        hashed("{n}0_colour_{hex}.png") + hashed("{n}1_depth_{hex}.png"),
+        hashed("walk-{n}.{hex}.jpg") + hashed("walk-{n}.{hex}.jpeg"),  # augmented copies
+        hashed("{n}0_left{n:04}.png") + hashed("{n}1_right{n:04}.png"),
+        hashed("{hex}.jpg"),
+        hashed("photo_{uuid}.jpg"),
+        ["1_kitchen.jpg", "2_garden.jpg", "3_street.jpg"],
+    ],
+)
+def test_hashes_hide_neither_a_second_series_nor_the_lack_of_an_order(tmp_path, names):
+    touch(tmp_path, names)
+    with pytest.raises(VideoError, match="mixes series"):
+        count_frames(tmp_path)

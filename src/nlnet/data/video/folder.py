@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Generator, Hashable, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -30,6 +31,9 @@ _DECIMAL = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 _COUNTER_AFTER_A_DOT = re.compile(r"[0-9]\.[1-9][0-9]*0(?![0-9])")  # as in take1.10.jpg
 _WORD_AT_THE_END = re.compile(r"(?<![a-z0-9])[a-z]+[-_ ]?$")
 _FLOW = re.compile(r"(flow[-_]?[xyuv]?|[xy])[-_]?[0-9]", re.IGNORECASE)
+_SEPARATOR = re.compile(r"([\W_])")
+_MIN_HASH_LENGTH = 6
+_MAX_SERIES = 16
 _IMAGES_FOR_LEVELS = 8
 _MAX_CAMERAS = 4  # A last number with more values may count the frames of each second.
 
@@ -129,41 +133,99 @@ def list_frames(folder: str) -> _Listing:
     check_frame_count(folder, len(names))
     # Optical flow is often kept beside the colour frames, as two images for each.
     colour = [name for name in names if not _FLOW.match(name)]
-    names = colour if 4 * len(colour) >= len(names) else names
+    frames = colour if 4 * len(colour) >= len(names) else names
 
-    # Words and numbers alternate in a name. 0.25 comes before 0.3, but take1.9 before take1.10.
-    number = _WHOLE if _COUNTER_AFTER_A_DOT.search("/".join(names)) else _DECIMAL
-    parts = [number.split(name.rpartition(".")[0].lower()) for name in names]
-    words = [tuple(each[::2]) for each in parts]
-    numbers = [tuple(map(Decimal, each[1::2])) for each in parts]
+    words, numbers = _words_and_numbers([_stem(name) for name in frames])
+    if len(set(words)) > 1:
+        without_hashes = _without_hashes([_stem(name) for name in names])
+        if without_hashes:
+            frames = names  # A hash may begin as the name of a flow image does.
+            words, numbers = _words_and_numbers(without_hashes)
 
-    if two := _of_two_series(names, words, numbers):
+    two = _of_two_series(frames, words, numbers)
+    if two:
         raise VideoError(
             folder, f"mixes series of images ({' and '.join(two)}); give each its own folder"
         )
-    names = [name for _, name in sorted(zip(numbers, names, strict=True))]
-    return _Listing(names, len(names), nbytes=100 * len(names))
+    frames = [name for _, name in sorted(zip(numbers, frames, strict=True))]
+    return _Listing(frames, len(frames), nbytes=100 * len(frames))
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0].lower()
+
+
+def _words_and_numbers(stems: list[str]) -> tuple[list[tuple[str, ...]], list[tuple[Decimal, ...]]]:
+    """They alternate in a name. 0.25 comes before 0.3, but take1.9 before take1.10."""
+    number = _WHOLE if _COUNTER_AFTER_A_DOT.search("/".join(stems)) else _DECIMAL
+    parts = [number.split(stem) for stem in stems]
+    words = [tuple(each[::2]) for each in parts]
+    numbers = [tuple(map(Decimal, each[1::2])) for each in parts]
+    return words, numbers
+
+
+def _without_hashes(stems: list[str]) -> list[str] | None:
+    """The names without the stretch in which their words differ, or None if that is no hash.
+
+    The words that name a series come back in name after name. A hash or an id is new each time.
+    """
+    # With every number as 0, the fields that all names begin and end with are equal.
+    patterns = [_SEPARATOR.split(_WHOLE.sub("0", stem)) for stem in stems]
+    before = _count_shared(patterns)
+    after = _count_shared([pattern[before:][::-1] for pattern in patterns])
+
+    kept, hashes = [], []
+    for stem in stems:
+        fields = _SEPARATOR.split(stem)
+        end = len(fields) - after
+        kept.append("".join(fields[:before] + fields[end:]))
+        hashes.append("".join(fields[before:end]))
+    if not _WHOLE.search(kept[0]) or min(map(len, hashes)) < _MIN_HASH_LENGTH:
+        return None
+    if not _WHOLE.search("".join(hashes)):
+        return None
+
+    kinds = {_WHOLE.sub("0", each) for each in hashes}
+    if len(kinds) <= min(len(stems) / 2, _MAX_SERIES):
+        return None
+    fields = [field for each in hashes for field in _SEPARATOR.split(each)]
+    words = Counter(field for field in fields if field.isalpha())
+    if words and max(words.values()) > max(len(stems) / _MAX_SERIES, 2):
+        return None  # A series is named beside the hash.
+    return kept
+
+
+def _count_shared(lists: list[list[str]]) -> int:
+    """How many items all the lists begin with."""
+    count = 0
+    for items in zip(*lists, strict=False):
+        if len(set(items)) > 1:
+            break
+        count += 1
+    return count
 
 
 def _of_two_series(
     names: list[str], words: list[tuple[str, ...]], numbers: list[tuple[Decimal, ...]]
 ) -> list[str]:
     """Two names that show colour and depth, say, or two cameras, which must not play as one."""
-    if len(by_words := dict(zip(words, names, strict=True))) > 1:
+    by_words = dict(zip(words, names, strict=True))
+    if len(by_words) > 1:
         return list(by_words.values())[:2]
     for n, before in enumerate(words[0][:-1]):
         rest = [each[:n] + each[n + 1 :] for each in numbers]
         # A camera's number repeats, where that of frame7_sec0 does not.
         repeats = len({each[n] for each in numbers}) < len(numbers)
         names_a_source = _WORD_AT_THE_END.search(before) and repeats and len(set(rest)) > 1
-        if names_a_source and (two := _two_alike(names, rest)):  # cam1_0001 and cam2_0001
+        two = _two_alike(names, rest) if names_a_source else []  # cam1_0001 and cam2_0001
+        if two:
             return two
     # A bare last number with a few adjacent values, as in 0001_0 and 0001_1, is a camera's too.
     # Values that lie apart, as in 12-00-00 and 12-00-30, are a clock's.
     moments, cameras = [each[:-1] for each in numbers], {each[-1] for each in numbers}
     are_few = len(cameras) <= _MAX_CAMERAS and max(cameras) - min(cameras) < _MAX_CAMERAS
-    if are_few and len(set(moments)) > _MAX_CAMERAS and (two := _two_alike(names, moments)):
-        return two
+    if are_few and _MAX_CAMERAS < len(set(moments)) < len(moments):
+        return _two_alike(names, moments)
     return _two_alike(names, numbers)  # 0001.jpg and 0001.png
 
 
