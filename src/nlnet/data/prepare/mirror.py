@@ -158,7 +158,7 @@ class Mirror:
             if os.path.isdir(record.source) and not self.source.samefile(record.source):
                 raise InputError(f"{self.out} is a copy of {record.source}. Choose another OUT.")
         elif self.out.exists():
-            found = [n for n in os.listdir(self.out) if not is_hidden(n) and n != "lost+found"]
+            found = [name for name in os.listdir(self.out) if not is_hidden(name)]
             if found:
                 raise InputError(
                     f"{self.out} already holds other files, such as {min(found)}. "

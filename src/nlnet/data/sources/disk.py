@@ -14,9 +14,14 @@ from nlnet.errors import InputError
 
 log = logging.getLogger(__name__)
 
-SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir"})  # macOS's archives, and Synology's previews
+# What Linux, macOS, Windows and file servers add to a disk. Most of these cannot be listed.
+SYSTEM_FOLDERS = frozenset(
+    {"lost+found", "__MACOSX", "System Volume Information", "$RECYCLE.BIN", "$Recycle.Bin"}
+    | {"RECYCLER", "@eaDir", "@Recycle", "#recycle", "#snapshot", "~snapshot"}
+)
 THUMBNAIL_FOLDERS = frozenset({"thumbnails", "thumbs", "previews", "posters", "covers"})
 MAX_DEPTH = 100
+UNLISTABLE = "folders that cannot be listed"
 # These are left out without a warning.
 NOT_VIDEO_SUFFIXES = frozenset(
     {".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".xls", ".xlsx", ".md"}
@@ -53,14 +58,25 @@ def stem_of(name: str) -> str:
     return without_suffix(name[name.rfind("/") + 1 :])
 
 
-def walk_videos(root: Path, others: list[str] | None = None) -> Iterator[tuple[str, bool]]:
+def walk_videos(
+    root: Path, others: list[str] | None = None, *, skip_unlistable: bool = False
+) -> Iterator[tuple[str, bool]]:
     """Each video file and frame folder under root, and False if it is a dangling link.
 
     At the end it names whatever else could be a video. Given `others`, it adds the files that are
-    neither videos nor images to that instead.
+    neither videos nor images to that instead. A folder that cannot be listed may be a whole class,
+    so it is an error, unless the caller knows which videos to expect and can `skip_unlistable`.
     """
     skipped: dict[str, list[str]] = defaultdict(list)
     yield from _walk(str(root), "", (os.path.realpath(root),), skipped, others)
+    if UNLISTABLE in skipped and not skip_unlistable:
+        first, *more = sorted(skipped[UNLISTABLE])
+        also = f", nor can {len(more)} more" if more else ""
+        raise InputError(
+            f"The folder {root / first} cannot be listed{also}, so any videos in it would be left "
+            "out. Get permission to read it, or move it away. For training, data=list reads only "
+            "the videos that you list."
+        )
     for what, names in sorted(skipped.items()):
         log.warning("Leaving out %d %s, such as %s.", len(names), what, root / min(names))
 
@@ -81,15 +97,18 @@ def _walk(
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if is_hidden(name := entry.name):
+                name = entry.name
+                if is_hidden(name):
                     if name == UNFINISHED:
                         check_finished(folder)
                     if is_hidden_video(name):
                         skipped["videos whose names start with a dot"].append(prefix + name)
                     continue
-                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                suffix = suffix_of(name)
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                if is_folder:
                     subfolders.append(entry)
-                elif (suffix := suffix_of(name)) in VIDEO_SUFFIXES:
+                elif suffix in VIDEO_SUFFIXES:
                     files.append(name)
                     yield prefix + name, not entry.is_symlink() or os.path.exists(entry)
                 elif suffix in IMAGE_SUFFIXES:
@@ -99,8 +118,8 @@ def _walk(
                 elif suffix not in NOT_VIDEO_SUFFIXES and name.lower() not in ("readme", "license"):
                     kind = f"the unknown suffix {suffix}" if "." in name else "no suffix"
                     skipped[f"files with {kind} (data=list takes any file)"].append(prefix + name)
-    except OSError as error:
-        log.warning("Skipping %s, which cannot be listed: %s.", folder, error.strerror)
+    except OSError:
+        skipped[UNLISTABLE].append(prefix)
 
     has_videos = bool(files)
     stems = {stem_of(name) for name in files} if subfolders or images else set()
@@ -148,7 +167,8 @@ def is_frame_folder(path: str) -> bool:
 def announce_unlisted(index: dict[str, str], catalog: Catalog) -> None:
     """An incomplete annotation file would otherwise shrink a benchmark silently."""
     listed = {video.name for videos in catalog.splits.values() for video in videos}
-    if unlisted := [name for name in index.values() if name not in listed]:
+    unlisted = [name for name in index.values() if name not in listed]
+    if unlisted:
         folders = Counter(
             name.partition("/")[0] + "/" if "/" in name else "./" for name in unlisted
         )
@@ -171,7 +191,7 @@ def index_videos(
 
     index: dict[str, str] = {}
     copies = []
-    for name, on_disk in walk_videos(root):
+    for name, on_disk in walk_videos(root, skip_unlistable=True):
         if not on_disk:
             continue
         stem = key(stem_of(name))
