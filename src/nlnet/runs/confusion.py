@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 COUNTED, NAMED = 15, 40  # up to so many classes, cells show their counts and axes their names
 MISTAKES = 30  # listed beside a matrix without counts
+MAX_CELLS = 700  # along a side. Matplotlib takes about 100 bytes for each pixel of the matrix.
 
 
 def count_confusions(true: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -37,7 +39,8 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
     from matplotlib.figure import Figure
 
     n, (labels, fonts) = len(names), _labels(names)
-    shares = 100 * counts / videos.clip(1)[:, None]
+    classes_per_cell = math.ceil(n / MAX_CELLS)
+    shares = _largest_in_cells(100 * counts / videos.clip(1)[:, None], classes_per_cell)
     inches = min(2 + 0.3 * n, 8)
     style = {"font.family": fonts, "font.size": 9, "text.parse_math": False, "text.usetex": False}
     with rc_context(style):  # type: ignore[arg-type]
@@ -45,7 +48,10 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
         axes = figure.add_axes((0, 0, 1, 1), xlabel="predicted class", ylabel="true class")
         # On a square-root scale, rare mistakes still show.
         scale = colors.PowerNorm(0.5, 0, 100)
-        image = axes.imshow(shares, cmap="Blues", norm=scale, interpolation="nearest")
+        end = len(shares) * classes_per_cell - 0.5  # so that the axes count classes
+        image = axes.imshow(
+            shares, cmap="Blues", norm=scale, interpolation="nearest", extent=(-0.5, end, end, -0.5)
+        )
         bar = axes.inset_axes((1 + 0.15 / inches, 0, 0.15 / inches, 1))
         figure.colorbar(image, bar, ticks=[0, 5, 25, 50, 100], label="% of the true class's videos")
         if n <= NAMED:
@@ -54,7 +60,10 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
         else:
             axes.spines[:].set_position(("outward", 2))  # or they would hide the outer classes
         if n > NAMED or labels != names:
-            axes.set_title("Class numbers are those of classes.csv.", loc="left", fontsize=8)
+            title = "Class numbers are those of classes.csv."
+            if classes_per_cell > 1:
+                title += f" A cell shows the largest share among {classes_per_cell} classes a side."
+            axes.set_title(title, loc="left", fontsize=8)
         if n <= COUNTED:
             for row, column in np.argwhere(counts).tolist():
                 colour = "white" if shares[row, column] > 40 else "black"
@@ -62,9 +71,17 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
         else:
             mistakes = _commonest_mistakes(counts, videos, labels)
             figure.text(1 + 1.1 / inches, 1, mistakes, va="top", linespacing=1.5)
-        dpi = max(120, 2 * n // 8)  # two pixels a class at least
-        figure.savefig(picture := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+        dpi = max(120, 2 * len(shares) // 8)  # two pixels a cell at least
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=dpi, bbox_inches="tight")
     return picture.getbuffer()
+
+
+def _largest_in_cells(shares: np.ndarray, classes_per_cell: int) -> np.ndarray:
+    """A smaller matrix in which every mistake still shows."""
+    starts = np.arange(0, len(shares), classes_per_cell)
+    rows = np.maximum.reduceat(shares, starts, axis=0)
+    return np.maximum.reduceat(rows, starts, axis=1)
 
 
 def _commonest_mistakes(counts: np.ndarray, videos: np.ndarray, labels: list[str]) -> str:
