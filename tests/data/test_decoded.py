@@ -176,3 +176,21 @@ def test_large_videos_are_neither_hashed_nor_stored(tmp_path, decoded, monkeypat
     paths = [write_video(tmp_path / f"{n}.mp4", 2, first=n) for n in range(2)]
     assert [first_number(decoded, path) for path in paths * 2] == [0, 1] * 2
     assert not (tmp_path / "cache").exists()
+
+
+def test_the_segments_of_a_frame_folder_look_only_at_their_own_images(
+    tmp_path, decoded, monkeypatch
+):
+    monkeypatch.setattr(module, "MAX_VIDEO_BYTES", 0)
+    folder, looked_at, stat = write_folder(tmp_path / "a", 50), set(), os.stat
+
+    def noting(path, **options):
+        looked_at.add(os.path.basename(path))
+        return stat(path, **options)
+
+    keys = cache_keys.VideoKeys()
+    key = keys[folder]
+    monkeypatch.setattr(os, "stat", noting)
+    read_views(folder, DENSE, 25, segment=(1, 1.2), decoded=decoded)
+    assert keys[folder] == key
+    assert looked_at <= {"a", "0.png", *(f"{number}.png" for number in range(25, 30))}
