@@ -25,6 +25,7 @@ INCIDENTAL = (
     "logger",
     "plugins",  # their source counts, and not their names
     "data.workers",
+    "data.ignore_columns",  # the digests of the videos, labels and splits hold all that it changes
     "model.compile",
     "model.checkpoint_activations",
     "trainer.accelerator",

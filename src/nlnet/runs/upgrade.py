@@ -12,7 +12,6 @@ ADDED_OPTIONS: dict[str, Any] = {
     "data.folds": None,
     "data.group": None,
     "data.group_pattern": None,
-    "data.ignore_columns": None,
     "data.label_column": None,
     "data.label_separator": None,
     "data.list": None,

@@ -10,6 +10,7 @@ from pytorch_lightning import Trainer
 
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.catalog.stored import StoredSplit, splits_of_checkpoint
+from nlnet.data.levels import with_levels
 from nlnet.data.prepare.record import warn_if_scaled_below
 from nlnet.models.base import VideoModel
 from nlnet.options.precision import choose_precision
@@ -61,6 +62,8 @@ def train(
         plan = replace(plan, model=stored.model)
 
     warn_if_scaled_below(catalog.root, options.recipe.test_size)
+    preprocessing = with_levels(plan.preprocessing, catalog, stored.protocol if stored else None)
+    plan = replace(plan, preprocessing=preprocessing)
     open_a_few(catalog, options.data.folder_fps)
     if plan.pretrained:
         fetch(plan.pretrained)  # once, and not in each process

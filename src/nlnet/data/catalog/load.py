@@ -17,7 +17,11 @@ from nlnet.options.schema import DataOptions
 log = logging.getLogger(__name__)
 
 MAX_MISSING_SHARE = 0.2
-LIST_OPTIONS = ("list", "train", "val", "test", "path_column", "label_column", "label_separator")
+LIST_OPTIONS = (
+    *("list", "train", "val", "test"),
+    *("path_column", "label_column", "split_column", "start_column", "end_column"),
+    *("label_separator", "ignore_columns", "time_unit"),
+)
 
 
 class Source(NamedTuple):
