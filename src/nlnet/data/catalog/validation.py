@@ -6,7 +6,6 @@ No group that the checkpoint in use was trained on gets into val.
 import logging
 
 from nlnet.data.catalog import load
-from nlnet.data.catalog.groups import BY_NAME, BY_RECORDING
 from nlnet.data.catalog.holdout import hold_out, make_folds
 from nlnet.data.catalog.trained import Known
 from nlnet.data.samples import Catalog, Purpose, Sample, labels_of
@@ -22,13 +21,8 @@ def take_share(catalog: Catalog, data: DataOptions, purpose: Purpose, known: Kno
     """Move about `data.holdout` of each class from train to val."""
     videos = catalog.splits["train"]
     _announce_groups(catalog, videos, data)
-    groups = hold_out(
-        videos,
-        data.holdout,
-        data.holdout_seed,
-        excluded=_trained_groups(videos, known),
-        even=catalog.grouped_by in (None, BY_NAME, BY_RECORDING),
-    )
+    excluded = _trained_groups(videos, known)
+    groups = hold_out(videos, data.holdout, data.holdout_seed, excluded)
     how = f"data.holdout={data.holdout}, data.holdout_seed={data.holdout_seed}"
     _move_to_val(catalog, data, purpose, known, groups, how)
 
