@@ -67,6 +67,11 @@ class FeatureData(TrainingData):
             run_folder / OVERFLOW_FOLDER, limit=sys.maxsize, advice=advice if cache.advice else None
         )
         self.store = FeatureStore(cache, overflow)
+        # No digest sees all that a user's transform reads, such as a module that it imports as it
+        # runs. So no other run may reuse the features of its clips.
+        self.training_store = self.store
+        if any(part.endswith("recipe.transforms") for part in plan.code):
+            self.training_store = FeatureStore(overflow, overflow, self.store.videos)
 
     def setup(self, stage: str) -> None:
         if stage != "fit":
@@ -89,7 +94,7 @@ class FeatureData(TrainingData):
             recipe.model_dump(include={field.name for field in fields(Augmentation)}),
             clip_code(self.plan.code),
         )
-        return TrainingFeatures(self.training_clips(), self.store, settings)
+        return TrainingFeatures(self.training_clips(), self.training_store, settings)
 
     def training_loader(self, start: Position) -> DataLoader:
         return FeatureLoader(
