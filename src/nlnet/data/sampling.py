@@ -29,7 +29,8 @@ def fit_segment(video: VideoReader, folder_fps: float, segment: Segment | None =
         raise VideoError(
             video.path,
             f"lasts {seconds:.2f} s, so it has no segment from {start:g} to {end:g} s; "
-            "give start and end in seconds within it",
+            "give start and end in seconds within it, or set data.time_unit=frames if they "
+            "count frames",
         )
     return start, float(min(end, seconds))
 
