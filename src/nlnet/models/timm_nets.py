@@ -36,6 +36,17 @@ def timm_config(network: str) -> Any:
     raise ValueError(f"arch=timm finds no network {network} in timm {timm.__version__}. {guess}")
 
 
+def full_timm_name(name: str) -> str | None:
+    """With the tag of its weights, if timm has a network of this name."""
+    if not re.fullmatch(r"\w+(\.[\w-]+)?", name):  # A path needs no slow import of timm.
+        return None
+    try:
+        tag = timm_config(name).tag
+    except ValueError:
+        return None
+    return f"{name}.{tag}" if tag and "." not in name else name
+
+
 def create_network(network: str, classes: int = 0, **options: Any) -> Any:
     """With random weights. Without classes, it returns its features. Only our head has dropout."""
     import timm

@@ -32,9 +32,24 @@ def make(key: str, config: Any) -> Any:
     except InstantiationException as error:
         reason = str(error).split("\nfull_key")[0].replace(", set env var HYDRA_FULL_ERROR=1", "")
         reason = reason.replace(" to see chained exception", "")
-        raise InputError(
-            f"{key} cannot be made. {reason}\nCheck its _target_ and options."
-        ) from error
+        remedy = "Check its _target_ and options."
+        if key == "recipe.loss":
+            remedy = _remedy_for_weights(config) or remedy
+        raise InputError(f"{key} cannot be made. {reason}\n{remedy}") from error
+
+
+def _remedy_for_weights(loss: dict[str, Any]) -> str | None:
+    """torch's losses take their class weights as a tensor, and a config can only hold a list."""
+    for name in ("weight", "pos_weight"):
+        weights = loss.get(name)
+        if isinstance(weights, list) and all(isinstance(each, int | float) for each in weights):
+            numbers = ",".join(str(float(each)) for each in weights)
+            return (
+                f"Its {name} is a list, and must be a tensor. Write "
+                f"'recipe.loss.{name}={{_target_:torch.tensor,data:[{numbers}]}}' in its place. "
+                "Or sample all classes equally, with recipe.balance_classes=true."
+            )
+    return None
 
 
 def make_augmentation(recipe: Recipe) -> Augmentation:

@@ -20,6 +20,9 @@ from nlnet.weights import sharing
 log = logging.getLogger(__name__)
 
 HUB, HUB_FILE = "hf:", "model.safetensors"
+HUB_ADDRESS = re.compile(
+    r"(?:(?:hf:)?(?:https?:/+)?(?:www\.)?(?:huggingface|hf)\.co/|hf[-_]hub:|hf:/+)([\w.-]+/[\w.-]+)"
+)
 
 
 def read_weights(path: Path, only: Collection[str] = ()) -> dict[str, Any]:
@@ -29,6 +32,7 @@ def read_weights(path: Path, only: Collection[str] = ()) -> dict[str, Any]:
     """
     file = download(path.as_posix()) if str(path).startswith(HUB) else path
     if not file.is_file():
+        _refuse_address(path.as_posix())
         raise InputError(f"{path}: no such file. Check the path.")
     description = None
     try:
@@ -49,6 +53,24 @@ def read_weights(path: Path, only: Collection[str] = ()) -> dict[str, Any]:
     if not isinstance(contents, dict):
         raise InputError(f"{path} holds no named tensors. Give a checkpoint or a state dict.")
     return contents if description is None else sharing.as_checkpoint(description, contents, file)
+
+
+def _refuse_address(source: str) -> None:
+    """A web address, as people paste it. A path has made its // one slash."""
+    if match := HUB_ADDRESS.match(source):
+        name = match[1]
+        if name.startswith("timm/"):
+            remedy = f"Write model.pretrained={name}."
+        else:
+            remedy = (
+                f"Write hf:{name} for a model that `nlnet export` made, or "
+                f"model.pretrained={name} for an image network's weights."
+            )
+        raise InputError(f"The model {name} is given as an address on Hugging Face. {remedy}")
+    if re.match("https?:/", source):
+        raise InputError(
+            "Weights are not read from a web address. Download them, and give the file."
+        )
 
 
 def _is_safetensors(path: Path) -> bool:
@@ -77,6 +99,7 @@ def pinned(source: str) -> str:
 
 def download(source: str) -> Path:
     """The shared file at hf:owner/name[@revision]. Once in the cache, it needs no network."""
+    _refuse_address(source)
     match = re.fullmatch(rf"{HUB}(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?", source)
     if match is None or ".." in source:
         raise InputError(f"{source} names no model. Write hf:owner/name or hf:owner/name@revision.")
@@ -122,23 +145,25 @@ def load_exactly(
     model: nn.Module, state: Mapping[str, Tensor], source: object, *, new: tuple[str, ...] = ()
 ) -> None:
     """Load `state`, which must fill every tensor but those under the `new` prefixes."""
-    own = model.state_dict()
-    check_fit(own, state, source, new)
-    model.load_state_dict(own | dict(state))
+    current = model.state_dict()
+    check_fit(current, state, source, new)
+    model.load_state_dict(current | dict(state))
 
 
 def check_fit(
-    own: Mapping[str, Tensor],
+    current: Mapping[str, Tensor],
     state: Mapping[str, Tensor],
     source: object,
     new: tuple[str, ...] = (),
 ) -> None:
-    needed = [key for key in own if not key.startswith(new)]
+    needed = [key for key in current if not key.startswith(new)]
     faults = {
         # Old files have no batch counters, which do not affect the output.
         "missing": [k for k in needed if k not in state and not k.endswith("num_batches_tracked")],
         "unexpected": [k for k in state if k not in needed],
-        "of another shape": [k for k in needed if k in state and state[k].shape != own[k].shape],
+        "of another shape": [
+            k for k in needed if k in state and state[k].shape != current[k].shape
+        ],
     }
     found = [
         f"{len(keys)} tensors {fault} (such as {keys[0]})" for fault, keys in faults.items() if keys

@@ -5,7 +5,7 @@ import logging
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel, block_key
 from nlnet.models.spec import FROM_TIMM, ModelSpec
-from nlnet.models.timm_nets import TimmBackbone
+from nlnet.models.timm_nets import TimmBackbone, full_timm_name
 from nlnet.models.torchvision_nets import TorchvisionNet
 from nlnet.weights.checkpoint import (
     KEYS,
@@ -38,9 +38,16 @@ def load_pretrained(model: VideoModel, source: str) -> frozenset[str]:
 
 def starting_checkpoint(source: str | None) -> Checkpoint | None:
     """None if `source` is null or holds only a backbone's weights."""
-    path = None if source is None else local_file(source)
+    if source is None:
+        return None
+    path = local_file(source)
     if path is None:
         return None
+    if not path.exists() and (name := full_timm_name(source)):
+        raise InputError(
+            f"model.pretrained={source} is no file, but a network of timm. "
+            f"Write model.pretrained=timm/{name}."
+        )
     if path.is_dir():
         return read_checkpoint(path)
     contents = read_weights(path, KEYS)
