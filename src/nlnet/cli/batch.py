@@ -1,4 +1,4 @@
-"""Working through many videos, where a bad one costs only its own result."""
+"""Working through many videos, where a bad one costs only its result."""
 
 import math
 import os
@@ -6,7 +6,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +16,21 @@ from nlnet.console import progress
 from nlnet.data.clips import Views, video_seconds
 from nlnet.data.samples import Sample
 from nlnet.data.sources.disk import is_frame_folder, walk_videos
+from nlnet.data.sources.headers import OPTION_OF, ListOptions
 from nlnet.data.sources.lists import read_samples
 from nlnet.errors import InputError, VideoError
 from nlnet.inference.predictor import Predictor
 
-LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl")
+# The last three are not read, but a list's reader says what to write instead.
+LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl", ".xml", ".eaf", ".xlsx")
+LIST_KEYS = (
+    "data.path_column",
+    "data.split_column",
+    "data.start_column",
+    "data.end_column",
+    "data.time_unit",
+    "data.ignore_columns",
+)
 READERS = 4  # videos that are decoded while the network runs
 
 Parts = Iterator[tuple[dict[str, float], Views]]  # of one video, each with its times
@@ -33,22 +42,56 @@ class VideoOutput(NamedTuple):
     times: dict[str, float]  # a window's start and end, or a video's seconds and those covered
 
 
-def find_videos(paths: Iterable[str], root: Path | None = None) -> list[Sample]:
-    """Each path itself, what it lists, or the videos at any depth under it. None repeats."""
+def find_videos(
+    words: Iterable[str], root: Path | None = None, folder_fps: float | None = None
+) -> list[Sample]:
+    """Each path itself, what it lists, or the videos at any depth under it. None repeats.
+
+    A word such as data.start_column=In is no path, but says how to read the lists.
+    """
+    paths, options = _paths_and_options(words)
     videos = []
-    for path in map(os.path.expanduser, paths):
+    for path in paths:
         if os.path.isdir(path):
             inside = [os.path.join(path, name) for name, _ in sorted(walk_videos(Path(path)))]
             videos += [Sample(name, None) for name in inside or [path]]
         elif path.lower().endswith(LIST_SUFFIXES):
-            videos += read_samples(Path(path), root or Path(path).parent)
+            listed = read_samples(Path(path), root or Path(path).parent, options, folder_fps or 30)
+            counts_frames = options.time_unit == "frames" and folder_fps is None
+            if counts_frames and any(os.path.isdir(video.name) for video in listed):
+                raise InputError(f"{path} lists folders of frames, so give its times in seconds.")
+            videos += listed
         else:
             videos.append(Sample(path, None))
     return list({video.id: video for video in videos}.values())
 
 
+def _paths_and_options(words: Iterable[str]) -> tuple[list[str], ListOptions]:
+    paths, given = [], {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (equals and key.startswith("data.")) or os.path.exists(word):
+            paths.append(os.path.expanduser(word))
+        elif key in LIST_KEYS:
+            given[key] = value.strip("'\"")
+        else:
+            raise InputError(f"{key} is no option here. A list takes {', '.join(LIST_KEYS)}.")
+    if given and not any(path.lower().endswith(LIST_SUFFIXES) for path in paths):
+        raise InputError(f"{min(given)} says how to read a list, but no list is given.")
+    time_unit = given.get("data.time_unit")
+    if time_unit not in (None, "seconds", "frames", "days"):
+        raise InputError(f"data.time_unit={time_unit} is unknown. Choose seconds, frames or days.")
+    return paths, ListOptions(
+        named={kind: given.get(key) for kind, key in OPTION_OF.items()},
+        ignore_columns=given.get("data.ignore_columns"),
+        time_unit=time_unit,
+        needs_labels=False,
+        needs_groups=False,
+    )
+
+
 class Batch:
-    """A command's videos, taken whole or in windows of `every` seconds. It reports on stderr."""
+    """A command's videos, each at once or in windows of `every` seconds. It reports on stderr."""
 
     def __init__(self, predictor: Predictor, videos: list[Sample], every: float | None) -> None:
         self.predictor, self.videos, self.every = predictor, videos, every
@@ -89,10 +132,12 @@ class Batch:
             yield from ((video, self._windows(video, self.every, doing)) for video in self.videos)
             return
         with ThreadPoolExecutor(min(READERS, os.cpu_count() or 1)) as pool:
-            reads = ((video, _whole(pool.submit(self._read, video))) for video in self.videos)
-            ahead = deque(islice(reads, READERS))
+            ahead: deque[tuple[Sample, Parts]] = deque()
+            for video in self.videos:
+                ahead.append((video, _one_part(pool.submit(self._read, video))))
+                if len(ahead) > READERS:
+                    yield ahead.popleft()
             while ahead:
-                ahead.extend(islice(reads, 1))
                 yield ahead.popleft()
 
     def _read(self, video: Sample) -> Views:
@@ -106,7 +151,7 @@ class Batch:
             yield {"start": start, "end": end}, views
 
 
-def _whole(reading: "Future[Views]") -> Parts:
+def _one_part(reading: "Future[Views]") -> Parts:
     views = reading.result()
     yield {"seconds": views.seconds, "covered": views.covered}, views
 

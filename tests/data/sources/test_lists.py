@@ -4,9 +4,11 @@ import pytest
 
 from catalogs import load_ungrouped
 from nlnet.data.samples import Interval, Sample
+from nlnet.data.sources.headers import ListOptions
 from nlnet.data.sources.lists import read_samples
 from nlnet.errors import InputError
 
+NO_LABELS = ListOptions(needs_labels=False, needs_groups=False)
 EXPECTED = [Sample("cat/a 1.mp4", "cat"), Sample("dog/b.avi", "big dog")]
 
 
@@ -36,6 +38,7 @@ def load(make, write):
         "path,label\ncat/a 1.mp4,cat\npath,label\n# dog/c.avi,big dog\ndog/b.avi,big dog",
         "cat/a 1.mp4,cat\ncat/._a 1.mp4,cat\n__MACOSX/dog/b.avi,x\ndog/b.avi,big dog",
         "cat/a 1.mp4,cat\npath,label\ndog/b.avi,big dog",
+        "Media file,Behaviour\ncat/a 1.mp4,cat\ndog/b.avi,big dog",
         "path,label\ncat/a 1,cat\ndog/b,big dog",
         "id,filename,label\n1,cat/a 1.mp4,cat\n2,dog/b.avi,big dog",
         "video,class_id,class_name\ncat/a 1.mp4,0,cat\ndog/b.avi,1,big dog",
@@ -135,8 +138,8 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
         ('path,label\ndog/b.avi,"dog\ncat/a 1.mp4,cat\n', "line 2: .* quotation mark"),
         ("path,label,Subset\ndog/b.avi,a,train\nc.mp4,a,test", "line 3: .* mixes the splits"),
         ("dog/b.avi x train\ncat/a 1.mp4 x test", "line 1: .* several values"),
-        ("path,start_frame,end_frame,label\ndog/b.avi,1,2,a", "line 1: .* in seconds"),
-        ("path,start,duration,label\ndog/b.avi,1,2,a", "line 1: .* start and end"),
+        ("path,start_frame,end_frame,label\ndog/b.avi,1,2,a", "data.time_unit=frames"),
+        ("path,start,duration,label\ndog/b.avi,1,2,a", "start and end, and not its duration"),
         ("path,start,end,label\ndog/b.avi,2,1,a", "line 2: .* not after its start"),
         ('path,start,end,label\ndog/b.avi,1,"1,200",a', "line 2: .* thousands or decimals"),
         ("path,start,end,label\ndog/b.avi,1,,a", "line 2: '' is not a time"),
@@ -145,8 +148,7 @@ def test_list_files_are_looked_for_as_given_then_under_the_root(make, write, tmp
         ("dog/b.avi dog ann\ncat/a 1.mp4 cat bob", "line 1: .* several values"),
         ("id,rater,choice,video\n1,2,a,dog/b.avi", "only 'id', .*'choice'.*data.label_column"),
         ("take,gesture\ndog/b.avi,a", "no path column, only 'take', 'gesture'.*data.path_column"),
-        ('{"database": {"a": 1}}', "no path column, only 'database'"),
-        ('{\n"database": {}\n}', "is JSON, but not a list of records"),
+        ('{"path": "dog/b.avi"}\n[1]', "is JSON, but not a list of records"),
         ('{"path": "dog/b.avi", "label": 1}\n{"path": ', "line 2: this is not JSON"),
         ('[{"path": "dog/b.avi", "label": 1},\n{"path": "c.mp4"}]', "record 2: c.mp4 has no label"),
         ("path,label\ndog/b.avi,a|b\nc.mp4,c", "line 2: .* data.label_separator=none"),
@@ -258,6 +260,8 @@ def test_one_list_for_all_splits_with_bare_names(make, write):
         ("a 1.mp4\ngone.mp4\n", None),
         ("path\na 1.mp4\ngone.mp4\n", None),
         ("a 1.mp4 3\ngone.mp4\n", None),
+        ("a 1.mp4 3 5\ngone.mp4 4 7\n", None),
+        ("path,label,person,type\na 1.mp4,0,3,train\ngone.mp4,1,4,test", None),
         ("path,label\na 1.mp4,cat|dog\ngone.mp4,cat", None),
         ("path,action,category\na 1.mp4,run,sport\ngone.mp4,,", None),
         ("video,start,end\na 1.mp4,1,2\ngone.mp4,1,2", (1, 2)),
@@ -266,14 +270,9 @@ def test_one_list_for_all_splits_with_bare_names(make, write):
 )
 def test_a_list_whose_labels_are_not_read(make, write, text, segment):
     root = make("a 1.mp4")
-    assert read_samples(write("a.txt", text), root) == [
+    assert read_samples(write("a.txt", text), root, NO_LABELS, 30) == [
         Sample(str(root / name), None, segment=segment) for name in ("a 1.mp4", "gone.mp4")
     ]
-
-
-def test_predicting_is_not_told_to_use_an_option_of_training(make, write):
-    with pytest.raises(InputError, match=r"only 'take', 'what'\. Name just one of them path"):
-        read_samples(write("a.csv", "take,what\na.mp4,run"), make("a.mp4"))
 
 
 @pytest.mark.parametrize(
@@ -288,7 +287,7 @@ def test_predicting_is_not_told_to_use_an_option_of_training(make, write):
     ],
 )
 def test_times_under_other_names_are_not_passed_over(load, times):
-    with pytest.raises(InputError, match="line 1: a segment needs the columns start and end"):
+    with pytest.raises(InputError, match="look like the times of segments"):
         load(f"path,{times},label\ndog/b.avi,1,2,dog")
 
 
@@ -301,7 +300,7 @@ def test_columns_that_only_resemble_times_are_passed_over(load):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ('"label": "dog", "segment": [1, 2]', 'write "segment" as "start" and "end"'),
+        ('"label": "dog", "segment": [1, 2]', "'segment' looks like times.* two columns"),
         ('"labels": [0, 1, 0]', "a 0 or 1 for each class"),
         ('"labels": "[0. 1.]"', "a 0 or 1 for each class"),
         ('"labels": {"dog": 1, "ball": 0}', "not a label or a list of labels"),
@@ -309,7 +308,7 @@ def test_columns_that_only_resemble_times_are_passed_over(load):
     ],
 )
 def test_records_that_hold_more_than_names(load, fields, message):
-    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+    with pytest.raises(InputError, match=message):
         load(f'{{"path": "dog/b.avi", {fields}}}')
 
 
@@ -321,3 +320,38 @@ def test_names_in_a_list_of_labels_stay_as_they_are(load, cell):
 def test_a_listed_video_that_is_hidden_is_named(load, caplog):
     load("dog/._b.avi,dog\ndog/b.avi,dog\ndog/...and then.avi,dog\ncat/a 1.mp4,cat")
     assert "1 videos whose names start with a dot, such as dog/...and then.avi" in caplog.text
+
+
+CVAT = """<?xml version="1.0" encoding="utf-8"?>
+<annotations>
+  <version>1.1</version>
+  <meta><task><source>dog/b.avi</source></task></meta>
+</annotations>"""
+VIA = """# Exported using VGG Image Annotator
+# CSV_HEADER = metadata_id,file_list,flags,temporal_coordinates,spatial_coordinates,metadata
+"1_a","[""dog/b.avi""]",0,"[1.5,3]","[]","{""1"":""run""}"
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"version": "1.3", "database": {"b": {"annotations": []}}}', "keyed by video.*start,end"),
+        ('{\n"dog/b.avi": "dog"\n}', "keyed by video.*path,label"),
+        ('{"videos": [{"path": "dog/b.avi", "label": 1}]}', "its records inside 'videos'"),
+        ('{"project": {}, "file": {}, "metadata": {}}', "VGG Image Annotator"),
+        ('[{"id": 1, "data": {"video": "dog/b.avi"}, "annotations": []}]', "Label Studio's JSON"),
+        ('video,label\ndog/b.avi,"{""choices"": [""a"", ""b""]}"', r"Label Studio.*dog\|ball"),
+        ("1 dog/b.avi\n0 cat/a 1.mp4", "label before the path.*'dog/b.avi 1'"),
+        ("1 real/gone.mp4\n0 fake/gone.mp4", "label before the path"),
+        ("dog dog/b.avi\ncat cat/a 1.mp4", "label before the path"),
+        (VIA, "VGG Image Annotator.*start,end"),
+        ("filename,file_size,file_attributes,region_count\ndog/b.avi,1,{},0", "VGG Image"),
+        (CVAT, "CVAT's XML.*data.time_unit=frames"),
+        ('<?xml version="1.0"?>\n<ANNOTATION_DOCUMENT>', "ELAN"),
+        ("<clips>\n<clip>dog/b.avi</clip></clips>", "is XML.*path,label"),
+    ],
+)
+def test_files_of_other_tools_are_named_with_what_to_write(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 # Spreadsheets, pandas and NumPy write 3 as 3.0, 3,00 or 3.000000e+00.
 DECORATED_NUMBER = re.compile(r"-?\d+[.,]0{1,2}|-?\d(\.\d+)?[eE]\+0\d")
 NO_VALUE = re.compile(r"|nan|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
-# NumPy writes lists without commas. Quoted text is matched whole, so that it stays as it is.
+# NumPy writes lists without commas. Quoted text is one match, so that it stays as it is.
 ITEM = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[\d.]+)(\s+(?=['"\d]))?""")
 SEPARATOR_NAMES = {"|": "|", ";": ";", ",": "comma", " ": "space"}
 
@@ -27,51 +27,73 @@ def clean(value: str) -> str:
 
 def read_labels(places: Mapping[str, str], separator: str | None) -> dict[str, list[str]]:
     """The labels in each cell. `places` has every different cell, and where it first stands."""
-    labels = {cell: _items(cell, place) for cell, place in places.items()}
-    plain = {cell: [" ".join(cell.split())] for cell, items in labels.items() if items is None}
+    in_brackets, texts = {}, {}
+    for cell, place in places.items():
+        items = _items(cell, place)
+        if items is None:
+            texts[cell] = [" ".join(cell.split())]
+        else:
+            in_brackets[cell] = items
     if separator is None:
         for mark in SEPARATOR_NAMES:
-            plain = _split(plain, mark) if _separates(mark, plain, places) else plain
+            if _separates(mark, texts, places):
+                texts = _split(texts, mark)
     elif separator != "none":
-        plain = _split(plain, {"comma": ",", "space": " "}.get(separator, separator))
+        texts = _split(texts, {"comma": ",", "space": " "}.get(separator, separator))
 
-    found = {cell: list(map(clean, plain.get(cell) or labels[cell] or [])) for cell in places}
-    lengths = set(map(len, found.values()))
-    if len(lengths) == 1 and lengths != {1} and set().union(*found.values()) == {"0", "1"}:
+    labels = {}
+    for cell in places:
+        found = texts[cell] if cell in texts else in_brackets[cell]
+        labels[cell] = [clean(label) for label in found]
+    _check_not_vectors(labels, places)
+    _check_spellings(labels, places)
+    return {cell: list(dict.fromkeys(found)) for cell, found in labels.items()}
+
+
+def _check_not_vectors(labels: dict[str, list[str]], places: Mapping[str, str]) -> None:
+    lengths = {len(found) for found in labels.values()}
+    values = {label for found in labels.values() for label in found}
+    if len(lengths) == 1 and lengths != {1} and values == {"0", "1"}:
         cell, place = next(iter(places.items()))
         raise InputError(
-            f"{place}: {cell!r} looks like a 0 or 1 for each class. List the classes that the "
-            "video shows instead, as in dog|ball."
+            f"{place}: {cell!r} looks like a 0 or 1 for each class. Give each class a column "
+            "under its name, or list the classes that the video shows, as in dog|ball."
         )
 
-    result: dict[str, list[str]] = {}
+
+def _check_spellings(labels: dict[str, list[str]], places: Mapping[str, str]) -> None:
+    """Cat and cat, or 01 and 1, may be one class or two."""
     first_alike: dict[str, tuple[str, str]] = {}
     for cell, place in places.items():
-        result[cell] = list(dict.fromkeys(found[cell]))
-        for label in result[cell]:
+        for label in labels[cell]:
             alike = normalize("NFKC", label).casefold().rstrip(".")
-            alike = alike.lstrip("0") if alike.isdecimal() else alike
+            if alike.isdecimal():
+                alike = alike.lstrip("0")
             first, first_place = first_alike.setdefault(alike, (label, place))
             if first != label:
                 raise InputError(
                     f"{place}: the label {label!r} may or may not be {first!r} ({first_place}). "
                     "Spell them alike, or give them clearly different names."
                 )
-    return result
 
 
 def _items(cell: str, place: str) -> list[str] | None:
     """The items of a list as JSON, Python or NumPy write it, if the cell is one."""
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
         return None
-    try:
-        items = ast.literal_eval(ITEM.sub(lambda item: item[1] + "," * bool(item[2]), cell))
-    except (ValueError, SyntaxError, TypeError):  # as in [dog, ball]
-        return (
-            [item for item in cell[1:-1].split(",") if item.strip()]
-            if cell[0] == "[" and cell.count("[") == 1
-            else None
+    if re.match(r"""{\s*["']choices["']\s*:""", cell):
+        raise InputError(
+            f"{place}: {cell[:80]} is how Label Studio writes several choices. Keep only the list "
+            'in it, as ["dog", "ball"], or write dog|ball.'
         )
+    try:
+        items = ast.literal_eval(ITEM.sub(_with_comma, cell))
+    except (ValueError, SyntaxError, TypeError):
+        if cell[0] == "[" and cell.count("[") == 1 and "{" not in cell:  # as in [dog, ball]
+            return [item for item in cell[1:-1].split(",") if item.strip()]
+        if not re.match(r'\[?\s*{\s*"', cell):
+            return None
+        items = {}  # JSON with true or null in it
     if not isinstance(items, list | tuple | set | dict):
         return None
     if isinstance(items, dict) or any(isinstance(item, list | tuple | dict) for item in items):
@@ -79,12 +101,21 @@ def _items(cell: str, place: str) -> list[str] | None:
             f"{place}: {cell[:80]} is not a label or a list of labels. Give each video or segment "
             "a row of its own, with its classes' names or numbers."
         )
-    return sorted(map(str, items)) if isinstance(items, set) else list(map(str, items))
+    names = [str(item) for item in items]
+    return sorted(names) if isinstance(items, set) else names
+
+
+def _with_comma(item: re.Match[str]) -> str:
+    return f"{item[1]}," if item[2] else item[1]
+
+
+def _parts(label: str, mark: str) -> list[str]:
+    return [part.strip() for part in label.split(mark) if part.strip()]
 
 
 def _split(labels: dict[str, list[str]], mark: str) -> dict[str, list[str]]:
     return {
-        cell: [part.strip() for label in found for part in label.split(mark) if part.strip()]
+        cell: [part for label in found for part in _parts(label, mark)]
         for cell, found in labels.items()
     }
 
@@ -94,15 +125,14 @@ def _separates(mark: str, labels: dict[str, list[str]], places: Mapping[str, str
 
     | and ; separate if a part is in another cell too, and a comma if most parts also stand alone.
     """
-    whole = {label for found in labels.values() for label in found}
-    marked = {label for label in whole if mark in clean(label)}
+    texts = {label for found in labels.values() for label in found}
+    marked = {text for text in texts if mark in clean(text)}
     if not marked:
         return False
-    parts = {part for found in _split({"": list(marked)}, mark).values() for part in found}
-    counts = Counter(
-        p for found in _split({w: [w] for w in whole}, mark).values() for p in {*found}
-    )
-    recur, alone = any(counts[part] > 1 for part in parts), len(parts & whole) / max(len(parts), 1)
+    parts = {part for text in marked for part in _parts(text, mark)}
+    texts_with = Counter(part for text in texts for part in set(_parts(text, mark)))
+    recur = any(texts_with[part] > 1 for part in parts)
+    alone = len(parts & texts) / max(len(parts), 1)  # the share of parts that are also a cell
     if mark == " ":
         is_sure, is_possible = False, alone == 1
     elif mark == ",":

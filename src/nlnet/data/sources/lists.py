@@ -1,264 +1,222 @@
-"""A user's own lists of videos and labels: data.list, or data.train, data.val and data.test."""
+"""A user's lists of videos and labels: data.list, or data.train, data.val and data.test."""
 
 import logging
 import math
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial
 from pathlib import Path
-from unicodedata import normalize
+from typing import NamedTuple
 
-from nlnet.data.prepare.record import original_of
 from nlnet.data.samples import Catalog, Interval, Sample, sorted_labels
-from nlnet.data.sources.disk import (
-    SYSTEM_FOLDERS,
-    has_video_suffix,
-    is_frame_folder,
-    is_hidden,
-    is_hidden_video,
-    stem_of,
-)
-from nlnet.data.sources.folder import SPLIT_OF_FOLDER
+from nlnet.data.sources.columns import Columns, choose_columns, describe, label_cells, split_cells
+from nlnet.data.sources.disk import SYSTEM_FOLDERS, has_video_suffix, is_hidden, is_hidden_video
+from nlnet.data.sources.headers import ListOptions
 from nlnet.data.sources.labels import NO_VALUE, clean, read_labels
-from nlnet.data.sources.table import NUMBER, Row, Table
+from nlnet.data.sources.locate import Locator
+from nlnet.data.sources.table import NUMBER, Table
+from nlnet.data.sources.times import Segment, VideoProbe, read_segments
+from nlnet.data.sources.unused import check_unused
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
 
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
-TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|[.,]\d+)", re.IGNORECASE)
+
+
+class ListedVideo(NamedTuple):
+    line: int
+    name: str  # as in Sample
+    on_disk: bool
+    split: str
+    label: str  # the cell as it is written, which may hold several
+    group: str
+
+
+class VideoList(NamedTuple):
+    table: Table
+    columns: Columns
+    videos: list[ListedVideo]
+    segments: dict[int, Segment]  # by line
 
 
 def list_file(root: Path, given: str) -> Path | None:
-    return next((path for path in (Path(given), root / given) if os.path.isfile(path)), None)
+    for path in (Path(given), root / given):
+        if os.path.isfile(path):
+            return path
+    return None
 
 
-def read_samples(path: Path, root: Path) -> list[Sample]:
+def read_samples(file: Path, root: Path, options: ListOptions, folder_fps: float) -> list[Sample]:
     """A list's videos and segments, without labels. One that is not on disk is kept."""
-    locator = cache(partial(Locator, root, path))
-    table = Table(path, locator("").has, {"label": "", "group": ""})
-    rows = list(_located(table, locator, lambda row: SPLIT_OF_FOLDER.get(row.split.lower(), "")))
-    if not rows:
-        raise InputError(f"{path} lists no videos. Write one path a line.")
+    listed = _read_list(file, root, "", options, VideoProbe(root, folder_fps))
+    if not listed.videos:
+        raise InputError(f"{file} lists no videos. Write one path a line.")
     return [
-        Sample(str(root / name), None, segment=_segment(table, row)) for row, _, name, _ in rows
+        Sample(str(root / video.name), None, segment=listed.segments.get(video.line))
+        for video in listed.videos
     ]
 
 
 def read_lists(data: DataOptions, root: Path) -> Catalog:
-    given = {key: name for key in ("list", *SPLITS) if (name := getattr(data, key))}
+    given = {key: getattr(data, key) for key in ("list", *SPLITS) if getattr(data, key)}
     if not given:
         raise InputError("data=list needs data.train or data.list: a file of path,label.")
-    group = "" if data.group in ("folder", "none") or data.group_pattern else data.group
-    chosen = {"path": data.path_column, "label": data.label_column, "group": group}
+    options, probe = ListOptions.of(data), VideoProbe(root, data.folder_fps)
     may_be_empty = data.label_separator not in (None, "none")
 
     catalog = Catalog(root, [], {})
-    lists, places = [], dict[str, str]()
+    lists = []
+    places: dict[str, str] = {}  # where each different label cell first stands
     for key, name in given.items():
-        if (file := list_file(root, name)) is None:
+        file = list_file(root, name)
+        if file is None:
             raise InputError(
                 f"data.{key}={name} is not a file, here or under data.root={root}. "
                 "Set it to a list with the columns path,label."
             )
-        locator = cache(partial(Locator, root, file))
-        table = Table(file, locator(key).has, chosen, data.label_separator)
-        rows = list(_located(table, locator, partial(_split_of, table, key, set())))
-        if not rows:
+        listed = _read_list(file, root, key, options, probe, has_other_splits=len(given) > 1)
+        if not listed.videos:
             raise InputError(f"data.{key}={file} lists no videos. Write one 'path,label' a line.")
-        if key == "list":  # A split's own file replaces its rows.
-            rows = [row for row in rows if row[1] not in given]
-            catalog.undivided = len(given) == 1 and "split" not in table.columns
-        for row, *_ in rows:
-            if row.label not in places:
-                if NO_VALUE.fullmatch(row.label) and (row.label or not may_be_empty):
-                    problem = f"{row.path} has no label. Give it one, or remove the line."
-                    raise table.error(row.line, problem)
-                places[row.label] = table.place(row.line)
-        if key in ("list", "train") and not table.has_header:
-            _check_not_measurements(table, Counter(row.label for row, *_ in rows))
-        lists.append((table, rows))
+        if key == "list":  # A split's file replaces that split's rows.
+            listed = listed._replace(videos=[v for v in listed.videos if v.split not in given])
+            catalog.undivided = len(given) == 1 and "split" not in listed.columns.of
+        for video in listed.videos:
+            if video.label not in places:
+                _check_label(listed.table, video, may_be_empty)
+                places[video.label] = listed.table.place(video.line)
+        if key in ("list", "train") and not listed.table.has_header:
+            _check_not_measurements(listed)
+        lists.append(listed)
 
     labels = read_labels(places, data.label_separator)
     catalog.class_names = sorted_labels(label for found in labels.values() for label in found)
     catalog.multi_label = may_be_empty or any(len(found) != 1 for found in labels.values())
-    fields = {cell: _labelled(found, catalog.multi_label) for cell, found in labels.items()}
-    group_of = cache(lambda cell: clean(cell).casefold() or "(blank)")
-    for table, rows in lists:
-        if column := table.columns.get("group"):
-            catalog.grouped_by = f"the column {column!r}"
-        for row, split, name, on_disk in rows:
-            group = group_of(row.group) if column else None
-            sample = Sample(name, *fields[row.label], group, _segment(table, row))
-            catalog.add(split, sample, on_disk=on_disk)
+    for listed in lists:
+        _add_samples(catalog, listed, labels)
     return catalog
 
 
-def _located(
-    table: Table, locator: Callable[[str], "Locator"], split_of: Callable[[Row], str]
-) -> Iterator[tuple[Row, str, str, bool]]:
-    """Each row that names a video, with its split, its name, and whether it is on disk."""
-    lists_files, hidden = None, list[Row]()
-    for row in table.rows:
-        if not row.path:
-            raise table.error(row.line, "the path is empty. Fill it in, or remove the line.")
-        if "://" in row.path:
-            problem = f"{row.path} is a URL. Download the video, and list its local path."
-            raise table.error(row.line, problem)
-        path = row.path.replace("\\", "/")
-        parts = path.split("/")  # folders on the way may be hidden, as ~/.cache is
+def _read_list(
+    file: Path,
+    root: Path,
+    key: str,
+    options: ListOptions,
+    probe: VideoProbe,
+    *,
+    has_other_splits: bool = False,
+) -> VideoList:
+    """`key` is the option that named the file: list, train, val or test. It is empty in predict."""
+    locators = {key: Locator(root, file, key)}
+    table = Table(file, locators[key].has, options)
+    columns = choose_columns(table, options, may_lack_split=key in SPLITS)
+    splits = _splits(table, columns, key)
+    for split in set(splits) - {key}:
+        locators[split] = Locator(root, file, split if split in SPLITS else "")
+    videos = _find_videos(table, columns, splits, locators)
+
+    names = {video.line: video.name for video in videos}
+    check_unused(table, columns, options, names, probe, has_other_splits=has_other_splits)
+    segments = {}
+    if "start" in columns.of:
+        start, end = columns.of["start"], columns.of["end"]
+        segments = read_segments(table, start, end, names, options, probe)
+    if table.has_header:
+        log.info("%s", describe(table, columns))
+    return VideoList(table, columns, videos, segments)
+
+
+def _splits(table: Table, columns: Columns, key: str) -> list[str]:
+    """The split of each row."""
+    if "split" not in columns.of:
+        return ["train" if key == "list" else key] * len(table.rows)
+    splits = split_cells(table, columns)
+    if not key:
+        return splits
+    for line, split in zip(table.rows, splits, strict=True):
+        if key == "list" and split not in SPLITS:
+            problem = f"the split {split!r} is not train, val or test."
+            remedy = "Correct it, or name the column in data.ignore_columns if it is no split."
+            raise table.error(line, f"{problem} {remedy}")
+        if key != "list" and split != splits[0]:
+            problem = f"the list mixes the splits {splits[0]!r} and {split!r}."
+            raise table.error(line, f"{problem} Give it as data.list, not as data.{key}.")
+    return splits if key == "list" else [key] * len(splits)
+
+
+def _find_videos(
+    table: Table, columns: Columns, splits: list[str], locators: dict[str, Locator]
+) -> list[ListedVideo]:
+    """The rows that name a video, whether it is on disk or not."""
+    paths, labels = table.values(columns.of["path"]), label_cells(table, columns)
+    groups = table.values(columns.of.get("group"))
+    videos: list[ListedVideo] = []
+    hidden = []
+    lists_files = False
+    for line, path, split, label, group in zip(
+        table.rows, paths, splits, labels, groups, strict=True
+    ):
+        if not path:
+            raise table.error(line, "the path is empty. Fill it in, or remove the line.")
+        if "\n" in path or "\n" in label:
+            problem = "a value runs over several lines. Is a quotation mark left open?"
+            raise table.error(line, problem)
+        if "://" in path:
+            raise table.error(
+                line, f"{path} is a URL. Download the video, and list its local path."
+            )
+        path = path.replace("\\", "/")
+        parts = path.split("/")  # Folders on the way may be hidden, as ~/.cache is.
         if is_hidden(parts[-1]) or not SYSTEM_FOLDERS.isdisjoint(parts):
-            hidden += [row] if is_hidden_video(parts[-1]) else []
+            if is_hidden_video(parts[-1]):
+                hidden.append(f"{path} ({table.place(line)})")
             continue
-        name = locator(split := split_of(row)).find(path)
+        name = locators[split].find(path)
+        if not videos:
+            lists_files = has_video_suffix(path)
         if name is None and lists_files and not os.path.splitext(path)[1]:
             # Such as a total under the table, which would otherwise add a class.
-            problem = f"{row.path!r} is not a video. Correct it, or remove the line."
-            raise table.error(row.line, problem)
-        lists_files = has_video_suffix(path) if lists_files is None else lists_files
-        yield row, split, name or path, name is not None
+            raise table.error(line, f"{path!r} is not a video. Correct it, or remove the line.")
+        videos.append(ListedVideo(line, name or path, name is not None, split, label, group))
     if hidden:
         problem = f"Leaving out {len(hidden)} videos whose names start with a dot"
-        log.warning("%s, such as %s (%s).", problem, hidden[0].path, table.place(hidden[0].line))
+        log.warning("%s, such as %s.", problem, hidden[0])
+    return videos
 
 
-def _split_of(table: Table, key: str, seen: set[str], row: Row) -> str:
-    """`key` is the option that named the list, and `seen` gathers its rows' splits."""
-    if "split" not in table.columns:
-        return "train" if key == "list" else key
-    split = SPLIT_OF_FOLDER.get(row.split.lower(), row.split)
-    seen.add(split)
-    if key == "list" and split not in SPLITS:
-        problem = f"the split {row.split!r} is not train, val or test."
-        raise table.error(row.line, f"{problem} Correct it, or rename the column.")
-    if key != "list" and len(seen) > 1:
-        problem = f"the list mixes the splits {' and '.join(map(repr, sorted(seen)))}."
-        raise table.error(row.line, f"{problem} Give it as data.list, not as data.{key}.")
-    return split if key == "list" else key
+def _check_label(table: Table, video: ListedVideo, may_be_empty: bool) -> None:
+    if NO_VALUE.fullmatch(video.label) and (video.label or not may_be_empty):
+        problem = f"{video.name} has no label. Give it one, or remove the line."
+        raise table.error(video.line, problem)
 
 
-def _labelled(labels: list[str], multi_label: bool) -> tuple[str | None, tuple[Interval, ...]]:
-    if multi_label:
-        return None, tuple(Interval(label, 0, math.inf) for label in labels)
-    return labels[0], ()
-
-
-def _segment(table: Table, row: Row) -> tuple[float, float] | None:
-    if not (row.start or row.end):
-        return None
-    times = []
-    for text in (row.start, row.end):
-        if not (match := TIME.fullmatch(text)):
-            problem = f"{text!r} is not a time. Write start and end in seconds, or as hh:mm:ss.ff."
-            raise table.error(row.line, problem)
-        if table.delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            problem = f"the comma in {text!r} could mark thousands or decimals."
-            raise table.error(row.line, f"{problem} Write the time without it, as 1200 or 1.2.")
-        hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
-        times.append(round(3600 * hours + 60 * minutes + seconds, 6))
-    start, end = times
-    if end <= start:
-        problem = f"the segment ends at {row.end}, which is not after its start, {row.start}."
-        raise table.error(row.line, f"{problem} Correct it, or remove the line.")
-    return start, end
-
-
-def _check_not_measurements(table: Table, videos_of: Counter[str]) -> None:
+def _check_not_measurements(listed: VideoList) -> None:
     """Frame counts and durations are many numbers, far from 0, of which many occur just once."""
+    videos_of = Counter(video.label for video in listed.videos)
     classes, once = len(videos_of), sum(count == 1 for count in videos_of.values())
-    are_numbers = all(map(NUMBER.fullmatch, videos_of))
-    if are_numbers and classes >= 10 and once > classes / 10 and not {"0", "1"} & videos_of.keys():
+    are_numbers = all(NUMBER.fullmatch(label) for label in videos_of)
+    starts_low = "0" in videos_of or "1" in videos_of
+    if are_numbers and classes >= 10 and once > classes / 10 and not starts_low:
         raise InputError(
-            f"{table.file} gives {videos_of.total():,} videos {classes:,} different numbers, which "
-            "look like frame counts or durations and not classes. List each video's label. If "
-            "they are classes, write the list as CSV under the header path,label."
+            f"{listed.table.file} gives {videos_of.total():,} videos {classes:,} different "
+            "numbers, which look like frame counts or durations and not classes. List each video's "
+            "label. If they are classes, write the list as CSV under the header path,label."
         )
 
 
-class Locator:
-    """Finds the videos of one list and split, listing each folder once.
+def _add_samples(catalog: Catalog, listed: VideoList, labels: dict[str, list[str]]) -> None:
+    groups = {}
+    if "group" in listed.columns.of:
+        catalog.grouped_by = f"the column {listed.table.name(listed.columns.of['group'])!r}"
+        for cell in {video.group for video in listed.videos}:
+            groups[cell] = clean(cell).casefold() or "(blank)"
+    intervals = {}
+    if catalog.multi_label:
+        for cell, found in labels.items():
+            intervals[cell] = tuple(Interval(label, 0, math.inf) for label in found)
 
-    It looks in the root, in the working folder, beside the list, and in the split's folder.
-    """
-
-    def __init__(self, root: Path, file: Path, split: str) -> None:
-        self._root, self._original = root, original_of(root)
-        self._bases = [root, Path.cwd(), file.absolute().parent]
-        # Bare names lie in their split's folder. A val list is often cut from the training list.
-        folders = {
-            SPLIT_OF_FOLDER.get(p.name.lower()): p for p in sorted(root.glob("[TtVvDdEe]*/"))
-        }
-        wanted = [split, "train"] if split == "val" else [split] if split in SPLITS else []
-        self._bases += [folders[name] for name in wanted if name in folders]
-        self._folders: dict[str, list[Folder]] = {}
-
-    def has(self, path: str) -> bool:
-        return self.find(path) is not None
-
-    def find(self, path: str) -> str | None:
-        """The name that the catalog gives this file or frame folder, if it is on disk."""
-        path = path.replace("\\", "/").rstrip("/")
-        cut = path.rfind("/") + 1
-        parent, last = path[:cut], path[cut:]
-        if parent not in self._folders:
-            # macOS and Linux spell accented names differently.
-            spellings = [os.path.expanduser(parent)]
-            spellings += [normalize("NFC", spellings[0]), normalize("NFD", spellings[0])]
-            spellings += [name.lstrip("/") for name in spellings]  # /clips/ can mean the root's
-            paths = (base / name for base in self._bases for name in spellings)
-            places = dict.fromkeys(place for path in paths for place in self._copy_first(path))
-            self._folders[parent] = [Folder(p, self._root) for p in places if os.path.isdir(p)]
-        for folder in self._folders[parent]:
-            if name := folder.find(last):
-                return folder.prefix + name
-        return None
-
-    def _copy_first(self, folder: Path) -> Iterator[Path]:
-        """A list may hold whole paths to the originals, while the root is their prepared copy."""
-        for path in (os.path.abspath(folder), os.path.realpath(folder)) if self._original else ():
-            if self._original and Path(path).is_relative_to(self._original):
-                yield self._root / Path(path).relative_to(self._original)
-        yield folder
-
-
-class Folder:
-    def __init__(self, path: Path, root: Path) -> None:
-        self._path = path
-        shown = path.relative_to(root) if path.is_relative_to(root) else path
-        self.prefix = f"{shown.as_posix().rstrip('/')}/" if shown.parts else ""
-
-    def find(self, name: str) -> str | None:
-        if name in self._files:
-            return name
-        if name in ("", ".", ".."):
-            return None
-        path = os.path.join(self._path, name)
-        # A file that the listing lacks may still open, where letter case is ignored.
-        if is_frame_folder(path) or os.path.isfile(path):
-            return name
-        return self._by_other_spelling.get(normalize("NFC", name))
-
-    @cached_property
-    def _files(self) -> set[str]:
-        try:
-            with os.scandir(self._path) as entries:
-                return {
-                    e.name
-                    for e in entries
-                    if (os.path.isfile(e) if e.is_symlink() else e.is_file())
-                }
-        except OSError:
-            return set()
-
-    @cached_property
-    def _by_other_spelling(self) -> dict[str, str | None]:
-        """Videos by name with composed accents, and without the suffix. None if several match."""
-        matches: dict[str, str | None] = {}
-        for name in filter(has_video_suffix, self._files):
-            composed = normalize("NFC", name)
-            for spelling in (composed, stem_of(composed)):
-                matches[spelling] = None if spelling in matches else name
-        return matches
+    for video in listed.videos:
+        label = None if catalog.multi_label else labels[video.label][0]
+        group, segment = groups.get(video.group), listed.segments.get(video.line)
+        sample = Sample(video.name, label, intervals.get(video.label, ()), group, segment)
+        catalog.add(video.split, sample, on_disk=video.on_disk)
