@@ -46,9 +46,12 @@ data:
 
   # Which videos are trained on, and which are scored.
   split: 1 # the official split of UCF101 or HMDB51
-  holdout: 0 # the share of training videos that become val when there is none
+  # The share of training videos that become val when there is none. auto is 0.2, but 0 if there
+  # is a test split and nothing is chosen on val. With 0 and no test split, there is no score.
+  holdout: 0
   holdout_seed: 0 # apart from `seed`, so that every run of a sweep holds out the same videos
-  group: null # what stays on one side of a split: a list's column, folder or none; null: guessed
+  # What stays on one side of a split: a list's column, folder or none.
+  group: null # null: found from what the videos show
   group_pattern: null # or a regular expression that takes the group from each path
   folds: null # cross-validate by group in this many folds; a sweep runs them all
   fold: null # the one to run, from 0

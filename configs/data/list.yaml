@@ -3,4 +3,4 @@ defaults:
   - override /model@_global_.model: dinov2 # the model then names the recipe
 
 name: list
-holdout: 0.2
+holdout: auto

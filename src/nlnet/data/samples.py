@@ -1,6 +1,7 @@
 """What a data set holds: its videos, their labels and its splits. No video is decoded here."""
 
 import gc
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 from nlnet.data import old_formats
 from nlnet.data.hashes import VideoHashes
 from nlnet.runs.identity import digest
+
+log = logging.getLogger(__name__)
 
 Purpose = Literal["train", "evaluate", "check"]
 
@@ -95,6 +98,8 @@ class Catalog:
     grouped_by: str | None = None  # in words, such as "the column 'speaker'"; None: by nothing
     caveats: list[str] = field(default_factory=list)  # sentences that must go with the score
     scored: str = "val"  # the split that gives the final score
+    has_score: bool = True  # a final network trains on every video, and `scored` is then unused
+    left_out: dict[str, int] = field(default_factory=dict)  # by split, to prevent a leak
     trained_before: list[dict[str, Any]] = field(default_factory=list)  # by the checkpoint in use
 
     @cached_property
@@ -138,6 +143,16 @@ class Catalog:
     def add(self, split: str, video: Sample, *, on_disk: bool) -> None:
         splits = self.splits if on_disk else self.missing
         splits.setdefault(split, []).append(video)
+
+    def leave_out(self, split: str, count: int, reason: str) -> None:
+        """Note that this many videos were removed from a split that the user gave."""
+        self.left_out[split] = self.left_out.get(split, 0) + count
+        self.add_caveat(f"{count:,} {split} videos are left out, since {reason}.")
+
+    def add_caveat(self, sentence: str) -> None:
+        if sentence not in self.caveats:
+            self.caveats.append(sentence)
+            log.warning("%s", sentence)
 
     def listed(self, split: str) -> list[Sample]:
         """The split's videos, whether on disk or not."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from nlnet.data.samples import Catalog
+from nlnet.data.transforms import temporary_seed
 from nlnet.errors import InputError
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
@@ -20,12 +21,12 @@ from nlnet.options.backbones import (
 )
 from nlnet.options.compatible import DEFAULT_STRIDE
 from nlnet.options.compose import recipes_adapt_to
-from nlnet.options.objects import check_backbone, check_objects, check_types, targets_in
+from nlnet.options.objects import check_backbone, check_objects, check_types, make, targets_in
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import load_plugins, look_in
 from nlnet.preprocessing import Preprocessing
 from nlnet.provenance.digests import code_digests, released_digests, warn_of_edits, weights_digest
-from nlnet.runs.records import Record, Training
+from nlnet.runs.records import NO_SPLIT, Record, Training
 from nlnet.weights.checkpoint import Checkpoint
 from nlnet.weights.files import pinned
 from nlnet.weights.pretrained import check_transfer, starting_checkpoint
@@ -98,7 +99,7 @@ class RunPlan:
 
 
 def add_videos(record: Record, catalog: Catalog) -> None:
-    record.protocol["split"] = catalog.scored
+    record.protocol["split"] = catalog.scored if catalog.has_score else NO_SPLIT
     record.data_digests = catalog.digests()
     if record.options["data"]["folds"]:
         record.folds_digest = catalog.folds_digest()
@@ -132,6 +133,8 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     _check_sizes(model, preprocessing, options.recipe.crop, batch)
 
     objects = check_objects(options, preprocessing)
+    if options.data.holdout == "auto" and callbacks_on_val(options):
+        options = options.changed(data={"holdout": options.data.holdout_share})
     start_record = start.record() if start else None
     return RunPlan(
         options=options,
@@ -147,6 +150,17 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
         plugins=[*model.plugins, *plugins],
         plugin_folders=plugin_folders,
     )
+
+
+def callbacks_on_val(options: Options) -> dict[str, Any]:
+    """The user's callbacks that monitor a metric of val, by name."""
+    found = {}
+    for name, config in options.callbacks.items():
+        with temporary_seed(0):
+            callback = make(f"callbacks.{name}", config)
+        if str(getattr(callback, "monitor", "")).startswith("val_"):
+            found[name] = callback
+    return found
 
 
 def _check_sizes(

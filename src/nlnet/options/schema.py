@@ -21,6 +21,7 @@ from pydantic_core import PydanticCustomError
 from nlnet.errors import InputError
 from nlnet.models.geometry import GEOMETRIES
 from nlnet.nn.options import check_choice
+from nlnet.runs.upgrade import AUTO_HOLDOUT
 
 
 def _absolute(path: str) -> str:
@@ -101,7 +102,7 @@ class DataOptions(Section):
     val: PathOrName | None
     test: PathOrName | None
     split: int
-    holdout: Share
+    holdout: Share | Literal["auto"]
     holdout_seed: Natural
     score_on: Literal["train", "val", "test"] | None
     allow_missing: bool
@@ -121,6 +122,18 @@ class DataOptions(Section):
     end_column: str | None = None
     ignore_columns: Names = None
     time_unit: Literal["seconds", "frames", "days"] | None = None
+
+    @field_validator("holdout", mode="before")
+    @classmethod
+    def _check_holdout(cls, share: Any) -> Any:
+        if share != "auto" and not (type(share) in (int, float) and 0 <= share < 1):
+            raise ValueError(f"data.holdout={share} is not valid. Give auto, or a share below 1.")
+        return share
+
+    @property
+    def holdout_share(self) -> float:
+        """The share of the training videos that val takes, if it is taken from them."""
+        return AUTO_HOLDOUT if self.holdout == "auto" else self.holdout
 
 
 class Recipe(Section):

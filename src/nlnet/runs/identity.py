@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from nlnet.runs.records import CLIP, PAPER_DROPS, VIEWS, Record, Result
+from nlnet.runs.upgrade import AUTO_HOLDOUT
 
 # These change where a run is kept, how it is watched or how fast it goes, but not what it computes.
 INCIDENTAL = (
@@ -97,6 +98,9 @@ def setting(record: Record) -> Key:
             key.options[name] = value
     if part:
         del key.options[f"data.{part.kind}"]
+    # The share that it came to, which is none where the videos gave no val.
+    has_no_val = record.data_digests and "val" not in record.data_digests
+    key.options["data.holdout"] = 0.0 if has_no_val else _holdout_share(record)
 
     split_asked_for = key.options.pop("data.score_on", None)
     if split_asked_for:
@@ -164,6 +168,7 @@ def asked_for(record: Record) -> str:
     trainer = record.options["trainer"]
     devices = [trainer["devices"], trainer.get("num_nodes", 1)]
     options = data.options | data.paths | network.options
+    options["data.holdout"] = _holdout_share(record)
     stated = {name: value for name, value in options.items() if value is not None}
     return digest([stated, protocol, record.options["data"]["score_on"], weights, devices])
 
@@ -200,6 +205,11 @@ def flatten(options: dict[str, Any]) -> dict[str, Any]:
 def digest(values: object) -> str:
     """A short, stable name for plain values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _holdout_share(record: Record) -> float:
+    share = record.options["data"]["holdout"]
+    return AUTO_HOLDOUT if share == "auto" else share
 
 
 def _network(record: Record) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from nlnet.runs.upgrade import FORMAT_VERSION, upgrade
 
 CLIP = ("frames", "stride", "fps", "sampling")
 VIEWS = ("test_size", "test_clips", "test_crops")
+NO_SPLIT = "none"  # as the scored split of a final network, which trained on every video
 PAPER_DROPS = [0.375, 0.75]  # what `recipe.lr_drops=null` means: every 150k of 400k steps
 
 
@@ -165,6 +166,7 @@ class Result(Record):
     videos_listed: int
     videos_expected: int
     videos_scored: int
+    videos_left_out: int = 0  # of the scored split, to prevent a leak. The other counts lack them.
     class_names: list[str]
     parameters: int
     multiply_adds: int
@@ -191,12 +193,15 @@ class Result(Record):
         return text if crops == 1 else f"{crops} crops of {text}"
 
     def __str__(self) -> str:
+        if self.protocol["split"] == NO_SPLIT:
+            return "This network was trained on every video, so it has no score."
         names = {"top-1": self.video_top1, "mAP": self.video_map}
         names |= {"top-5": self.video_top5} if len(self.class_names) > 5 else {}
         figures = [f"{name} {value:.1f}%" for name, value in names.items() if value is not None]
+        given = self.videos_expected + self.videos_left_out
         sentences = [
             f"Video {', '.join(figures) or 'accuracy unknown'} on {self.videos_scored} of "
-            f"{self.videos_expected} {self.protocol['split']} videos, from {self._views()} each."
+            f"{given} {self.protocol['split']} videos, from {self._views()} each."
         ]
         if self.protocol["split"] == "train":
             sentences.append("These are training videos, so this is no measure of new ones.")

@@ -4,6 +4,8 @@ from copy import deepcopy
 from typing import Any
 
 FORMAT_VERSION = 2
+# The share that data.holdout=auto holds out. Before 0.4.0, it was the default with any splits.
+AUTO_HOLDOUT = 0.2
 
 # Each option that some release lacked, with the value that does what that release did.
 ADDED_OPTIONS: dict[str, Any] = {

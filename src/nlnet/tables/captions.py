@@ -19,6 +19,8 @@ def caption(table: ResultTable) -> str:
 
 def heading(table: ResultTable) -> str:
     """The caption's first sentence, which also heads the plot of the scores."""
+    if table.has_no_score:
+        return f"Networks that were trained on every video of {data_name(table)} have no score."
     quantity = "mAP" if table.is_multi_label else "accuracy"
     measured = f"{quantity} (%) on {_scored_videos(table)}"
     if table.title:

@@ -75,7 +75,8 @@ def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
 
 def status(row: ResultRow, table: ResultTable) -> str:
     flags = {
-        "no labels": not row.has_labels,
+        "no score": table.has_no_score,
+        "no labels": not row.has_labels and not table.has_no_score,
         "training videos": table.is_of_training_videos,
         "partial": table.is_partial,
         "folds overlap": any(seed.overlaps for seed in row.seeds.values()),

@@ -9,6 +9,7 @@ from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS, WITH_SHIFT
 from nlnet.runs import identity
 from nlnet.runs.identity import Key, Part
+from nlnet.runs.records import NO_SPLIT
 from nlnet.tables.row_names import differing_options, name_rows
 from nlnet.tables.rows import ResultRow
 from nlnet.tables.runs import Run
@@ -59,6 +60,11 @@ class ResultTable:
     @property
     def is_of_training_videos(self) -> bool:
         return self.setting.values.get("split") == "train"
+
+    @property
+    def has_no_score(self) -> bool:
+        """Whether its networks were trained on every video."""
+        return self.setting.values.get("split") == NO_SPLIT
 
     @property
     def is_multi_label(self) -> bool:

@@ -89,7 +89,10 @@ def fit_and_test(
             trainer.fit(module, datamodule=data, ckpt_path=save.path if resume.steps else None)
         if trainer.global_step == 0:
             raise InputError("No training step ran. Raise trainer.limit_train_batches.")
-        trainer.test(module, datamodule=data, verbose=False)
+        if catalog.has_score:
+            trainer.test(module, datamodule=data, verbose=False)
+        elif isinstance(data, FeatureData):  # whose temporary features go when a test ends
+            data.store.overflow.clear()
         if rank > 0:
             return
 

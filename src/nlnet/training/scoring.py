@@ -29,42 +29,64 @@ def write_scores(
     unreadable_in_training: dict[str, str] | None = None,
 ) -> Result:
     """Write what a tested `VideoClassifier` predicted. Returns the run's result."""
-    model, data, name = module.model, module.trainer.datamodule, catalog.scored
-    split = data.splits[name]
+    data, name = module.trainer.datamodule, catalog.scored
     failures = {"train": unreadable_in_training or {}}
     failures["val"] = module.val.unreadable(data.splits.get("val"))
+    if not catalog.has_score:
+        _write_skipped(folder, catalog, failures)
+        return _without_score(module, record)
+
+    split = data.splits[name]
     failures[name] = module.test.unreadable(split)
-    rows = []
-    for part, reasons in failures.items():
-        rows += [(video, part, reason) for video, reason in reasons.items()]
-    for part, missing in catalog.missing.items():
-        rows += [(video.id, part, "missing") for video in missing]
-    if rows:
-        write_whole(folder / "skipped.csv", as_csv([("video", "split", "reason"), *rows]))
-        log.warning("skipped.csv lists %d missing or unreadable videos.", len(rows))
+    _write_skipped(folder, catalog, failures)
     check_failures(failures[name], len(split.videos), len(split.videos), name)
 
     scores = module.test.scores(split)
     scores.save(folder)
-    metrics, device = scores.metrics(), module.trainer.strategy.root_device
+    metrics = scores.metrics()
+    listed = len(catalog.listed(name))
+    figures = {
+        "video_top1": metrics.get("top1"),
+        "video_top5": metrics.get("top5"),
+        "video_map": metrics.get("map"),
+        "video_mean_class": metrics.get("mean_class"),
+        "video_interval": interval([scores], metric="map" if scores.multi_label else "top1"),
+        "chance": scores.chance(),
+        "uneven_classes": scores.uneven(),
+        "groups": len(set(scores.groups or ())),
+        "videos_listed": listed,
+        # data.allow_missing declares that the videos present are the data set.
+        "videos_expected": len(split.videos) if data.options.allow_missing else listed,
+        "videos_scored": len(scores.videos),
+        "videos_left_out": catalog.left_out.get(name, 0),
+    }
+    return Result.model_validate(dict(_without_score(module, record)) | figures)
+
+
+def _write_skipped(folder: Path, catalog: Catalog, failures: dict[str, dict[str, str]]) -> None:
+    rows = []
+    for split, reasons in failures.items():
+        rows += [(video, split, reason) for video, reason in reasons.items()]
+    for split, missing in catalog.missing.items():
+        rows += [(video.id, split, "missing") for video in missing]
+    if rows:
+        write_whole(folder / "skipped.csv", as_csv([("video", "split", "reason"), *rows]))
+        log.warning("skipped.csv lists %d missing or unreadable videos.", len(rows))
+
+
+def _without_score(module: Any, record: Record) -> Result:
+    model, device = module.model, module.trainer.strategy.root_device
     crop = model.spec.train_crop or model.preprocessing.test_size
     layers = summarise(model.spec, model.preprocessing.frames, crop)
-    listed = len(catalog.listed(name))
     versions = {"python": platform.python_version(), "nlnet": __version__}
     versions |= {package: version(package) for package in _PACKAGES}
     return Result(
-        video_top1=metrics.get("top1"),
-        video_top5=metrics.get("top5"),
-        video_map=metrics.get("map"),
-        video_mean_class=metrics.get("mean_class"),
-        video_interval=interval([scores], metric="map" if scores.multi_label else "top1"),
-        chance=scores.chance(),
-        uneven_classes=scores.uneven(),
-        groups=len(set(scores.groups or ())),
-        videos_listed=listed,
-        # data.allow_missing declares that the videos present are the data set.
-        videos_expected=len(split.videos) if data.options.allow_missing else listed,
-        videos_scored=len(scores.videos),
+        video_top1=None,
+        video_top5=None,
+        video_map=None,
+        videos_listed=0,
+        videos_expected=0,
+        videos_scored=0,
         class_names=model.class_names,
         parameters=sum(layer.parameters for layer in layers),
         multiply_adds=sum(layer.multiply_adds for layer in layers),

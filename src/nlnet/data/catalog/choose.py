@@ -72,14 +72,46 @@ def list_videos(
         _score_all_unseen(catalog, data, copies)
     elif takes_fold:
         _take_fold_as_val(catalog, data, purpose, copies, origin)
-    elif data.holdout and "train" in catalog.splits and not catalog.listed("val"):
+    elif _needs_hold_out(catalog, data):
         _hold_out_val(catalog, data, purpose, copies)
     else:
         _keep_given_splits(catalog, data, purpose, copies)
 
     if purpose != "check":
         catalog.scored = load.scored_split(catalog, data, purpose)
+        catalog.has_score = purpose != "train" or not load.is_final_network(catalog, data)
     return catalog
+
+
+def _needs_hold_out(catalog: Catalog, data: DataOptions) -> bool:
+    if "train" not in catalog.splits or catalog.listed("val"):
+        return False
+    if data.holdout == "auto":
+        return data.score_on == "val" or not catalog.listed("test")
+    return data.holdout > 0
+
+
+def _drop_test_videos_from_val(catalog: Catalog) -> None:
+    """Whatever is chosen on val would otherwise have seen them."""
+    val = catalog.splits.get("val", [])
+    kept = _val_without_test(catalog, val)
+    if len(kept) == len(val):
+        return
+    if not kept:
+        raise InputError(
+            f"Every val video is also in test, such as {val[0].id}. Give these videos once, as "
+            "val or as test."
+        )
+    catalog.splits["val"] = kept
+    catalog.leave_out("val", len(val) - len(kept), "they are also in test")
+
+
+def _val_without_test(catalog: Catalog, val: list[Sample]) -> list[Sample]:
+    in_test = set()
+    for repeat in catalog.repeated:
+        if (repeat.split, repeat.first_split) == ("val", "test"):
+            in_test.add(repeat.video.id)
+    return [video for video in val if video.id not in in_test]
 
 
 def _move_split(catalog: Catalog, source: str, target: str) -> None:
@@ -97,11 +129,20 @@ def _keep_stored_split(
             continue
         splits = split.divide(catalog.splits)
         known = recognise(catalog, splits.get("val", []) + splits.get("test", []))
-        if not split.has_videos(catalog, _without(splits, known.trained)):
-            continue
+        unseen = _without(splits, known.trained)
+        # Before 0.4.0, a video that is also in test stayed in val.
+        keeps_val = split.has_videos(catalog, unseen)
+        if not keeps_val:
+            val = _val_without_test(catalog, unseen.get("val", []))
+            if len(val) == len(unseen.get("val", [])):
+                continue
+            if not split.has_videos(catalog, unseen | {"val": val}):
+                continue
         catalog.held_out = bool(split.held_out) and (bool(data.folds) or not _gives_val(catalog))
         catalog.splits = splits
         catalog.is_split_kept = True
+        if not keeps_val:
+            _drop_test_videos_from_val(catalog)
         _leave_out_trained(catalog, "val", known, data)
         _leave_out_trained(catalog, "test", known, data)
         _restore_groups(catalog, data, split.groups, copies)
@@ -178,6 +219,8 @@ def _hold_out_val(
 def _keep_given_splits(
     catalog: Catalog, data: DataOptions, purpose: Purpose, copies: dict[str, str]
 ) -> None:
+    if purpose != "check":  # which lists them
+        _drop_test_videos_from_val(catalog)
     assign_groups(catalog, data, copies, will_divide_train=False, purpose=purpose)
     known = _recognise(catalog, "val", "test")
     _leave_out_trained(catalog, "val", known, data)
@@ -225,7 +268,7 @@ def _leave_out_trained(catalog: Catalog, split: str, known: Known, data: DataOpt
         del catalog.splits[split]
         if data.score_on == "train":
             catalog.splits.setdefault("train", videos)
-    log.warning("%s They are left out of %s.", problem, split)
+    catalog.leave_out(split, len(leaks), f"the checkpoint was trained on them, as on {leaks[0].id}")
 
 
 def _is_another_fold(data: DataOptions, origin: dict[str, Any]) -> bool:

@@ -145,6 +145,13 @@ def check_classes(catalog: Catalog, purpose: Purpose) -> None:
             )
 
 
+def is_final_network(catalog: Catalog, data: DataOptions) -> bool:
+    """Whether the user wants to train on every video, which leaves none to score."""
+    if SOURCES[data.name].is_benchmark or data.holdout or data.folds or data.score_on:
+        return False
+    return not catalog.listed("val") and not catalog.listed("test")
+
+
 def split_to_score(catalog: Catalog, data: DataOptions) -> str:
     if data.score_on:
         return data.score_on
@@ -155,6 +162,8 @@ def scored_split(catalog: Catalog, data: DataOptions, purpose: Purpose) -> str:
     """`split_to_score`, after checking that it has videos. In training, train must have too."""
     source = SOURCES[data.name]
     scored = split_to_score(catalog, data)
+    if purpose == "train" and is_final_network(catalog, data):
+        scored = "train"
     for split in ["train", scored] if purpose == "train" else [scored]:
         if split in catalog.splits:
             continue

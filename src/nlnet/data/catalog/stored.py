@@ -30,7 +30,10 @@ class StoredSplit:
 
     def has_options(self, data: DataOptions) -> bool:
         """Whether `data` asks for the split that the run asked for."""
-        return all(self.options[key] == getattr(data, key) for key in SPLIT_OPTIONS)
+        asked = {key: getattr(data, key) for key in SPLIT_OPTIONS}
+        if self.is_of_earlier_release:  # whose default held out val also beside a test split
+            asked["holdout"] = data.holdout_share
+        return all(self.options[key] == value for key, value in asked.items())
 
     def has_videos(self, catalog: Catalog, splits: dict[str, list[Sample]]) -> bool:
         """Whether these splits have the names, labels and contents that the run had."""

@@ -18,12 +18,12 @@ OTHER_GROUPS = "choose other groups with data.group or data.group_pattern"
 
 
 def take_share(catalog: Catalog, data: DataOptions, purpose: Purpose, known: Known) -> None:
-    """Move about `data.holdout` of each class from train to val."""
+    """Move about `data.holdout_share` of each class from train to val."""
     videos = catalog.splits["train"]
     _announce_groups(catalog, videos, data)
     excluded = _trained_groups(videos, known)
-    groups = hold_out(videos, data.holdout, data.holdout_seed, excluded)
-    how = f"data.holdout={data.holdout}, data.holdout_seed={data.holdout_seed}"
+    groups = hold_out(videos, data.holdout_share, data.holdout_seed, excluded)
+    how = f"data.holdout={data.holdout_share}, data.holdout_seed={data.holdout_seed}"
     _move_to_val(catalog, data, purpose, known, groups, how)
 
 
@@ -136,9 +136,9 @@ def _report_empty_val(
         )
     else:
         problem = (
-            f"data.holdout={data.holdout} holds out nothing, since each class keeps a training "
-            f"video and the videos form {_describe_groups(catalog, videos)}. Add videos, give a "
-            f"val split, or {OTHER_GROUPS}"
+            f"data.holdout={data.holdout_share} holds out nothing, since each class keeps a "
+            f"training video and the videos form {_describe_groups(catalog, videos)}. "
+            f"Add videos, give a val split, or {OTHER_GROUPS}"
         )
     if purpose != "check" and load.split_to_score(catalog, data) == "val":
         raise InputError(f"{problem}.")
