@@ -120,6 +120,7 @@ def test_the_option_in_the_message_passes_a_shell_and_hydra(labelled):
     [
         ("id,duration,frames", lambda i: f"{i + 1},4.0,{FRAMES}"),
         ("id,seconds,n", lambda i: f"{7 * i},{3 + i / 7:.2f},{900 + i}"),
+        ("trimmed,n", lambda i: f"{(60 + i) / 25:.2f},{60 + i}"),
         ("fps,frames", lambda i: f"30,{FRAMES}"),
         ("take,length", lambda i: f"{i % 3},0:04"),
         ("height,width,bytes", lambda i: f"48,64,{50_000 + i}"),
@@ -180,7 +181,7 @@ def test_a_column_for_each_class(load, first, marks):
         (),
         (first,),
         ("Comedy",),
-        (first, "Comedy"),
+        tuple(sorted([first, "Comedy"])),
     ]
     assert catalog.class_names == sorted([first, "Comedy", "Sci|Fi"])
 
@@ -211,6 +212,7 @@ def test_one_of_the_columns_can_be_the_only_label(load, options):
         ("action,blurred", lambda i: f"{i % 2},{int(i == 3)}", "further labels"),
         ("dog,ball,is_valid", bits, "'is_valid' looks like a split"),
         ("dog,ball,cat", lambda i: bits(i) if i != 5 else "1,0,-1", "line 7 has '-1'"),
+        ("dog,ball,cat,checked", lambda i: f"{bits(1 << i % 3)},1", "'checked' says yes in every"),
     ],
 )
 def test_unclear_columns_of_0_and_1_stop(load, header, cells, message):

@@ -123,7 +123,7 @@ def label_cells(table: Table, columns: Columns) -> list[str]:
     if not columns.classes:
         return table.values(columns.of.get("label"))
     shown: list[list[str]] = [[] for _ in table.rows]
-    for column in columns.classes:
+    for column in sorted(columns.classes, key=table.name):  # in any order, it is the same list
         for classes, flag in zip(shown, flags_in(table.values(column)) or [], strict=True):
             if flag:
                 classes.append(table.name(column))
@@ -190,4 +190,15 @@ def _class_columns(table: Table, options: ListOptions, columns: Columns) -> list
     classes = [column for column in flags if not split_in_name(table.name(column))]
     # Two columns, of which one is named as labels are, may be a label and a remark on it.
     least = 2 if label is None else 3
-    return classes if len(classes) >= least else []
+    if len(classes) < least:
+        return []
+    for column in classes:
+        is_constant = all(flags[column]) and len(table.rows) >= 10  # fewer may agree by chance
+        if is_constant:
+            name = table.name(column)
+            raise InputError(
+                f"{table.file}: the column {name!r} says yes in every row, so it may be no class. "
+                f"To go on without it, set {options.option_to_ignore([name])}. If it is one, list "
+                "each video's classes in a column called label, as dog|ball."
+            )
+    return classes

@@ -66,7 +66,7 @@ def read_lists(data: DataOptions, root: Path) -> Catalog:
     may_be_empty = data.label_separator not in (None, "none")
 
     catalog = Catalog(root, [], {})
-    lists = []
+    lists = {}
     places: dict[str, str] = {}  # where each different label cell first stands
     for key, name in given.items():
         file = list_file(root, name)
@@ -87,13 +87,13 @@ def read_lists(data: DataOptions, root: Path) -> Catalog:
                 places[video.label] = listed.table.place(video.line)
         if key in ("list", "train") and not listed.table.has_header:
             _check_not_measurements(listed)
-        lists.append(listed)
+        lists[key] = listed
 
     labels = read_labels(places, data.label_separator)
     catalog.class_names = sorted_labels(label for found in labels.values() for label in found)
     catalog.multi_label = may_be_empty or any(len(found) != 1 for found in labels.values())
-    for listed in lists:
-        _add_samples(catalog, listed, labels)
+    for key, listed in lists.items():
+        _add_samples(catalog, key, listed, labels)
     return catalog
 
 
@@ -107,13 +107,11 @@ def _read_list(
     has_other_splits: bool = False,
 ) -> VideoList:
     """`key` is the option that named the file: list, train, val or test. It is empty in predict."""
-    locators = {key: Locator(root, file, key)}
-    table = Table(file, locators[key].has, options)
+    locators = {name: Locator(root, file, name) for name in ("", *SPLITS)}
+    table = Table(file, locators.get(key, locators[""]).has, options)
     columns = choose_columns(table, options, may_lack_split=key in SPLITS)
-    splits = _splits(table, columns, key)
-    for split in set(splits) - {key}:
-        locators[split] = Locator(root, file, split if split in SPLITS else "")
-    videos = _find_videos(table, columns, splits, locators)
+    videos = _find_videos(table, columns, key, locators)
+    _check_splits(table, videos, key)
 
     names = {video.line: video.name for video in videos}
     check_unused(table, columns, options, names, probe, has_other_splits=has_other_splits)
@@ -126,30 +124,28 @@ def _read_list(
     return VideoList(table, columns, videos, segments)
 
 
-def _splits(table: Table, columns: Columns, key: str) -> list[str]:
-    """The split of each row."""
-    if "split" not in columns.of:
-        return ["train" if key == "list" else key] * len(table.rows)
-    splits = split_cells(table, columns)
-    if not key:
-        return splits
-    for line, split in zip(table.rows, splits, strict=True):
-        if key == "list" and split not in SPLITS:
-            problem = f"the split {split!r} is not train, val or test."
+def _check_splits(table: Table, videos: list[ListedVideo], key: str) -> None:
+    """data.list may have all three splits, and the file of one split must not have two."""
+    for video in videos:
+        if key == "list" and video.split not in SPLITS:
+            problem = f"the split {video.split!r} is not train, val or test."
             remedy = "Correct it, or name the column in data.ignore_columns if it is no split."
-            raise table.error(line, f"{problem} {remedy}")
-        if key != "list" and split != splits[0]:
-            problem = f"the list mixes the splits {splits[0]!r} and {split!r}."
-            raise table.error(line, f"{problem} Give it as data.list, not as data.{key}.")
-    return splits if key == "list" else [key] * len(splits)
+            raise table.error(video.line, f"{problem} {remedy}")
+        if key in SPLITS and video.split != videos[0].split:
+            problem = f"the list mixes the splits {videos[0].split!r} and {video.split!r}."
+            raise table.error(video.line, f"{problem} Give it as data.list, not as data.{key}.")
 
 
 def _find_videos(
-    table: Table, columns: Columns, splits: list[str], locators: dict[str, Locator]
+    table: Table, columns: Columns, key: str, locators: dict[str, Locator]
 ) -> list[ListedVideo]:
-    """The rows that name a video, whether it is on disk or not."""
+    """The rows that name a video, whether it is on disk or not. `locators` are by split."""
     paths, labels = table.values(columns.of["path"]), label_cells(table, columns)
     groups = table.values(columns.of.get("group"))
+    if "split" in columns.of:
+        splits = split_cells(table, columns)
+    else:
+        splits = ["train" if key == "list" else key] * len(paths)
     videos: list[ListedVideo] = []
     hidden = []
     lists_files = False
@@ -171,7 +167,8 @@ def _find_videos(
             if is_hidden_video(parts[-1]):
                 hidden.append(f"{path} ({table.place(line)})")
             continue
-        name = locators[split].find(path)
+        locator = locators.get(key if key in SPLITS else split, locators[""])
+        name = locator.find(path)
         if not videos:
             lists_files = has_video_suffix(path)
         if name is None and lists_files and not os.path.splitext(path)[1]:
@@ -204,7 +201,9 @@ def _check_not_measurements(listed: VideoList) -> None:
         )
 
 
-def _add_samples(catalog: Catalog, listed: VideoList, labels: dict[str, list[str]]) -> None:
+def _add_samples(
+    catalog: Catalog, key: str, listed: VideoList, labels: dict[str, list[str]]
+) -> None:
     groups = {}
     if "group" in listed.columns.of:
         catalog.grouped_by = f"the column {listed.table.name(listed.columns.of['group'])!r}"
@@ -219,4 +218,4 @@ def _add_samples(catalog: Catalog, listed: VideoList, labels: dict[str, list[str
         label = None if catalog.multi_label else labels[video.label][0]
         group, segment = groups.get(video.group), listed.segments.get(video.line)
         sample = Sample(video.name, label, intervals.get(video.label, ()), group, segment)
-        catalog.add(video.split, sample, on_disk=video.on_disk)
+        catalog.add(key if key in SPLITS else video.split, sample, on_disk=video.on_disk)

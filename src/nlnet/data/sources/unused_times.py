@@ -3,6 +3,7 @@
 import math
 import re
 from itertools import permutations
+from statistics import median
 
 from nlnet.data.sources.columns import Doubt, follows_from
 from nlnet.data.sources.headers import as_typed, plain
@@ -12,6 +13,7 @@ from nlnet.data.sources.times import TIMECODE, VideoFacts, VideoProbe, parse_tim
 
 NEARLY_ALL = 0.9  # A typing mistake in a column must not hide what it is.
 VIDEOS_TO_OPEN = 6
+VIDEOS_TO_TRY = 30  # Some may be missing.
 DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d")
 TIME_HEADER = re.compile(
     "(time|frame|clip|segment|t)?(start|begin|onset|end|stop)(time)?(frames?|ms|seconds|secs?|s)?"
@@ -47,7 +49,14 @@ def like_times(
     for column, cells in unused.items():
         is_named_as_time = column in numeric and TIME_HEADER.fullmatch(plain(table.name(column)))
         marks_moments = column in times and _marks_moments(cells, times[column], videos)
-        if is_named_as_time or marks_moments or _holds_ranges(cells, videos, probe):
+        # ActivityNet's records have "segment": [1, 2], or a list of such pairs.
+        is_json_segment = "segment" in table.name(column) and _first_filled(cells).startswith("[")
+        if (
+            is_named_as_time
+            or is_json_segment
+            or marks_moments
+            or _holds_ranges(cells, videos, probe)
+        ):
             problem = (
                 f"The column {table.name(column)!r} looks like times in the videos. A segment "
                 "needs two columns, start and end, which data.start_column and data.end_column "
@@ -136,20 +145,33 @@ def _are_segments(starts: Times, ends: Times, videos: list[str], probe: VideoPro
         return False
     if not follows_from(videos, starts) and not follows_from(videos, ends):
         return True
-    if _is_counter([start for _, start, _ in rows]):
+    firsts, lasts = [start for _, start, _ in rows], [end for _, _, end in rows]
+    if _is_counter(firsts) or _are_seconds_and_frames(firsts, lasts):
         return False
 
-    opened = []
-    for video, start, end in rows[:: math.ceil(len(rows) / VIDEOS_TO_OPEN)]:
-        if facts := probe.facts(video):
+    opened: list[tuple[VideoFacts, float, float]] = []
+    for video, start, end in rows[:: math.ceil(len(rows) / VIDEOS_TO_TRY)]:
+        if len(opened) < VIDEOS_TO_OPEN and (facts := probe.facts(video)):
             opened.append((facts, start, end))
-    if not opened:
-        return len({start for _, start, _ in rows}) > 1 or len(rows) == 1
-    if all(_describes(video, start) for video, start, _ in opened):
+    if not opened:  # Sizes and counts are integers.
+        return any(start % 1 for start in firsts) and any(end % 1 for end in lasts)
+    starts_describe = _mostly([_describes(video, start) for video, start, _ in opened])
+    ends_describe = _mostly([_describes(video, end) for video, _, end in opened])
+    lie_within = _mostly([_lies_within(video, start, end) for video, start, end in opened])
+    return lie_within and not starts_describe and not ends_describe
+
+
+def _mostly(answers: list[bool]) -> bool:
+    return 2 * sum(answers) > len(answers)
+
+
+def _are_seconds_and_frames(seconds: list[float], frames: list[float]) -> bool:
+    """Whether one is the other times a frame rate."""
+    if len(set(seconds)) < 2 or min(seconds) == 0:
         return False
-    if all(_describes(video, end) for video, _, end in opened):
-        return False
-    return 2 * sum(_lies_within(*each) for each in opened) > len(opened)
+    rates = [count / time for time, count in zip(seconds, frames, strict=True)]
+    usual = median(rates)
+    return usual >= 5 and sum(abs(rate / usual - 1) < 0.03 for rate in rates) > 0.75 * len(rates)
 
 
 def _is_counter(values: list[float]) -> bool:
