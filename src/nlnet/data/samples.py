@@ -97,6 +97,7 @@ class Catalog:
     repeated: list[Repeat] = field(default_factory=list)
     grouped_by: str | None = None  # in words, such as "the column 'speaker'"; None: by nothing
     caveats: list[str] = field(default_factory=list)  # sentences that must go with the score
+    refusals: list[str] = field(default_factory=list)  # why a run would stop; only a check goes on
     scored: str = "val"  # the split that gives the final score
     has_score: bool = True  # a final network trains on every video, and `scored` is then unused
     left_out: dict[str, int] = field(default_factory=dict)  # by split, to prevent a leak
