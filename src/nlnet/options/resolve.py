@@ -101,6 +101,7 @@ class RunPlan:
 def add_videos(record: Record, catalog: Catalog) -> None:
     record.protocol["split"] = catalog.scored if catalog.has_score else NO_SPLIT
     record.data_digests = catalog.digests()
+    record.caveats = list(catalog.caveats)
     if record.options["data"]["folds"]:
         record.folds_digest = catalog.folds_digest()
 

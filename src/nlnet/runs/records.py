@@ -129,6 +129,7 @@ class Record(JsonFile):
     data_digests: dict[str, str] = {}
     folds_digest: str | None = None  # of the videos of all folds
     training: Training | None = None  # None for an evaluation
+    caveats: list[str] = []  # sentences that must go with the score
 
     start: "Record | None" = None  # the run that this one fine-tunes
     start_job: str | None = None  # that run's folder, if it is a job of the same sweep
@@ -216,7 +217,7 @@ class Result(Record):
                 f"Classes are uneven: mean-class accuracy is {self.video_mean_class:.1f}%, and "
                 f"always guessing the commonest class scores {self.chance:.1f}%."
             )
-        return " ".join(sentences)
+        return " ".join(sentences + self.caveats)
 
 
 class ListedJob(Record):

@@ -78,7 +78,7 @@ def _check(options: Options, plugin_folders: tuple[str, ...], elsewhere: bool) -
     if elsewhere:
         trainer.update(accelerator="cpu", devices=plan.batch.devices, num_nodes=1, precision=32)
     build_trainer(trainer)
-    user_callbacks(options.callbacks, Path(), scored="none")
+    user_callbacks(options.callbacks, Path())
     return plan
 
 

@@ -16,6 +16,7 @@ from nlnet.runs.records import Result
 from nlnet.sweep.folder import write_sweep_file
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.plan import SweepPlan
+from nlnet.training.pitfalls import check_run
 from nlnet.training.resuming import follow_edit, stored_run
 from nlnet.training.train import train
 from nlnet.weights.libraries import fetch
@@ -28,8 +29,10 @@ Engine = Callable[[list[Job], Callable[[Job], None]], None]
 
 def run_sweep(plan: SweepPlan, engine: Engine) -> None:
     folder, jobs = plan.folder, plan.jobs
-    for job in jobs:
-        plan.videos.of(job)  # so that a mistake in the data shows before anything is written
+    for job in jobs:  # so that a mistake shows before anything is written
+        catalog = plan.videos.of(job)
+        if not job.is_finished and not plan.videos.has_begun_row(job):
+            check_run(job.plan, catalog, refuse=True)
     for weights in {job.plan.pretrained for job in jobs if not plan.is_finished(job)}:
         if weights:
             fetch(weights)  # here, since a cluster's nodes may have no network

@@ -10,6 +10,7 @@ from nlnet.data.catalog.stored import StoredSplit, split_of
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
+from nlnet.runs.identity import asked_for
 from nlnet.runs.records import Record, Result, SweepFile
 from nlnet.sweep.jobs import Job
 from nlnet.training.resuming import stored_run, stored_split
@@ -38,6 +39,14 @@ class Videos:
         if id(catalog) not in self._splits:
             self._splits[id(catalog)] = split_of(catalog, job.options.data)
         return self._splits[id(catalog)]
+
+    def has_begun_row(self, job: Job) -> bool:
+        """Whether this job has begun, or another that differs only in its seed or fold."""
+        return job.folder in self._begun or asked_for(job.plan.record()) in self._begun_rows
+
+    @cached_property
+    def _begun_rows(self) -> set[str]:
+        return {asked_for(record) for record in self._begun.values()}
 
     @cached_property
     def _begun(self) -> dict[Path, Record]:

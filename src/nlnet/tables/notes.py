@@ -10,7 +10,7 @@ from nlnet.tables.rows import ResultRow
 
 def notes(table: ResultTable, tables: Sequence[ResultTable]) -> list[str]:
     """`tables` are all that are printed together."""
-    found = list(_on_videos(table))
+    found = [*_caveats(table), *_on_videos(table)]
     for row in table.rows:
         for note in [*_on_runs(row, table), *_why_no_difference(row, table)]:
             found.append(f"{row.name}: {note}")
@@ -19,6 +19,18 @@ def notes(table: ResultTable, tables: Sequence[ResultTable]) -> list[str]:
     found += _on_versions(table)
     found += _on_columns(table)
     return found
+
+
+def _caveats(table: ResultTable) -> Iterator[str]:
+    """Each once. One that does not hold for every row names its rows."""
+    rows_with: dict[str, dict[str, None]] = {}
+    finished = [row for row in table.rows if row.results]
+    for row in finished:
+        for result in row.results:
+            for caveat in result.caveats:
+                rows_with.setdefault(caveat, {})[row.name] = None
+    for caveat, names in rows_with.items():
+        yield caveat if len(names) == len(finished) else f"{'; '.join(names)}: {caveat}"
 
 
 def _on_videos(table: ResultTable) -> Iterator[str]:

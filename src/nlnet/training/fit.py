@@ -8,6 +8,7 @@ from pytorch_lightning.callbacks import Callback
 
 from nlnet.data.cache import open_user_cache
 from nlnet.data.catalog.choose import start_training_record
+from nlnet.data.catalog.trained import lacks_users_videos
 from nlnet.data.decoded import DecodedVideos
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import seed_generators, temporary_seed
@@ -53,7 +54,7 @@ def fit_and_test(
 
     # Each checkpoint records how it was trained, so that it needs no run folder.
     origin = record.model_dump(exclude={"model"})
-    if plan.origin and plan.origin.get("shared"):  # so it too lacks some of its training videos
+    if plan.origin and lacks_users_videos(plan.origin):  # so this checkpoint lacks them too
         origin["shared"] = True
     trained_on = start_training_record(catalog) if rank == 0 else dict
     module = VideoClassifier(model, plan, pretrained, lambda: origin | trained_on())
@@ -68,7 +69,7 @@ def fit_and_test(
     else:
         data = TrainingData(catalog, model, plan, resume.position, DecodedVideos(cache))
 
-    users = user_callbacks(options.callbacks, folder, catalog.scored)
+    users = user_callbacks(options.callbacks, folder)
     precise_bn = partial(precise_batch_norm, module.network, data, recipe.precise_bn_batches)
     watch = WatchFailures(videos, plan.batch.clips_per_pass)
     metrics = MetricsLogger(model, reads_videos=not on_features)

@@ -6,8 +6,6 @@ from pathlib import Path
 from pytorch_lightning import Trainer
 
 from nlnet.data.samples import Catalog
-from nlnet.models.resnet import TOTAL_STRIDE
-from nlnet.models.spec import RESNETS
 from nlnet.options.objects import targets_in
 from nlnet.options.resolve import RunPlan
 from nlnet.runs.records import Result
@@ -34,7 +32,6 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     log.info("Recipe: %s. %s.", plan.options.recipe.name, _batch(plan, trainer))
     workers = _count(count_workers(plan.options.data.workers, trainer), "loader worker")
     log.info("Precision %s, %s for each device.", trainer.precision, workers)
-    _warn_of_untrained_kernels(plan)
 
 
 def _data(plan: RunPlan, catalog: Catalog) -> str:
@@ -96,17 +93,6 @@ def _batch(plan: RunPlan, trainer: Trainer) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def _warn_of_untrained_kernels(plan: RunPlan) -> None:
-    crop, test_size = plan.options.recipe.crop, plan.preprocessing.test_size
-    is_new_resnet = plan.model.arch in RESNETS and not plan.pretrained
-    if is_new_resnet and crop <= TOTAL_STRIDE < test_size:
-        log.warning(
-            f"On crops of {crop}, res5 has one position, so only the middle of its kernels is "
-            f"trained. Test views of {test_size} use the untrained rest, and may score no better "
-            f"than chance. Set recipe.test_size={crop}, or raise recipe.crop above {TOTAL_STRIDE}."
-        )
 
 
 def announce(folder: Path) -> Result | None:

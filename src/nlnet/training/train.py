@@ -11,7 +11,6 @@ from pytorch_lightning import Trainer
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.catalog.stored import StoredSplit, splits_of_checkpoint
 from nlnet.data.levels import with_levels
-from nlnet.data.prepare.record import warn_if_scaled_below
 from nlnet.models.base import VideoModel
 from nlnet.options.precision import choose_precision
 from nlnet.options.resolve import RunPlan, add_videos, measure
@@ -24,6 +23,7 @@ from nlnet.runs.records import Record, Result
 from nlnet.training.callbacks.checkpoint import ResumePoint
 from nlnet.training.callbacks.failures import open_a_few
 from nlnet.training.fit import fit_and_test, test
+from nlnet.training.pitfalls import check_evaluation, check_run
 from nlnet.training.processes.launch import check_shared_folder, launch
 from nlnet.training.processes.stopping import saying_how_to_resume
 from nlnet.training.report import announce, describe_run
@@ -61,7 +61,8 @@ def train(
     if stored and stored.model.timm_cut:  # today's timm might cut the network elsewhere
         plan = replace(plan, model=stored.model)
 
-    warn_if_scaled_below(catalog.root, options.recipe.test_size)
+    # A run that has begun may finish, and a sweep has checked its jobs.
+    caveats = check_run(plan, catalog, refuse=stored is None and sweep is None)
     preprocessing = with_levels(plan.preprocessing, catalog, stored.protocol if stored else None)
     plan = replace(plan, preprocessing=preprocessing)
     open_a_few(catalog, options.data.folder_fps)
@@ -72,6 +73,7 @@ def train(
     folder = Path(run_dir) if run_dir else new_folder(label)
     record = plan.record(catalog)
     record.commits = commits(plan.plugins)
+    record.caveats += caveats
     with _claim(folder, trainer, is_new=stored is None):
         resume = ResumePoint(folder if stored else None, record.data_digests)
         if stored:
@@ -104,7 +106,6 @@ def evaluate(
     splits = splits_of_checkpoint(checkpoint.origin, options.checkpoint)
     catalog = list_videos(options.data, "evaluate", checkpoint.origin, splits)
     check_kind_of_labels(catalog, options.data, spec.multi_label)
-    warn_if_scaled_below(catalog.root, views.test_size)
     record = Record(
         options=options.model_dump(),
         model=spec,
@@ -116,6 +117,8 @@ def evaluate(
         commits=commits(spec.plugins),
     )
     add_videos(record, catalog)
+    caveats = check_evaluation(views.test_size, catalog, trained)
+    record.caveats = list(dict.fromkeys(record.caveats + caveats))
 
     folder = Path(options.run_dir or "")  # only the first process writes
     if trainer.is_global_zero and not options.run_dir:

@@ -1,6 +1,5 @@
 """Lightning's Trainer from the `trainer.*` options, and the user's callbacks."""
 
-import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,6 @@ from nlnet.training.callbacks.checkpoint import AtomicCheckpointIO
 from nlnet.training.callbacks.progress import ProgressLines
 from nlnet.training.processes.launch import cluster_environment, launcher
 from nlnet.training.processes.sync_bn import SyncBatchNormAnywhere
-
-log = logging.getLogger(__name__)
 
 _REFUSALS = (MisconfigurationException, AttributeError, RuntimeError, TypeError, ValueError)
 
@@ -69,7 +66,7 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     return trainer
 
 
-def user_callbacks(configs: dict[str, Any], folder: Path, scored: str) -> list[Callback]:
+def user_callbacks(configs: dict[str, Any], folder: Path) -> list[Callback]:
     callbacks = []
     for name, config in configs.items():
         callback = make(f"callbacks.{name}", config)
@@ -79,11 +76,5 @@ def user_callbacks(configs: dict[str, Any], folder: Path, scored: str) -> list[C
             raise InputError(f"callbacks.{name} averages weights, which nlnet cannot save.")
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             callback.dirpath = str(folder.resolve() / "checkpoints" / name)
-        if str(getattr(callback, "monitor", "")).startswith(f"{scored}_"):
-            log.warning(
-                "callbacks.%s chooses by the videos that also give the final score, which "
-                "flatters it. Give a test split too.",
-                name,
-            )
         callbacks.append(callback)
     return callbacks

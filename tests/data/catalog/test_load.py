@@ -130,10 +130,14 @@ def test_a_video_counts_once(load, spelling):
     assert len(catalog.repeated) == 1
 
 
-@pytest.mark.parametrize("purpose", ["train", "check"])
-def test_val_and_test_sharing_videos_is_announced(load, caplog, purpose):
-    load(TRAIN, "a8 a9", "a9", purpose=purpose)
-    assert "a9.mp4, are in both val and test" in caplog.text
+def test_a_video_in_val_and_test_stays_in_test_alone(load):
+    splits = load(TRAIN, "a8 a9", "a9").splits
+    assert [[video.name for video in splits[name]] for name in ("val", "test")] == [
+        ["a8.mp4"],
+        ["a9.mp4"],
+    ]
+    with pytest.raises(InputError, match="Every val video is also in test"):
+        load(TRAIN, "a9", "a9")
 
 
 def test_folds_never_train_on_a_test_video_that_val_shares(load):

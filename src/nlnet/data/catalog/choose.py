@@ -19,6 +19,8 @@ from nlnet.data.catalog.stored import StoredSplit
 from nlnet.data.catalog.trained import (
     Known,
     Record,
+    lacks_record,
+    lacks_users_videos,
     recognise,
     record_of,
     recorded_videos,
@@ -51,11 +53,6 @@ def list_videos(
     _check_fold(data, purpose)
     catalog = load.read_source(data, purpose)
     catalog.trained_before = records_in(origin)
-    if origin.get("shared"):
-        log.warning(
-            "A shared file does not say which videos it was trained on, so there is no leak check. "
-            "If any of them are scored here, the score is too high. Its run's folder has the check."
-        )
 
     # Videos that come without splits are all val, but for the groups that were trained on.
     scores_all = purpose == "evaluate" and catalog.undivided and not _is_another_fold(data, origin)
@@ -80,7 +77,33 @@ def list_videos(
     if purpose != "check":
         catalog.scored = load.scored_split(catalog, data, purpose)
         catalog.has_score = purpose != "train" or not load.is_final_network(catalog, data)
+        _check_unlisted_training(catalog, data, purpose, origin)
     return catalog
+
+
+def _check_unlisted_training(
+    catalog: Catalog, data: DataOptions, purpose: Purpose, origin: dict[str, Any]
+) -> None:
+    """No leak can be found for a checkpoint that does not list the videos it was trained on."""
+    if catalog.scored == "train":
+        return
+    if purpose == "train":
+        is_unchecked = lacks_users_videos(origin)
+    else:  # A run's own split is known to be unseen.
+        is_unchecked = lacks_record(origin) and not catalog.is_split_kept
+    if not is_unchecked:
+        return
+    is_drawn = catalog.held_out and catalog.scored == "val"
+    if purpose == "evaluate" and is_drawn and not catalog.trained_before:
+        raise InputError(
+            "The checkpoint does not list the videos that it was trained on, so a val that is "
+            f"taken from the training videos of data={data.name} may hold them. Evaluate its "
+            "run's folder, or give the videos that it has not seen as a val or test split."
+        )
+    catalog.add_caveat(
+        "There was no leak check, since the checkpoint does not list all its training videos. "
+        "If any of them are scored here, the score is too high."
+    )
 
 
 def _needs_hold_out(catalog: Catalog, data: DataOptions) -> bool:
@@ -146,6 +169,7 @@ def _keep_stored_split(
         _leave_out_trained(catalog, "val", known, data)
         _leave_out_trained(catalog, "test", known, data)
         _restore_groups(catalog, data, split.groups, copies)
+        _restore_caveats(catalog, data, split)
         if catalog.held_out:
             log.info("Keeping the run's split, with %d videos as val.", len(catalog.splits["val"]))
         return True
@@ -176,13 +200,25 @@ def _restore_groups(
     if videos and not any(video.id in groups for video in videos):
         if catalog.held_out and scored == "val":
             videos = catalog.splits["train"] + videos
-        alone = replace(catalog, splits={"val": videos}, caveats=[])
+        alone = replace(catalog, splits={"val": videos}, caveats=[], refusals=[])
         alone.hashes = catalog.hashes
         assign_groups(alone, data, copies, will_divide_train=False, purpose="check")
         groups = groups | {video.id: str(video.group) for video in alone.splits["val"]}
     for name, part in catalog.splits.items():
         if name != "train" or scored == "train":
             catalog.splits[name] = [video._replace(group=groups.get(video.id)) for video in part]
+
+
+def _restore_caveats(catalog: Catalog, data: DataOptions, split: StoredSplit) -> None:
+    catalog.caveats += [each for each in split.caveats if each not in catalog.caveats]
+    is_drawn = catalog.held_out and load.split_to_score(catalog, data) == "val"
+    is_named = data.group or data.group_pattern or catalog.grouped_by
+    is_benchmark = load.SOURCES[data.name].is_benchmark
+    if split.is_of_earlier_release and is_drawn and not is_named and not is_benchmark:
+        catalog.add_caveat(
+            "An earlier release chose val by the videos' paths alone, so it may share people or "
+            "scenes with the training videos."
+        )
 
 
 def _score_all_unseen(catalog: Catalog, data: DataOptions, copies: dict[str, str]) -> None:

@@ -115,7 +115,7 @@ def keep_present_classes(catalog: Catalog, purpose: Purpose) -> None:
     present = labels_of(video for videos in catalog.splits.values() for video in videos)
     listed = len(catalog.class_names)
     if len(present) < listed:
-        log.warning("Going on with the %d of %d classes that are on disk.", len(present), listed)
+        catalog.add_caveat(f"Only {len(present)} of the {listed} listed classes are on disk.")
     catalog.class_names = [name for name in catalog.class_names if name in present]
 
 

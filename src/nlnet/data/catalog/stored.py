@@ -26,6 +26,7 @@ class StoredSplit:
     digests: dict[str, str] | None  # its run's `data_digests`; None if they need no check
     held_out: frozenset[str]  # the ids of the videos that were taken from train as val
     groups: dict[str, str]  # of val and test videos by id, as far as the run stored them
+    caveats: list[str]
     is_of_earlier_release: bool
 
     def has_options(self, data: DataOptions) -> bool:
@@ -68,6 +69,7 @@ def split_of(catalog: Catalog, data: DataOptions) -> StoredSplit:
         digests=catalog.digests(),
         held_out=frozenset(video.id for video in val if catalog.held_out),
         groups={video.id: video.group for video in scorable if video.group is not None},
+        caveats=list(catalog.caveats),
         is_of_earlier_release=False,
     )
 
@@ -93,6 +95,7 @@ def _split_in_checkpoint(origin: dict[str, Any]) -> StoredSplit | None:
         digests=origin.get("data_digests", {}),
         held_out=held_out_in(records[-1]) if records else frozenset(),
         groups=stored_groups(records[-1]) if records else {},
+        caveats=records[-1].get("caveats", []) if records else [],
         is_of_earlier_release=bool(origin.get("upgraded_from")),
     )
 
@@ -106,6 +109,7 @@ def split_in_folder(folder: Path, record: Record, origin: dict[str, Any] | None)
             digests=record.data_digests,
             held_out=frozenset(),
             groups={},
+            caveats=record.caveats,
             is_of_earlier_release=bool(record.upgraded_from),
         )
     scores = Scores.read(folder) if isinstance(record, Result) and not split.groups else None

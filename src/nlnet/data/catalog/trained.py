@@ -44,6 +44,19 @@ def records_in(origin: dict[str, Any]) -> list[Record]:
     return old_formats.records_of_0_2(origin) or list(origin.get("trained_on", []))
 
 
+def lacks_record(origin: dict[str, Any]) -> bool:
+    """Whether a checkpoint was trained on videos that it does not list.
+
+    It is then imported, shared, or of 0.2.0 with no hold-out, or it descends from the last two.
+    """
+    return bool(origin) and (bool(origin.get("shared")) or not records_in(origin))
+
+
+def lacks_users_videos(origin: dict[str, Any]) -> bool:
+    """As `lacks_record`, but imported weights pass for pretraining on other videos."""
+    return lacks_record(origin) and ("options" in origin or "shared" in origin)
+
+
 def recorded_videos(catalog: Catalog) -> list[Sample]:
     """A record has a row for each training video, and then for each that was held out."""
     if catalog.held_out:
@@ -63,6 +76,7 @@ def record_of(catalog: Catalog) -> Record:
         "names": _pack(names),
         "trained": trained,
         "probes": torch.tensor([probes[name] for name in names]),
+        "caveats": list(catalog.caveats),
         "thumbnails": _some_thumbnails(catalog, names[:trained]),
     }
     originals = catalog.hashes.originals(files)

@@ -72,9 +72,7 @@ def _move_to_val(
     _set_splits(catalog, train, val, known, purpose)
     catalog.held_out = True
     log.info("Holding out %d of the %d training videos as val (%s).", len(val), len(videos), how)
-    if purpose == "evaluate" and "train" in catalog.missing and not _trained_groups(videos, known):
-        log.warning("The hold-out equals training's only if the same videos were missing then.")
-    _warn_of_absent_classes(train, val, data)
+    _check_classes(catalog, data, purpose)
 
 
 def _divide(
@@ -115,7 +113,7 @@ def _set_splits(
     shared = sum(video.group in trained_groups for video in val)
     if shared:
         problem = f"{shared:,} of the videos that the checkpoint's run held out share a group"
-        log.warning("%s with its training videos, which can inflate the score.", problem)
+        catalog.add_caveat(f"{problem} with its training videos, which can inflate the score.")
 
 
 def _report_empty_val(
@@ -173,13 +171,25 @@ def _describe_groups(catalog: Catalog, videos: list[Sample]) -> str:
     return f"{len(groups):,} groups by {catalog.grouped_by} ({examples})"
 
 
-def _warn_of_absent_classes(train: list[Sample], val: list[Sample], data: DataOptions) -> None:
-    in_train, in_val = labels_of(train), labels_of(val)
+def _check_classes(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None:
+    in_train = labels_of(catalog.splits.get("train", []))
+    in_val = labels_of(catalog.splits["val"])
     untrained = in_val - in_train
     if untrained:
-        problem = f"{len(untrained)} classes, such as {min(untrained)!r}, have all their videos"
-        log.warning("%s in this fold, so the model cannot learn them.", problem)
+        problem = (
+            f"{len(untrained)} classes, such as {min(untrained)!r}, have all their videos in fold "
+            f"{data.fold}, so its network cannot learn them."
+        )
+        # With several labels a video, a rare one is usual and costs only its own share of mAP.
+        if purpose == "train" and not catalog.multi_label:
+            raise InputError(
+                f"{problem} Add videos of them from other groups, remove those classes, or "
+                f"{OTHER_GROUPS}."
+            )
+        catalog.add_caveat(problem)
     unscored = in_train - in_val
-    if unscored and not data.folds:
-        problem = f"{len(unscored)} classes, such as {min(unscored)!r}, have too few groups"
-        log.warning("%s to hold one out, so val lacks them.", problem)
+    if unscored and not data.folds and load.split_to_score(catalog, data) == "val":
+        catalog.add_caveat(
+            f"{len(unscored)} classes, such as {min(unscored)!r}, have too few groups to hold one "
+            "out, so val lacks them."
+        )

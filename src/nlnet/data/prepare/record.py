@@ -1,15 +1,12 @@
 """What a prepared folder says about itself."""
 
 import json
-import logging
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from nlnet.errors import InputError
 from nlnet.files import save_output
-
-log = logging.getLogger(__name__)
 
 RECORD = ".nlnet-prepared.json"
 UNFINISHED = ".nlnet-unfinished"  # a folder for the files in progress, there until all are done
@@ -54,15 +51,10 @@ def original_of(root: Path) -> Path | None:
     return Path(record.source, inside)
 
 
-def warn_if_scaled_below(root: Path, test_size: int) -> None:
+def prepared_size(root: Path) -> int | None:
+    """The short side that larger videos were scaled down to, if `root` is a prepared copy."""
     found = _copy_around(root)
-    if not found:
-        return
-    record, _ = found
-    if record.size < test_size:
-        problem = f"{root} was prepared with --size {record.size}, below recipe.test_size"
-        remedy = f"prepare another copy with --size {test_size + test_size % 2}"
-        log.warning("%s, so larger videos have lost detail. To keep it, %s.", problem, remedy)
+    return found[0].size if found else None
 
 
 def check_finished(root: str | Path) -> None:
