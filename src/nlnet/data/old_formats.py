@@ -21,7 +21,7 @@ from nlnet.data.prepare.record import original_of
 from nlnet.data.video import VIDEO_SUFFIXES, open_video
 from nlnet.runs.identity import digest
 
-Record = dict[str, Any]
+TrainedOn = dict[str, Any]  # one record of a checkpoint's `trained_on`
 
 THOROUGH_BLOCKS = 64
 THOROUGH_BLOCK_BYTES = 2**16
@@ -76,7 +76,7 @@ def is_current_copy(copy: Path, source: Path) -> bool:
 # Checkpoints
 
 
-def records_of_0_2(origin: dict[str, Any]) -> list[Record]:
+def records_of_0_2(origin: dict[str, Any]) -> list[TrainedOn]:
     """Its `hold_out` in the form of a record, as 0.3.0 also passed it on when fine-tuning."""
     hold_out = origin.get("hold_out")
     if not hold_out:
@@ -91,12 +91,12 @@ def records_of_0_2(origin: dict[str, Any]) -> list[Record]:
     return [record]
 
 
-def is_old_record(record: Record) -> bool:
+def is_old_record(record: TrainedOn) -> bool:
     return "sizes" in record or "fingerprints" in record
 
 
 def match_record(
-    record: Record,
+    record: TrainedOn,
     recorded_names: list[str],
     root: Path,
     extents: Mapping[str, Extent],
@@ -133,7 +133,7 @@ def match_record(
                 yield name, rows_of[fingerprint]
 
 
-def pictures_in(record: Record) -> dict[int, torch.Tensor]:
+def pictures_in(record: TrainedOn) -> dict[int, torch.Tensor]:
     """What `picture` gave for a few of the record's rows."""
     return dict(record.get("pictures", {}))
 
@@ -146,7 +146,7 @@ def picture(path: Path) -> torch.Tensor:
 
 
 def _match_sizes(
-    record: Record,
+    record: TrainedOn,
     recorded_names: list[str],
     root: Path,
     names: list[str],

@@ -11,7 +11,10 @@ from PIL import Image
 from catalogs import load_catalog
 from nlnet.data import hashes
 from nlnet.data.catalog.choose import start_training_record
+from nlnet.data.catalog.trained import recognise, record_of, with_hashes
+from nlnet.data.samples import Catalog, Sample
 from nlnet.errors import InputError
+from videos import write_video
 
 NAMES = [f"{label}/{label}{n}.mp4" for label in "ab" for n in range(5)]
 
@@ -185,3 +188,29 @@ def test_a_hold_out_that_divided_groups_is_repeated_with_a_warning(tmp_path, cap
     catalog = load_catalog("folder", root, holdout=0.25, group="none")
     assert val_of(root, origin_of(catalog)) == [video.name for video in catalog.splits["val"]]
     assert "2 of the videos that the checkpoint's run held out share a group" in caplog.text
+
+
+def test_segments_are_recognised_without_comparing_every_pair(tmp_path, monkeypatch):
+    write_video(tmp_path / "long.mp4", 12)
+    random = np.random.default_rng(0)
+
+    def segments(count):
+        starts, lengths = random.integers(0, 2000, count), random.integers(1, 9, count)
+        spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+        return [Sample("long.mp4", "a", segment=span) for span in spans]
+
+    train, later = segments(200), segments(200)
+    catalog = Catalog(tmp_path, ["a"], {"train": train})
+    catalog.trained_before = [with_hashes(record_of(catalog), catalog)]
+    expected = {video for video in later if any(video.overlaps(*seen.span) for seen in train)}
+    assert 0 < len(expected) < len(later)
+
+    comparisons, overlaps = [], Sample.overlaps
+
+    def counted(video, start, end):
+        comparisons.append(video)
+        return overlaps(video, start, end)
+
+    monkeypatch.setattr(Sample, "overlaps", counted)
+    assert recognise(catalog, later).trained == expected
+    assert len(comparisons) <= len(later)

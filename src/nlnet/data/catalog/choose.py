@@ -18,7 +18,6 @@ from nlnet.data.catalog.groups import assign_groups
 from nlnet.data.catalog.stored import StoredSplit
 from nlnet.data.catalog.trained import (
     Known,
-    Record,
     lacks_record,
     lacks_users_videos,
     recognise,
@@ -27,6 +26,7 @@ from nlnet.data.catalog.trained import (
     records_in,
     with_hashes,
 )
+from nlnet.data.old_formats import TrainedOn
 from nlnet.data.samples import Catalog, Purpose, Sample, names_of, no_garbage_collection
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
@@ -358,7 +358,7 @@ def start_training_record(catalog: Catalog) -> Callable[[], dict[str, Any]]:
 
     @cache
     @no_garbage_collection()
-    def record_without_hashes() -> Record:
+    def record_without_hashes() -> TrainedOn:
         probed.wait()
         return record_of(catalog)
 

@@ -8,6 +8,7 @@ name: in the same folder, or in another folder whose thumbnails show it to be a 
 import math
 import os
 import zlib
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -18,11 +19,11 @@ import torch
 
 from nlnet.data import old_formats
 from nlnet.data.content import Content, thumbnail
+from nlnet.data.old_formats import TrainedOn
 from nlnet.data.samples import Catalog, Sample, names_of
 from nlnet.data.sources.disk import without_suffix
 from nlnet.errors import VideoError
 
-Record = dict[str, Any]
 Matches = Iterator[tuple[str, list[int]]]  # names of videos, each with rows of a record
 Span = tuple[float, float]  # the start and end of a segment, in seconds
 
@@ -40,7 +41,7 @@ class Known(NamedTuple):
     gone: list[Sample]  # the last run held them out, and they are not there now
 
 
-def records_in(origin: dict[str, Any]) -> list[Record]:
+def records_in(origin: dict[str, Any]) -> list[TrainedOn]:
     return old_formats.records_of_0_2(origin) or list(origin.get("trained_on", []))
 
 
@@ -64,7 +65,7 @@ def recorded_videos(catalog: Catalog) -> list[Sample]:
     return catalog.splits["train"]
 
 
-def record_of(catalog: Catalog) -> Record:
+def record_of(catalog: Catalog) -> TrainedOn:
     """All of the record but its hashes, which `with_hashes` adds."""
     videos = recorded_videos(catalog)
     names = [video.name for video in videos]
@@ -94,7 +95,7 @@ def record_of(catalog: Catalog) -> Record:
     return record
 
 
-def held_out_in(record: Record) -> frozenset[str]:
+def held_out_in(record: TrainedOn) -> frozenset[str]:
     """The ids of the videos that the record's run took from train as val."""
     names = _unpack(record["names"])
     spans = _spans_in(record, len(names))
@@ -102,14 +103,14 @@ def held_out_in(record: Record) -> frozenset[str]:
     return frozenset(_as_sample(names[row], spans[row]).id for row in rows)
 
 
-def stored_groups(record: Record) -> dict[str, str]:
+def stored_groups(record: TrainedOn) -> dict[str, str]:
     """The group of each val and test video, by id. Records before 0.4.0 have none."""
     if "groups" not in record:
         return {}
     return dict(zip(_unpack(record["grouped"]), _unpack(record["groups"]), strict=True))
 
 
-def _spans_in(record: Record, rows: int) -> list[Span]:
+def _spans_in(record: TrainedOn, rows: int) -> list[Span]:
     if "segments" not in record:
         return [WHOLE_FILE] * rows
     return [(start, end) for start, end in record["segments"].tolist()]
@@ -119,7 +120,7 @@ def _as_sample(name: str, span: Span) -> Sample:
     return Sample(name, None, segment=None if span == WHOLE_FILE else span)
 
 
-def with_hashes(record: Record, catalog: Catalog) -> Record:
+def with_hashes(record: TrainedOn, catalog: Catalog) -> TrainedOn:
     """The record with the hashes that are known by now. A video without one goes by its probe."""
     hashes = catalog.hashes.hashes_so_far(_unpack(record["names"]))
     return record | {"hashes": _pack(hashes)}
@@ -134,33 +135,56 @@ def recognise(catalog: Catalog, videos: list[Sample]) -> Known:
     return known
 
 
-def _recognise_in(record: Record, catalog: Catalog, videos: list[Sample]) -> Known:
+def _recognise_in(record: TrainedOn, catalog: Catalog, videos: list[Sample]) -> Known:
     recorded_names = _unpack(record["names"])
     rows_of = _find_rows(record, recorded_names, catalog, names_of(videos))
-    spans = record["segments"].tolist() if "segments" in record else None
+    spans = _spans_in(record, len(recorded_names))
+    videos_of: dict[str, list[Sample]] = defaultdict(list)
+    for video in videos:
+        videos_of[video.name].append(video)
 
     trained, held_out = set(), set()
     absent_rows = set(range(record["trained"], len(recorded_names)))
-    for video in videos:
-        for row in rows_of.get(video.name, ()):
-            if row < record["trained"]:
-                if spans is None or video.overlaps(*spans[row]):
-                    trained.add(video)
-            elif spans is None or list(video.span) == spans[row]:
+    for name, rows in rows_of.items():
+        trained_spans = _joined([spans[row] for row in rows if row < record["trained"]])
+        held_rows = defaultdict(list)
+        for row in rows:
+            if row >= record["trained"]:
+                held_rows[spans[row]].append(row)
+        for video in videos_of[name]:
+            if _overlaps_any(video, trained_spans):
+                trained.add(video)
+            # A record with no segments held out all of the file.
+            same_rows = held_rows.get(video.span if "segments" in record else WHOLE_FILE)
+            if same_rows:
                 held_out.add(video)
-                absent_rows.discard(row)
+                absent_rows.difference_update(same_rows)
     if not trained:  # This is other data altogether.
         return Known(set(), set(), [])
 
-    gone = []
-    for row in sorted(absent_rows):
-        segment = (spans[row][0], spans[row][1]) if spans else None
-        gone.append(Sample(recorded_names[row], None, segment=segment))
+    gone = [_as_sample(recorded_names[row], spans[row]) for row in sorted(absent_rows)]
     return Known(trained, held_out, gone)
 
 
+def _joined(spans: list[Span]) -> list[Span]:
+    """The same times, as sorted spans that do not overlap."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], end)
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def _overlaps_any(video: Sample, joined: list[Span]) -> bool:
+    """Only the first span that ends after the video's start need be tried."""
+    first = bisect_right(joined, video.span[0], key=lambda span: span[1])
+    return first < len(joined) and video.overlaps(*joined[first])
+
+
 def _find_rows(
-    record: Record, recorded_names: list[str], catalog: Catalog, names: list[str]
+    record: TrainedOn, recorded_names: list[str], catalog: Catalog, names: list[str]
 ) -> dict[str, set[int]]:
     """The record's rows for each of these names that it knows."""
     rows_of: dict[str, set[int]] = defaultdict(set)
@@ -181,7 +205,7 @@ def _find_rows(
 
 
 def _match_contents(
-    record: Record, catalog: Catalog, names: list[str], rows_by_name: dict[str, set[int]]
+    record: TrainedOn, catalog: Catalog, names: list[str], rows_by_name: dict[str, set[int]]
 ) -> Matches:
     """Only a video with a recorded probe is hashed, and only if that could add a row."""
     rows_with: dict[int, dict[str, list[int]]] = {}  # by probe, and then by hash
@@ -207,7 +231,7 @@ def _match_contents(
 
 
 def _match_in_same_folder(
-    record: Record, recorded_names: list[str], root: Path, names: list[str]
+    record: TrainedOn, recorded_names: list[str], root: Path, names: list[str]
 ) -> Matches:
     """In the same place the name is enough, since the file may have been encoded again."""
     rows_of = _rows_by(map(without_suffix, recorded_names))
@@ -219,7 +243,7 @@ def _match_in_same_folder(
 
 
 def _match_in_copied_folder(
-    record: Record, recorded_names: list[str], root: Path, names: list[str]
+    record: TrainedOn, recorded_names: list[str], root: Path, names: list[str]
 ) -> Matches:
     """Elsewhere, other videos can have the same names, so the recorded thumbnails must agree.
 
