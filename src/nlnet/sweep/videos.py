@@ -66,7 +66,8 @@ class Videos:
         splits: list[StoredSplit] = []
         for folder, record in self._begun.items():
             digests = record.data_digests
-            if record.options["data"]["fold"] != data.fold:
+            then = record.options["data"]
+            if (then["fold"], then["score_on"]) != (data.fold, data.score_on):
                 continue
             if val is not None and digests.get("val") != val:
                 continue

@@ -151,6 +151,8 @@ def _keep_stored_split(
         if not split.has_options(data):
             continue
         splits = split.divide(catalog.splits)
+        if data.score_on == "val" and "val" not in splits:
+            continue
         known = recognise(catalog, splits.get("val", []) + splits.get("test", []))
         unseen = _without(splits, known.trained)
         # Before 0.4.0, a video that is also in test stayed in val.
