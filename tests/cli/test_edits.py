@@ -1,5 +1,6 @@
 """What an edit of the code does to a finished run, a stopped run and a sweep."""
 
+import inspect
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from nlnet.provenance import ours
+from nlnet.training.fit import run_length
 from runs import (
     QUICK,
     assert_same_run,
@@ -17,6 +19,7 @@ from runs import (
     stop_in,
     train,
     training,
+    weights_of,
     write_classes,
 )
 
@@ -163,3 +166,51 @@ def test_a_run_does_not_go_on_from_another_checkpoint_at_the_same_path(videos, t
     shutil.rmtree(tmp_path / "start")
     train(videos, tmp_path / "start", f"seed={before + 1}")
     assert "another starting checkpoint" in error_of(*training(videos, "tuned", *tuning))
+
+
+@pytest.mark.slow
+def test_evaluations_of_a_kept_seed_and_a_new_one_share_a_row(videos, tmp_path, edit):
+    train(videos, tmp_path / "kept", *BLOCK)
+    weights = weights_of(tmp_path / "kept")
+    edit("nn/block.py")
+    train(videos, tmp_path / "kept", *BLOCK, "after_edit=keep")
+    torch.testing.assert_close(weights_of(tmp_path / "kept"), weights, rtol=0, atol=0)
+    train(videos, tmp_path / "new", *BLOCK, "seed=1")
+    assert seeds_of_evaluations(tmp_path, "kept", "new") == ["2"]
+
+
+@pytest.mark.slow
+def test_evaluations_of_seeds_that_a_callback_stopped_share_a_row(videos, tmp_path):
+    callback = "callbacks.timer._target_=pytorch_lightning.callbacks.Timer"
+    for seed in (0, 1):
+        train(videos, tmp_path / f"seed{seed}", callback, f"seed={seed}")
+    path = tmp_path / "seed1/checkpoints/last.ckpt"
+    torch.save(torch.load(path, weights_only=True) | {"global_step": 4}, path)
+    assert seeds_of_evaluations(tmp_path, "seed0", "seed1") == ["2"]
+
+
+def seeds_of_evaluations(folder, *runs):
+    for run in runs:
+        nlnet("evaluate", folder / run, f"run_dir={folder / 'scores' / run}", "data.workers=0")
+    nlnet("table", folder / "scores", "--out", folder / "scores.csv")
+    return [row["seeds"] for row in rows_of(folder / "scores.csv")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("after_edit", ["retrain", "keep"])
+def test_a_fine_tuned_run_follows_an_edit_of_its_start(videos, tmp_path, edit, after_edit):
+    start, tuned = tmp_path / "start", tmp_path / "tuned"
+    tuning = [*BLOCK, f"model.pretrained={start}"]
+    train(videos, start, *BLOCK)
+    train(videos, tuned, *tuning)
+    edit("nn/block.py")
+    code = train(videos, start, *BLOCK, f"after_edit={after_edit}")["code"]
+    assert "after_edit=retrain" in error_of(*training(videos, tuned, *tuning))
+    result = train(videos, tuned, *tuning, f"after_edit={after_edit}")
+    assert result["start"]["code"] == code
+    assert train(videos, tuned, *tuning) == result
+
+
+def test_an_edit_of_a_runs_length_counts_for_every_run():
+    file = Path(inspect.getfile(run_length)).relative_to(ours.PACKAGE)
+    assert ours.used_by(file.as_posix()) == ours.EVERY_RUN

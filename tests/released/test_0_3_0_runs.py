@@ -187,6 +187,14 @@ def test_a_sweep_in_numbered_folders_counts_as_finished(place):
 
 
 @pytest.mark.slow
+def test_a_sweep_in_numbered_folders_counts_as_finished_after_its_videos_moved(place):
+    before = results_in(place)
+    moved = (place / "videos").rename(place / "moved")
+    nlnet(*multirun(place, "0"), f"data.root={moved}")
+    assert results_in(place) == before
+
+
+@pytest.mark.slow
 def test_a_new_seed_joins_the_rows_of_a_sweep_in_numbered_folders(place):
     before = results_in(place)
     nlnet(*multirun(place, "0,1"))

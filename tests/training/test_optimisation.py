@@ -6,6 +6,7 @@ from nlnet.errors import InputError
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import plan_batch, resolve
 from nlnet.training.callbacks.precise_bn import measure_statistics
+from nlnet.training.fit import run_length
 from nlnet.training.module import VideoClassifier, lr_factor
 
 
@@ -81,8 +82,8 @@ def test_the_small_recipe_gives_few_videos_more_epochs_unless_told(videos, epoch
         resolve(compose_options(["model=c2d_r18", "recipe=small", f"recipe.epochs={value}"]))
         for value in ("null", 2)
     )
-    assert left_open.length(videos) == {"max_epochs": epochs, "max_steps": -1}
-    assert told.length(videos)["max_epochs"] == 2
+    assert run_length(left_open.options, videos) == {"max_epochs": epochs, "max_steps": -1}
+    assert run_length(told.options, videos)["max_epochs"] == 2
 
 
 def test_devices_that_cannot_are_refused():

@@ -1,6 +1,5 @@
 """From the options to the plan of a run: its network, its clips and its batch."""
 
-import math
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -60,20 +59,6 @@ class RunPlan:
         classes = len(catalog.class_names)
         model = replace(self.model, num_classes=classes, multi_label=catalog.multi_label)
         return replace(self, model=model)
-
-    def length(self, videos: int) -> dict[str, int]:
-        """The recipe's length, unless `trainer.max_epochs` or `trainer.max_steps` replaces it."""
-        recipe, trainer = self.options.recipe, self.options.trainer
-        if "max_epochs" in trainer or "max_steps" in trainer:
-            return {key: trainer.get(key, -1) for key in ("max_epochs", "max_steps")}
-        if recipe.steps:
-            return {"max_epochs": -1, "max_steps": recipe.steps}
-        if recipe.epochs:
-            return {"max_epochs": recipe.epochs, "max_steps": -1}
-        # With neither, it is 6 epochs, or up to 30 where 6 would give a small set too few steps.
-        steps_per_epoch = math.ceil(videos / recipe.batch_size)
-        epochs_for_500_steps = math.ceil(500 / steps_per_epoch)
-        return {"max_epochs": min(max(epochs_for_500_steps, 6), 30), "max_steps": -1}
 
     def record(self, catalog: Catalog | None = None) -> Record:
         """Without a `catalog`, it lacks what only the videos can tell."""

@@ -157,7 +157,7 @@ def code(record: Record) -> Key:
     return Key(facts=facts)
 
 
-def asked_for(record: Record) -> str:
+def asked_for(record: Record, *, with_data_paths: bool = True) -> str:
     """A digest of the setting and the variant as far as the command line gives them.
 
     A sweep tells its jobs apart by this before it has read any video.
@@ -167,14 +167,16 @@ def asked_for(record: Record) -> str:
     weights = None if record.start_job else record.options["model"]["pretrained"]
     trainer = record.options["trainer"]
     devices = [trainer["devices"], trainer.get("num_nodes", 1)]
-    options = data.options | data.paths | network.options
+    options = data.options | network.options
+    if with_data_paths:
+        options |= data.paths
     options["data.holdout"] = _holdout_share(record)
     stated = {name: value for name, value in options.items() if value is not None}
     return digest([stated, protocol, record.options["data"]["score_on"], weights, devices])
 
 
-def one_run(record: Record) -> tuple[str, int | None, Part | None]:
-    return asked_for(record), record.seed, part_of(record)
+def one_run(record: Record, *, with_data_paths: bool = True) -> tuple[str, int | None, Part | None]:
+    return asked_for(record, with_data_paths=with_data_paths), record.seed, part_of(record)
 
 
 def part_of(record: Record) -> Part | None:
@@ -267,7 +269,10 @@ def _variant_of_evaluation(record: Record) -> Key:
     if record.trained:
         key = variant(record.trained)
         key.facts |= _facts_of_data(record, record.trained, "trained")
-        if record.trained.steps is not None:
+        # A callback may have stopped each seed at a step of its own.
+        if record.trained.options.get("callbacks") and _is_last(record.options["checkpoint"]):
+            key.facts[in_part("steps", part_of(record))] = "all"
+        elif record.trained.steps is not None:
             key.facts[in_part("steps", part_of(record))] = record.trained.steps
     else:
         key = Key(_network(record), _normalisation(record))
@@ -276,6 +281,11 @@ def _variant_of_evaluation(record: Record) -> Key:
             key.facts["starting weights"] = record.weights_digest
     key.options["evaluated"] = _precision(record)
     return key
+
+
+def _is_last(checkpoint: str) -> bool:
+    """Whether this is a run's folder or its last checkpoint, and none that a callback kept."""
+    return not checkpoint.endswith(".ckpt") or os.path.basename(checkpoint) == "last.ckpt"
 
 
 def _facts_of_start(record: Record, start: Record) -> dict[str, Any]:

@@ -50,7 +50,8 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
     """
     listed = _listed_jobs(sweep)
     begun = listed[0] if listed else None
-    folders = {identity.one_run(job): job.folder for job in listed}
+    data_paths = {_data_paths(job.plan.record()) for job in jobs}
+    folders = _ListedFolders(listed, data_paths)
     placed: dict[str, Job] = {}  # by the name that each came with
     for job in jobs:
         options = choose_precision(job.options, begun, elsewhere=elsewhere)
@@ -59,7 +60,7 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
             start = placed[job.start]
             options = options.changed(model={"pretrained": str(start.folder)})
             plan = replace(plan, options=options, start=start.plan.record(), start_job=start.name)
-        name = folders.get(identity.one_run(plan.record()), job.name)
+        name = folders.find(plan.record()) or job.name
         options = options.changed(**_in_sweep(options, sweep, name))
         placed[job.name] = Job(name, job.row, replace(plan, options=options))
     if elsewhere and not listed and jobs[0].options.trainer.get("precision") == "auto":
@@ -68,6 +69,34 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
             "bfloat16, as GPUs do from the A100 on, trainer.precision=bf16-mixed is faster."
         )
     return list(placed.values())
+
+
+class _ListedFolders:
+    """The folders of the jobs that a sweep has listed, also after their videos have moved."""
+
+    def __init__(self, listed: list[ListedJob], data_paths: set[tuple[str | None, ...]]) -> None:
+        """`data_paths` are those of the present command's jobs."""
+        self._exact = {identity.one_run(job): job.folder for job in listed}
+        self._moved: dict[object, list[str]] = {}
+        # With several new places, there is no telling which of them the videos moved to.
+        if len(data_paths - {_data_paths(job) for job in listed}) == 1:
+            for job in listed:
+                key = identity.one_run(job, with_data_paths=False)
+                self._moved.setdefault(key, []).append(job.folder)
+        self._in_place = {job.folder for job in listed if _data_paths(job) in data_paths}
+
+    def find(self, record: Record) -> str | None:
+        """`check_folders` then makes sure that a folder's videos are the same."""
+        exact = self._exact.get(identity.one_run(record))
+        moved = self._moved.get(identity.one_run(record, with_data_paths=False), [])
+        if exact is None and len(moved) == 1 and moved[0] not in self._in_place:
+            return moved[0]
+        return exact
+
+
+def _data_paths(record: Record) -> tuple[str | None, ...]:
+    paths = identity.setting(record).paths
+    return tuple(paths[name] for name in identity.DATA_PATHS)
 
 
 def _in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:

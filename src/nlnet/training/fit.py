@@ -1,5 +1,6 @@
 """What the process of each device does: it builds the network, fits it and tests it."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.models.build import build
 from nlnet.options.resolve import RunPlan
-from nlnet.options.schema import EvaluationOptions
+from nlnet.options.schema import EvaluationOptions, Options
 from nlnet.runs.records import Record, Training
 from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
 from nlnet.training.callbacks.failures import WatchFailures
@@ -39,6 +40,21 @@ class SeedCallbacks(Callback):
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         seed_generators(module.seeds(index).callbacks)
+
+
+def run_length(options: Options, videos: int) -> dict[str, int]:
+    """The recipe's length, unless `trainer.max_epochs` or `trainer.max_steps` replaces it."""
+    recipe, trainer = options.recipe, options.trainer
+    if "max_epochs" in trainer or "max_steps" in trainer:
+        return {key: trainer.get(key, -1) for key in ("max_epochs", "max_steps")}
+    if recipe.steps:
+        return {"max_epochs": -1, "max_steps": recipe.steps}
+    if recipe.epochs:
+        return {"max_epochs": recipe.epochs, "max_steps": -1}
+    # With neither, it is 6 epochs, or up to 30 where 6 would give a small set too few steps.
+    steps_per_epoch = math.ceil(videos / recipe.batch_size)
+    epochs_for_500_steps = math.ceil(500 / steps_per_epoch)
+    return {"max_epochs": min(max(epochs_for_500_steps, 6), 30), "max_steps": -1}
 
 
 def fit_and_test(
@@ -79,7 +95,7 @@ def fit_and_test(
     ) as loggers:
         trainer = build_trainer(
             options.trainer,
-            **plan.length(videos),
+            **run_length(options, videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
             callbacks=[*before_training, watch, metrics, save, SeedCallbacks(), *users, save.last],

@@ -12,7 +12,8 @@ from nlnet.options.resolve import RunPlan
 from nlnet.runs import identity
 from nlnet.runs.folder import check_unused, locked, set_aside, taken
 from nlnet.runs.records import EarlierCode, Record, Result
-from nlnet.weights.checkpoint import LAST_CHECKPOINT, read_checkpoint
+from nlnet.weights.checkpoint import FORMAT_VERSION, LAST_CHECKPOINT, read_checkpoint
+from nlnet.weights.files import read_weights, write_weights
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ def check_same_run(folder: Path, stored: Record, plan: RunPlan, catalog: Catalog
     then, now = _keys_of_one_run(stored), _keys_of_one_run(planned)
     changed = then.differences(now)
     videos = [name for name in changed if _is_about_videos(name)]
-    others = [name for name in changed if name not in videos]
+    start_edits = [name for name in changed if _is_about_code_of_start(name)]
+    others = [name for name in changed if name not in videos + start_edits]
     if others:
         theirs = " ".join(_describe(name, then.values.get(name)) for name in others[:4])
         raise taken(folder, f"a different experiment, with {theirs}")
@@ -73,7 +75,12 @@ def check_same_run(folder: Path, stored: Record, plan: RunPlan, catalog: Catalog
             "Restore them, or choose another run_dir."
         )
     has_trained = isinstance(stored, Result) or (folder / LAST_CHECKPOINT).exists()
-    return identity.code(stored).differences(identity.code(planned)) if has_trained else []
+    if not has_trained:
+        return []
+    edits = identity.code(stored).differences(identity.code(planned))
+    if start_edits:
+        edits.append("code that trained its starting checkpoint")
+    return edits
 
 
 def _keys_of_one_run(record: Record) -> identity.Key:
@@ -88,6 +95,10 @@ def _keys_of_one_run(record: Record) -> identity.Key:
 
 def _is_about_videos(name: str) -> bool:
     return name.startswith(("digest of", "training videos"))
+
+
+def _is_about_code_of_start(name: str) -> bool:
+    return name.startswith("start.") and ".code of " in name
 
 
 def _splits(record: Record) -> set[str]:
@@ -117,7 +128,20 @@ def follow_edit(folder: Path, stored: Record, plan: RunPlan) -> None:
             log.info("The run from before the edit is now in %s.", set_aside(folder))
         elif isinstance(stored, Result):
             history = code_history(stored, plan.code, stored.steps)
-            stored.model_copy(update={"code": plan.code, "earlier_code": history}).write(folder)
+            changes = {"code": plan.code, "earlier_code": history, "start": plan.start}
+            kept = stored.model_copy(update=changes)
+            _update_checkpoint(folder / LAST_CHECKPOINT, kept.model_dump(include=set(changes)))
+            kept.write(folder)
+
+
+def _update_checkpoint(path: Path, changes: dict[str, Any]) -> None:
+    """Evaluations and fine-tuned runs take a run's record from its checkpoint."""
+    if not path.exists():
+        return
+    checkpoint = read_checkpoint(path)
+    contents = read_weights(path)
+    contents.update(format_version=FORMAT_VERSION, origin=checkpoint.origin | changes)
+    write_weights(contents, path)
 
 
 def code_history(stored: Record, code: dict[str, str], steps: int | None) -> list[EarlierCode]:
