@@ -23,6 +23,7 @@ from released.commands_0_3_0 import (
     training,
     write_video,
 )
+from released.splits import use_split_of
 from released.stored_0_3_0 import VALUES, slow
 from runs import error_of, nlnet, result_of, rows_of, train_py, weights_of
 
@@ -124,6 +125,7 @@ def test_a_seeded_run_has_the_stored_losses_and_joins_the_stored_runs_row(place,
         return prepare(network, features.bfloat16().float() if network.model.training else features)
 
     monkeypatch.setattr(OnFeatures, "prepare", rounded)
+    use_split_of(place / name, monkeypatch)
     nlnet(*training(place, name), "run_dir=new")
     assert losses(place / "new") == close_to(VALUES["losses"][name], name)
     assert len(table_of(name, "new", out=place / "table.csv")) == 1
@@ -136,7 +138,8 @@ def test_a_table_has_the_stored_figures(untouched, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["finished", slow("vit")])
-def test_an_old_run_is_compared_with_new_runs_of_other_blocks(place, name):
+def test_an_old_run_is_compared_with_new_runs_of_other_blocks(place, name, monkeypatch):
+    use_split_of(place / name, monkeypatch)
     nlnet(*training(place, name), "model.nl=none", "run_dir=baseline")
     nlnet(*training(place, name), "model.nl=dot_product", "run_dir=other")
     baseline, *rows = table_of("baseline", name, "other", out=place / "table.csv")
@@ -149,7 +152,8 @@ def test_an_old_run_is_compared_with_new_runs_of_other_blocks(place, name):
 
 
 @pytest.mark.slow
-def test_an_old_baseline_serves_a_new_run_with_a_block(place):
+def test_an_old_baseline_serves_a_new_run_with_a_block(place, monkeypatch):
+    use_split_of(place / "on_frames", monkeypatch)
     nlnet(*training(place, "on_frames"), "model.nl=gaussian", "run_dir=block")
     baseline, block = table_of("on_frames", "block", out=place / "table.csv")
     assert_same_figures([baseline], VALUES["tables"]["on_frames"])

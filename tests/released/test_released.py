@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from released.commands import LOSSES, PLACE, SWEEP, logits, losses, training
+from released.splits import use_split_of
 from runs import nlnet, result_of, rows_of, weights_of
 
 STORED = Path(__file__).parent / "0.2.0"
@@ -107,7 +108,8 @@ def test_a_stopped_run_resumes_and_ends_as_the_unbroken_one(place, capsys):
 
 
 @pytest.mark.parametrize("overrides", LOSSES)
-def test_a_seeded_run_has_the_stored_losses(place, overrides):
+def test_a_seeded_run_has_the_stored_losses(place, overrides, monkeypatch):
+    use_split_of(place / "finished", monkeypatch)
     nlnet(*training(place, "new", *overrides.split()))
     assert losses(place / "new") == close_to(VALUES["losses"][overrides])
     then, now = (result_of(place / name)["data_digests"] for name in ("finished", "new"))

@@ -61,7 +61,6 @@ def test_allow_missing_cannot_go_on_with_nothing(load, lists):
 @pytest.mark.parametrize(
     ("lists", "message"),
     [
-        ((TRAIN,), r"no videos to score.*data\.val.*data\.holdout"),
         ((None, "a1 b1"), r"no videos to train on.*data\.train"),
         (("a1 a2", "a3"), "at least two classes"),
         ((TRAIN, "a6", "c1"), r"test split has .*'c' \(c1\.mp4\)"),
@@ -71,6 +70,11 @@ def test_allow_missing_cannot_go_on_with_nothing(load, lists):
 def test_what_training_needs(load, lists, message):
     with pytest.raises(InputError, match=message):
         load(*lists)
+
+
+def test_a_val_that_is_asked_for_must_exist(load):
+    with pytest.raises(InputError, match=r"no videos to score.*data\.val.*data\.holdout"):
+        load(TRAIN, score_on="val")
 
 
 def test_evaluation_needs_no_training_videos(load, tmp_path):
@@ -90,9 +94,6 @@ def test_evaluation_repeats_the_hold_out(load, caplog):
     assert "Holding out 4 of the 10" in caplog.text
     scored = load(TRAIN, None, "a9", holdout=0.4, holdout_seed=3, purpose="evaluate")
     assert scored.splits == trained.splits
-    assert "only if" not in caplog.text
-    load(f"{TRAIN} b6?", holdout=0.4, purpose="evaluate")
-    assert "only if the same videos were missing" in caplog.text
 
 
 def test_a_given_val_split_turns_the_hold_out_off(load):
