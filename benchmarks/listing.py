@@ -23,6 +23,8 @@ from nlnet.options.schema import DataOptions, parse
 TRAIN_PY = Path(__file__).parents[1] / "train.py"
 CLASSES = 400
 VAL_SHARE = 1 / 12  # about Kinetics-400's
+# Named groups need no decoding. benchmarks/groups.py times finding them by looks.
+BY_ID = {"group_pattern": "'[0-9]{11}'"}
 
 
 def write_padded(path: Path, video: bytes, number: int) -> None:
@@ -80,6 +82,7 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
 
     def one_step_run() -> int:
         data = ["data=list", f"data.root={root}", f"data.train={train}", f"data.val={val}"]
+        data.append("data.group=none")
         limits = ["max_steps=1", "limit_val_batches=0", "limit_test_batches=1"]
         command = [sys.executable, TRAIN_PY, *data, "model=tiny", "recipe=builtin"]
         command += [f"run_dir={folder}/run", *(f"trainer.{limit}" for limit in limits)]
@@ -89,9 +92,11 @@ def cases(folder: Path) -> dict[str, Callable[[], int]]:
 
     return {
         "`data=kinetics400`": listing("kinetics400"),
-        "`data=list`": listing("list", train=train, val=val),
-        "`data=list`, with a hold-out": listing("list", train=train, test=val, holdout=0.2),
-        "`data=folder`": listing("folder"),
+        "`data=list`": listing("list", train=train, val=val, **BY_ID),
+        "`data=list`, with a hold-out": listing(
+            "list", train=train, test=val, holdout=0.2, **BY_ID
+        ),
+        "`data=folder`": listing("folder", **BY_ID),
         "torchvision's `make_dataset` (folders, no checks)": torchvision,
         "`train.py data=list`, a whole run of one step": one_step_run,
     }

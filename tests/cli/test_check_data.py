@@ -23,7 +23,7 @@ def test_clean_data_passes_with_counts_sizes_and_a_sheet(videos, capsys):
     ):
         assert row.split() in lines
     with Image.open("sheet.png") as sheet:
-        assert sheet.height > sheet.width
+        assert sheet.width > sheet.height  # clips, and groups beside them
 
 
 def test_each_fault_is_listed_with_its_reason(videos, tmp_path, capsys):
@@ -53,9 +53,20 @@ def test_each_fault_is_listed_with_its_reason(videos, tmp_path, capsys):
         assert re.search(f"^{line}", printed, re.MULTILINE), printed
 
 
-@pytest.mark.parametrize("option", ["data.holdout=0", "data.score_on=test"])
-def test_nothing_to_score_is_a_problem(videos, capsys, option):
-    error = error_of("check-data", "data=folder", f"data.root={videos}", option)
+def test_a_leak_is_reported_and_segments_have_their_own_length(videos, tmp_path, capsys):
+    rows = [f"{c}/{c}0.mp4,{c},0,0.1,train\n{c}/{c}0.mp4,{c},0.2,0.4,test" for c in ("ant", "bee")]
+    (tmp_path / "a.csv").write_text("\n".join(["path,label,start,end,split", *rows]))
+    data = ("data=list", f"data.root={videos}", "data.list=a.csv")
+    assert error_of("check-data", *data) == "Found 1 problem(s)."
+    printed = capsys.readouterr().out
+    assert "cannot train: 2 of 2 test videos share a source with training" in printed
+    lines = [line.split() for line in printed.splitlines()]
+    assert ["seconds", "0.1", "0.15", "0.2"] in lines
+    assert ["frames", "3", "4.5", "6"] in lines
+
+
+def test_nothing_to_score_is_a_problem(videos, capsys):
+    error = error_of("check-data", "data=folder", f"data.root={videos}", "data.score_on=test")
     assert error == "Found 1 problem(s)."
     assert re.search(r"cannot train: There are no .*videos to score", capsys.readouterr().out)
 

@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> None:
     )
     add_config_arguments(parser, "as for `nlnet train`")
     parser.add_argument(
-        "--sheet", type=Path, metavar="PNG", help="save a picture of training clips"
+        "--sheet", type=Path, metavar="PNG", help="save a picture of training clips and of groups"
     )
     parser.add_argument("--quick", action="store_true", help="decode only each video's first frame")
     given = parser.parse_intermixed_args(arguments)
@@ -41,8 +41,11 @@ def main(arguments: list[str]) -> None:
     data = options.data
     catalog = list_videos(data, "check")
     segments: dict[str, list[tuple[float, float]]] = {}
-    for video in (video for part in catalog.splits.values() for video in part):
-        segments.setdefault(video.name, []).extend(filter(None, [video.segment]))
+    for part in catalog.splits.values():
+        for video in part:
+            spans = segments.setdefault(video.name, [])
+            if video.segment:
+                spans.append(video.segment)
     workers = usable_cores() if data.workers is None else max(data.workers, 1)
     files = [(catalog.root / name, spans) for name, spans in segments.items()]
     results = scan(files, data.folder_fps, workers=workers, decode=not given.quick)
@@ -50,18 +53,24 @@ def main(arguments: list[str]) -> None:
 
     problems = list_problems(catalog, scans, data)
     print(printable(describe_counts(catalog, scans)), end="\n\n")
-    print(describe_sizes(scans))
+    print(describe_sizes(catalog, scans))
+    for caveat in catalog.caveats:
+        print(f"\n{printable(caveat)}")
     print("", *map(printable, problems), sep="\n")
-    videos = catalog.splits.get("train") or next(iter(catalog.splits.values()), [])
-    readable = [video for video in videos if not problem_of(video, scans)]
-    if given.sheet and readable:
+    readable = {
+        split: [video for video in videos if not problem_of(video, scans)]
+        for split, videos in catalog.splits.items()
+    }
+    if given.sheet and any(readable.values()):
         from nlnet.data.check.sheet import save_contact_sheet
+        from nlnet.data.levels import with_levels
         from nlnet.options.objects import make_augmentation
         from nlnet.options.resolve import resolve
 
         plan = resolve(options, plugin_folders(given.config_dir))
-        clips = plan.preprocessing, make_augmentation(plan.options.recipe)
-        save_contact_sheet(catalog.root, readable, options, *clips, given.sheet)
+        preprocessing = with_levels(plan.preprocessing, catalog)
+        augmentation = make_augmentation(plan.options.recipe)
+        save_contact_sheet(catalog, readable, options, preprocessing, augmentation, given.sheet)
         print(f"Saved {given.sheet}.")
     if problems:
         sys.exit(f"Found {len(problems):,} problem(s).")

@@ -4,6 +4,7 @@ Hashing a large data set takes hours, so a probe of a few bytes first rules out 
 """
 
 import hashlib
+import math
 import os
 import re
 import stat
@@ -12,10 +13,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
 
 from nlnet.data.video import open_video
+from nlnet.data.video.file import VideoFile
 from nlnet.data.video.folder import list_frames
+from nlnet.data.video.reader import VideoReader
+from nlnet.data.video.stream import blame_file
 from nlnet.errors import VideoError
 
 MAX_BYTES_READ_IN_FULL = 256 * 2**20
@@ -23,6 +30,9 @@ BLOCK_BYTES = 64 * 2**10
 SAMPLED_BLOCKS = 1024
 THUMBNAIL_FRAMES = 4
 THUMBNAIL_SIZE = 16
+DECODED_SIZE = 2 * THUMBNAIL_SIZE  # FFmpeg would give a frame of 16 pixels only 8 colours a row.
+# Without these flags, FFmpeg's scaler rounds differently on each kind of processor.
+EXACT = Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 PROBE_BYTES = 4096
 NUMBERED_NAME = re.compile(r"(?!\.).*\d")
 
@@ -65,12 +75,48 @@ def thumbnail(path: Path) -> torch.Tensor:
 
     It changes little when a video is scaled, encoded again or given another frame rate.
     """
+    return torch.from_numpy(rounded_mean(thumbnail_frames(path), 0)).permute(2, 0, 1).contiguous()
+
+
+def thumbnail_frames(path: Path) -> np.ndarray:
+    """The frames that `thumbnail` averages, as uint8 RGB [4, 16, 16, 3].
+
+    Splits depend on them. So they are scaled in integers, which every processor rounds alike.
+    """
     with open_video(path) as video:
         # The middle of each quarter, since the first and last frames are often black.
-        shares = [(n + 0.5) / THUMBNAIL_FRAMES for n in range(THUMBNAIL_FRAMES)]
-        frames = video.gather([int(share * video.frames) for share in shares])  # [4, H, W, 3]
-    mean = frames.mean(0, dtype=torch.float32).permute(2, 0, 1)
-    return torch.nn.functional.adaptive_avg_pool2d(mean, THUMBNAIL_SIZE).round().byte()
+        parts = 2 * THUMBNAIL_FRAMES
+        indices = [n * video.frames // parts for n in range(1, parts, 2)]
+        distinct = sorted(set(indices))
+        frames = {}
+        for index, pixels in zip(distinct, _decode_small(video, distinct), strict=True):
+            size = THUMBNAIL_SIZE, THUMBNAIL_SIZE
+            frames[index] = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))
+    return np.stack([frames[index] for index in indices])
+
+
+def rounded_mean(pixels: np.ndarray, *axes: int) -> np.ndarray:
+    """The mean of uint8 values over these axes, as uint8."""
+    count = math.prod(pixels.shape[axis] for axis in axes)
+    return ((pixels.sum(axes, dtype=np.int64) + count // 2) // count).astype(np.uint8)
+
+
+def _decode_small(video: VideoReader, indices: list[int]) -> Iterator[np.ndarray]:
+    """Upright uint8 RGB [H, W, 3] for each index. A video file's frames are already scaled down."""
+    if not isinstance(video, VideoFile):
+        yield from (frame.numpy() for frame in video.read(indices))
+        return
+    reformatter = VideoReformatter()
+    with blame_file(video.path):
+        for frame in video.stored_frames(indices):
+            width, height = min(frame.width, DECODED_SIZE), min(frame.height, DECODED_SIZE)
+            # At the same size, averaging would only blur the colours.
+            is_scaled = (width, height) != (frame.width, frame.height)
+            method = Interpolation.AREA if is_scaled else Interpolation.POINT
+            small = reformatter.reformat(
+                frame, width, height, "rgb24", interpolation=method | EXACT, threads=1
+            )
+            yield video.index.display.turn(small.to_ndarray())
 
 
 def extent_of(path: str) -> Extent:

@@ -12,6 +12,7 @@ from typing import TypeVar
 from nlnet.data import old_formats
 from nlnet.data.content import Content, Extent, content_hash, extent_of, probe_of
 from nlnet.data.prepare.manifest import Entry, manifests_above, read_manifest
+from nlnet.data.video.memo import size_and_time
 from nlnet.errors import VideoError
 from nlnet.runs.identity import digest
 
@@ -27,6 +28,8 @@ class VideoHashes:
     """Every method takes videos by their names under `root`."""
 
     def __init__(self, root: Path) -> None:
+        # Each hash, with its video's size and time before it was read.
+        self.by_path: dict[str, tuple[object, str]] = {}
         self._root = os.path.join(root.absolute(), "")
         self._extents: dict[str, Extent] = {}
         self._probes: dict[str, int] = {}
@@ -42,8 +45,11 @@ class VideoHashes:
     def hash(self, name: str) -> str:
         """The video's `content_hash`, or "" if it cannot be read. Decoding then says why."""
         if name not in self._hashes:
+            path = Path(self._path(name))
+            status = size_and_time(path)
             try:
-                self._hashes[name] = content_hash(Path(self._path(name)))
+                self._hashes[name] = content_hash(path)
+                self.by_path[str(path)] = status, self._hashes[name]
             except VideoError:
                 self._hashes[name] = ""
         return self._hashes[name]

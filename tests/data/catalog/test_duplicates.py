@@ -5,6 +5,8 @@ import pytest
 
 from catalogs import load_catalog
 from nlnet.data import hashes
+from nlnet.data.catalog.duplicates import SpanIndex
+from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 
 
@@ -71,20 +73,29 @@ def test_a_copy_across_given_splits_is_an_error_but_in_a_benchmark(root, write):
     assert names(load_catalog("ucf101", root)) == ["a/a1.mp4", "a/a4.mp4", "b/b0.mp4"]
 
 
-def test_segments_repeat_if_equal_and_leak_if_they_overlap(root, write, caplog):
+def test_segments_repeat_if_equal_and_leak_if_they_overlap(root, write):
     def load(*rows):
         train = ["a/a0.mp4,a,0,5,train", "a/a0.mp4,b,4,8,train", "a/a0.mp4,a,0,5.0,train"]
         text = "\n".join(["path,label,start,end,split", *train, *rows])
-        return load_catalog("list", root, list=write("a.csv", text))
+        return load_catalog("list", root, list=write("a.csv", text), group="none")
 
     assert len(load("a/a0.mp4,a,8,9,val").splits["train"]) == 2
-    assert "have clips in both training and evaluation" in caplog.text
     for row in ("a/a0.mp4,a,7,9,val", "a/a0.mp4,a,,,val"):
         with pytest.raises(InputError, match="in both training and evaluation"):
             load(row)
     assert (
         load("b/b0.mp4,a,0,1,val").digests()["val"] != load("b/b0.mp4,a,0,2,val").digests()["val"]
     )
+
+
+def test_the_index_of_segments_finds_an_overlap_wherever_there_is_one():
+    rng = random.Random(0)
+    starts = [rng.randrange(300) for _ in range(330)]
+    videos = [Sample("a", "", segment=(t, t + rng.choice([1, 2, 20]))) for t in starts]
+    index = SpanIndex(videos[:30])
+    for video in videos[30:]:
+        overlapping = [other for other in videos[:30] if video.overlaps(*other.span)]
+        assert index.overlapping(video) in (overlapping or [None])
 
 
 def test_digests_follow_the_bytes_and_not_the_place(root, tmp_path):

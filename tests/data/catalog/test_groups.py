@@ -1,15 +1,25 @@
+"""Groups, on generated videos whose true sources are known."""
+
 import itertools
 import logging
 import random
-import string
+import re
+import shlex
 from collections import defaultdict
 
+import av
+import numpy as np
 import pytest
+from PIL import Image
 
 from catalogs import load_catalog
+from nlnet.data import content
+from nlnet.data.catalog import groups as groups_module
+from nlnet.data.catalog import looks
 from nlnet.errors import InputError
 
-PEOPLE = ["ann", "bob", "cy", "di"]
+PEOPLE = ["ann", "bob", "cy", "di", "eve"]
+CLASSES = ["sit", "run"]
 
 
 def partition(names, key):
@@ -23,94 +33,298 @@ def groups_in(catalog):
     return {video.id: video.group for part in catalog.splits.values() for video in part}
 
 
-# c is the class, and k its number. p is a person, i their number, and n a take.
-@pytest.mark.parametrize(
-    ("layout", "source"),
-    [
-        ("{c}/{p}_{c}_{n}.avi", "{p}"),
-        ("{c}/{c}_{p}_{n}.avi", "{p}"),
-        ("{c}/{c} - {p} ({n}).mov", "{p}"),
-        ("{c}/{c}-{p}.mp4", "{p}"),
-        ("{c}/{i}_{c}.mp4", "{p}"),
-        ("{c}/a{k}_s{i}_t{n}.mp4", "{p}"),
-        ("{c}/person{i:02}_{c}_d{n}_uncomp.avi", "{p}"),
-        ("{c}/subject_{i}_take_{n}.mp4", "{p}"),
-        ("{c}/S001P00{i}R00{n}A00{k}_rgb.avi", "{p}"),
-        ("{c}/S00{n}C001P00{i}R001A00{k}_rgb.avi", "{p}"),
-        ("{c}/{p}/{n}.mp4", "{p}"),
-        ("{c}/{p}/{c}_{n}.mp4", "{p}"),
-        ("{c}/raw/{p}/day{n}/video.mp4", "{p}"),
-        ("{c}/{p}_{n}/0001.jpg", "{p}"),
-        ("{c}/VID_2024010{i}_{k}{n}0000.mp4", "{p}"),
-        ("{c}/受试者{i}_{n}.mp4", "{p}"),
-        ("{c}/{k}{i}{n}_{p}.mp4", "{p}"),
-        ("{c}/{c}_{i}{n}_person_{i}.mp4", "{p}"),
-        ("{c}/{p}{n}.mp4", "{p}"),
-        ("{c}/trial_{n}_subject_{i}.mp4", "{p}"),
-        ("{c}/day{i}/scene{n}.mp4", "{p}"),
-        ("{c}/take{i}/cam{n}.mp4", "{p}"),
-        ("{c}/film{k}{i}_person{n}.mp4", "{c}{p}"),
-        ("{c}/aug{n}_{c}{i}.mp4", "{c}{p}"),
-        ("{c}/{c}{i}/{c}{i}-Scene-{n:03}.mp4", "{c}{p}"),
-        ("{c}/{c}{i}-Scene-{n:03}.mp4", "{c}{p}"),
-        ("{c}/{c}{i}/cam{n}.mp4", "{c}{p}"),
-        ("{c}/cam{n}/{c}{i}.mp4", "{c}{p}"),
-        ("{c}/camera_{n}_event{k}{i}.mp4", "{c}{p}"),
-        ("{c}/cam{i}/2024010{k}{i}{n}.mp4", "{p}"),
-        ("{c}/copy{n}/GOPR{k}{i}.mp4", "{c}{p}"),
-        ("{c}/v_{c}_g0{i}_c0{n}.avi", "{c}{p}"),
-        ("{c}/film_{p}_{c}_f_nm_np1_ri_med_{n}.avi", "{c}{p}"),
-    ],
-)
-def test_the_source_is_found_in_the_paths(make, layout, source):
-    truth = {}
-    for (k, c), (i, p), n in itertools.product(
-        enumerate(["sit", "run"]), enumerate(PEOPLE), range(6)
+def scene(seed, size=16):
+    """A smooth background, as floats [size, size, 3]."""
+    coarse = np.random.default_rng(seed).integers(40, 200, (5, 5, 3), dtype=np.uint8)
+    return np.array(Image.fromarray(coarse).resize((size, size), Image.BICUBIC), float)
+
+
+def filmed(background, seed, frames=4):
+    """uint8 [frames, H, W, 3] of a white square, which each frame has somewhere else."""
+    clip, side = np.stack([background] * frames), len(background) // 5
+    for frame, (y, x) in zip(
+        clip, np.random.default_rng(seed).integers(0, 4 * side, (frames, 2)), strict=True
     ):
-        make(name := layout.format(c=c, k=k, p=p, i=i, n=n))
-        truth[name.removesuffix("/0001.jpg")] = source.format(c=c, p=p)
-    catalog = load_catalog("folder", make(), holdout=0.25)
+        frame[y : y + side, x : x + side] = 250
+    return clip.clip(0, 255).astype(np.uint8)
+
+
+def in_one_room(person):
+    """Mostly the room, and a little of the person."""
+    return 0.8 * scene(99) + 0.2 * scene(person)
+
+
+@pytest.fixture
+def load(make, monkeypatch):
+    """Lists empty files as if each showed its background, which spares encoding them."""
+
+    def load(backgrounds, *arguments, **options):
+        shown = {name: filmed(each, n) for n, (name, each) in enumerate(backgrounds.items())}
+        monkeypatch.setattr(
+            groups_module, "read_thumbnails", lambda _, names, __: map(shown.get, names)
+        )
+        return load_catalog("folder", make(*shown), *arguments, **{"holdout": 0.2, **options})
+
+    return load
+
+
+def named(layout, source="{p}", takes=3):
+    """Each name's source. c is the class and k its number, p a person and i theirs, n a take."""
+    truth = {}
+    for (k, c), (i, p), n in itertools.product(enumerate(CLASSES), enumerate(PEOPLE), range(takes)):
+        counter = (15 * k + 3 * i + n) * 7 % 31
+        words = {"c": c, "k": k, "p": p, "i": i, "n": n, "counter": counter}
+        words |= {"trait": ["fast", "slow", "calm"][n], "prefix": ["", "flip_", "my_own_"][n]}
+        truth[layout.format(**words)] = source.format(**words)
+    return truth
+
+
+def backgrounds_of(truth, draw=scene):
+    sources = sorted(set(truth.values()))
+    return {name: draw(sources.index(source)) for name, source in truth.items()}
+
+
+def assert_true_groups(catalog, truth):
     assert partition(truth, groups_in(catalog).get) == partition(truth, truth.get)
-    train, val = ({truth[v.name] for v in catalog.splits[s]} for s in ("train", "val"))
-    assert (len(train), train & val) == (3 * len(val), set())
-    assert catalog.grouped_by
+    assert (len(catalog.splits["val"]), catalog.caveats) == (len(truth) // 5, [])
 
 
 @pytest.mark.parametrize(
     "layout",
     [
-        "{c}{n}",
-        "{n:04}",
-        "{c}_{n}",
-        "clip_{c}_{n:02}",
-        "take ({n})",
-        "{camera}_{k}{n:03}",
-        "{id}_000010_000020",
+        "{c}/{p}_{c}_{n}.avi",
+        "{c}/{c} - {p} ({n}).mov",
+        "{c}/{trait}_subject{i:02}.mp4",
+        "{c}/{trait}{i}.mp4",
+        "{c}/trial{n}_mouse{i}.mp4",
+        "{c}/{prefix}clip{i}.mp4",
+        "{c}/03-01-0{k}-0{n}-0{i}.mp4",
+        "{c}/A00{k}R00{n}P00{i}.avi",
+        "{c}/{p}{n}.mp4",
+        "{c}/raw/{p}/day{n}/video.mp4",
+        "{c}/take{n}/{p}.mp4",
+        "{c}/{counter}_受试者{i}.mp4",
     ],
 )
-def test_where_the_paths_show_nothing_the_stem_is_the_group(make, caplog, layout):
-    caplog.set_level(logging.INFO)
-    rng = random.Random(0)
-    for (k, c), n in itertools.product(enumerate(["sit", "run"]), range(12)):
-        name = "".join(rng.choices(string.ascii_letters + string.digits, k=11))
-        make(f"{c}/{layout.format(c=c, k=k, n=n, id=name, camera=['IMG', 'VID'][n % 2])}.mp4")
-    catalog = load_catalog("folder", make(), holdout=0.25)
-    assert all(group == name[4:-4].lower() for name, group in groups_in(catalog).items())
+def test_the_field_that_look_alikes_share_is_the_group(load, layout):
+    truth = named(layout)
+    catalog = load(backgrounds_of(truth, in_one_room))
+    assert_true_groups(catalog, truth)
+    assert re.match(r"the field .* share with their closest look-alike", catalog.grouped_by)
+
+
+def test_a_person_who_does_each_action_once(load):
+    truth = {f"{c}/{c}_{p}.avi": p for c in "abcd" for p in PEOPLE}
+    assert set(groups_in(load(backgrounds_of(truth))).values()) == set(PEOPLE)
+
+
+@pytest.mark.parametrize("layout", ["{c}/{counter}.mp4", "{c}/{trait}_{counter}.mp4"])
+@pytest.mark.parametrize("source", ["{p}", "{c}{p}"])
+def test_where_names_say_nothing_look_alikes_are_linked(load, layout, source):
+    truth = named(layout, source)
+    catalog = load(backgrounds_of(truth))
+    assert_true_groups(catalog, truth)
+    assert catalog.grouped_by.startswith("their looks")
+
+
+def test_links_are_found_without_comparing_all_pairs(load, monkeypatch):
+    monkeypatch.setattr(looks, "BLOCK", 32)
+    order = random.Random(0).sample(range(160), 160)
+    truth = {f"{'ab'[n // 4 % 2]}/{name}.mp4": n // 4 for n, name in enumerate(order)}
+    assert partition(truth, groups_in(load(backgrounds_of(truth))).get) == partition(
+        truth, truth.get
+    )
+
+
+def test_a_person_goes_before_their_recordings(load):
+    backgrounds = {
+        f"{c}/rec{i}{r}_{p}_{n}.mp4": 0.7 * in_one_room(i) + 0.1 * scene([i, r, 1])
+        for c in CLASSES
+        for i, p in enumerate(PEOPLE)
+        for r in range(4)
+        for n in range(2)
+    }
+    assert set(groups_in(load(backgrounds)).values()) == set(PEOPLE)
+
+
+def test_a_date_in_several_fields_is_one_group(load):
+    days = list(itertools.product(range(1, 6), range(1, 5)))
+    truth = {f"{c}/{m}-{d}-{n}.mp4": (m, d) for c in "ab" for m, d in days for n in range(2)}
+    assert_true_groups(load(backgrounds_of(truth)), truth)
+
+
+def test_a_file_that_lacks_the_field_joins_its_look_alikes(load):
+    truth = named("{c}/rec_{p}_{n}.mp4") | {"sit/extra.mp4": "ann"}
+    assert groups_in(load(backgrounds_of(truth))) == truth
+
+
+def crossed_cameras(cameras):
+    return {
+        f"{c}/cam{camera}_{p}_{n}.mp4": 0.6 * scene([camera, 1]) + 0.4 * scene(i)
+        for c in CLASSES
+        for camera in range(cameras)
+        for i, p in enumerate(PEOPLE)
+        for n in range(2)
+    }
+
+
+def test_two_readings_stop_and_each_printed_option_works(load):
+    with pytest.raises(InputError, match="ways that give different splits") as error:
+        load(crossed_cameras(4))
+    found = []
+    for line in str(error.value).splitlines():
+        if "data.group_pattern=" in line:
+            pattern = shlex.split(line)[0].partition("=")[2]
+            found.append(set(groups_in(load(crossed_cameras(4), group_pattern=pattern)).values()))
+    assert sorted(map(sorted, found)) == [PEOPLE, ["cam0", "cam1", "cam2", "cam3"]]
+    assert load(crossed_cameras(4), "check").refusals == [str(error.value)]
+
+
+def test_two_cameras_are_too_few_to_be_the_groups(load):
+    assert set(groups_in(load(crossed_cameras(2))).values()) == set(PEOPLE)
+
+
+def test_two_people_stop_a_run_unless_it_is_tiny(load):
+    def videos(takes):
+        names = itertools.product(CLASSES, PEOPLE[:2], range(takes))
+        return backgrounds_of({f"{c}/{p}_{n}.mp4": p for c, p, n in names})
+
+    assert set(groups_in(load(videos(6))).values()) == {"ann", "bob"}
+    with pytest.raises(InputError, match=r"(?s)so few sources.*group_pattern.*data\.group=none"):
+        load(videos(10))
+
+
+def test_one_fixed_camera_is_split_near_the_share_and_says_how(load):
+    catalog = load({f"{'ab'[n % 2]}/{n}.mp4": scene(0) for n in range(60)})
+    assert 10 <= len(catalog.splits["val"]) <= 14
+    assert "at random" in catalog.caveats[0]
+
+
+def test_unrelated_videos_are_drawn_at_random_by_their_stems(load):
+    catalog = load({f"{'ab'[n % 2]}/clip_{n}.mp4": scene(n) for n in range(20)})
+    assert all(group == name[2:-4] for name, group in groups_in(catalog).items())
     assert catalog.grouped_by is None
-    assert "drawn at random" in caplog.text
+    assert "drawn at random" in catalog.caveats[0]
 
 
-@pytest.mark.parametrize("outer", [("session1", "session2"), ("front", "side"), ("cam1", "cam2")])
-def test_people_go_before_their_sessions_and_views(make, outer):
-    names = [f"{c}/{o}/{p}_{n}.mp4" for c in "ab" for o in outer for p in PEOPLE for n in "12"]
-    groups = groups_in(load_catalog("folder", make(*names), holdout=0.25))
-    assert groups == {name: name.split("/")[2][:-6] for name in names}
+@pytest.mark.parametrize("layout", ["{c}/{p}_{n}.mp4", "{c}/{counter}.mp4"])
+def test_a_class_with_one_source_is_still_trained_and_scored(load, layout):
+    truth = named(layout) | {f"hop/zoe_{n}.mp4": "zoe" for n in range(5)}
+    catalog = load(backgrounds_of(truth))
+    for split in ("train", "val"):
+        assert {video.label for video in catalog.splits[split]} == {*CLASSES, "hop"}
+    assert "such as 'hop', have only one source" in catalog.caveats[0]
 
 
-def test_two_prefixes_are_no_names(make):
-    people = ["f1", "f2", "m1", "m2"]
-    root = make(*(f"{c}/{p}_{c}.mp4" for c in "ab" for p in people))
-    assert sorted(set(groups_in(load_catalog("folder", root, holdout=0.25)).values())) == people
+def encode(path, frames, quality="3"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", 30, {"qmin": quality, "qmax": quality})
+        stream.height, stream.width = frames[0].shape[:2]
+        for frame in frames:
+            pixels = np.ascontiguousarray(frame)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode())
+
+
+@pytest.fixture
+def with_copies(tmp_path):
+    """Ten videos from one fixed camera, each with four near copies, under a shuffled counter."""
+    rng, truth = np.random.default_rng(0), {}
+    numbers = iter(rng.permutation(50))
+    for source in range(10):
+        clip = filmed(scene(0, 64), source)
+        noisy = (clip + rng.normal(0, 8, clip.shape)).clip(0, 255).astype(np.uint8)
+        smaller = [np.array(Image.fromarray(frame).resize((48, 40))) for frame in clip]
+        for version in [(clip,), (clip[:, :, ::-1],), (clip, "12"), (noisy,), (smaller,)]:
+            name = f"{'ab'[source % 2]}/{next(numbers)}.mp4"
+            encode(tmp_path / "copies" / name, *version)
+            truth[name] = source
+    return tmp_path / "copies", truth
+
+
+def test_near_copies_stay_with_their_original_and_are_decoded_once(with_copies, monkeypatch):
+    root, truth = with_copies
+    groups = groups_in(load_catalog("folder", root, holdout=0.2))
+    assert partition(truth, groups.get) == partition(truth, truth.get)
+
+    decoded, decode = [], content.thumbnail_frames
+    monkeypatch.setattr(content, "thumbnail_frames", lambda p: decoded.append(p) or decode(p))
+    assert groups_in(load_catalog("folder", root, holdout=0.2)) == groups
+    assert decoded == []
+    replaced = root / min(truth)
+    encode(replaced, filmed(scene(1, 64), 0))
+    load_catalog("folder", root, holdout=0.2)
+    assert decoded == [replaced]
+
+
+def test_similarity_is_exact_in_any_order_of_adding():
+    values = np.random.default_rng(0).choice([-255, 255], (50, 768))
+    vectors = looks._normalised(values, looks.SCENE_NOISE)
+    assert np.array_equal(vectors @ vectors.T, vectors.astype(int) @ vectors.astype(int).T)
+    assert np.abs(looks._similarity(vectors, vectors) - np.corrcoef(values)).max() < 0.01
+
+
+def in_splits(truth, is_test):
+    return {f"{'test' if is_test(n, s) else 'train'}/{n}": s for n, s in truth.items()}
+
+
+@pytest.mark.parametrize(
+    ("layout", "draw", "example"),
+    [
+        ("{c}/{trait}_{p}_t{n}.mp4", in_one_room, "calm_ann_t2.mp4 shares 'ann' with train/"),
+        ("{c}/{counter}_t{n}.mp4", scene, r"_t2\.mp4 looks like train/"),
+    ],
+)
+def test_a_given_split_that_shares_its_sources_stops(load, layout, draw, example):
+    videos = backgrounds_of(in_splits(named(layout), lambda name, _: "_t2" in name), draw)
+    with pytest.raises(InputError, match=f"(?s)of 10 test videos.*{example}.*data.group=none"):
+        load(videos, holdout=0)
+    assert len(load(videos, "check", holdout=0).refusals) == 1
+    assert "accepted unchecked" in load(videos, holdout=0, group="none").caveats[0]
+
+
+@pytest.mark.parametrize("layout", ["{c}/{p}_{n}.mp4", "{c}/{counter}.mp4"])
+def test_an_honest_split_runs_with_its_groups(load, layout):
+    truth = in_splits(named(layout), lambda _, source: source in ("ann", "bob"))
+    catalog = load(backgrounds_of(truth), holdout=0)
+    assert partition(truth, groups_in(catalog).get) == partition(truth, truth.get)
+    assert catalog.caveats == []
+
+
+def test_a_counter_that_starts_again_in_each_split_is_no_leak(load):
+    truth = {
+        f"{split}/{c}/scene{i}_{n}.mp4": (split, i)
+        for split, c, i, n in itertools.product(["train", "test"], CLASSES, range(5), range(3))
+    }
+    assert load(backgrounds_of(truth), holdout=0).caveats == []
+
+
+def test_a_split_by_person_may_share_its_cameras(load):
+    videos = {("test/" if "eve" in n else "train/") + n: b for n, b in crossed_cameras(4).items()}
+    assert set(groups_in(load(videos, holdout=0)).values()) == set(PEOPLE)
+
+
+def test_a_few_look_alikes_across_a_split_are_counted(load, caplog):
+    caplog.set_level(logging.INFO)
+    splits = ["train", "test"]
+    videos = {f"{splits[n // 20]}/{'ab'[n % 2]}/{n}.mp4": scene(n) for n in range(40)}
+    load(videos | {"test/a/20.mp4": scene(0), "test/b/21.mp4": scene(1)}, holdout=0)
+    assert "2 of 20 test videos may share a source" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("layout", "source"),
+    [
+        ("{c}/v_{c}_g0{i}_c0{n}.avi", "{c}{p}"),
+        ("{c}/film_{p}_{c}_f_nm_np1_ri_med_{n}.avi", "{c}{p}"),
+        ("{c}/S00{n}C001P00{i}R001A00{k}_rgb.avi", "{p}"),
+    ],
+)
+def test_published_names_need_no_decoding(make, monkeypatch, layout, source):
+    monkeypatch.delattr(groups_module, "read_thumbnails")
+    truth = named(layout, source)
+    assert_true_groups(load_catalog("folder", make(*truth), holdout=0.2), truth)
 
 
 @pytest.mark.parametrize("people", [("1", "2", "3"), ("Ann", "Bob", "Cy")])
@@ -119,30 +333,6 @@ def test_a_persons_folder_is_one_group_in_every_class(make, people):
     names += [f"2/{p.lower()}/{n}.mp4" for p in people for n in "ab"]
     groups = groups_in(load_catalog("folder", make(*names), holdout=0.3, group="folder"))
     assert groups == {name: name.split("/")[1].lower() for name in names}
-
-
-def test_a_stray_file_does_not_hide_the_sources(make):
-    names = [f"{c}/rec_{p}_{n}.mp4" for c in "ab" for p in PEOPLE for n in range(3)]
-    groups = groups_in(load_catalog("folder", make(*names, "a/extra.mp4"), holdout=0.25))
-    assert set(groups.values()) == {*PEOPLE, "extra"}
-
-
-def test_a_class_with_one_person_does_not_divide_that_person(make):
-    names = [f"{c}/{p}_{n}.mp4" for c in "ab" for p in PEOPLE for n in range(2)]
-    catalog = load_catalog("folder", make(*names, "c/ann_0.mp4", "c/ann_1.mp4"), holdout=0.25)
-    assert set(groups_in(catalog).values()) == set(PEOPLE)
-    assert "ann" not in {video.group for video in catalog.splits["val"]}
-
-
-def test_a_class_with_one_recording_of_its_own_can_still_be_scored(make):
-    names = [
-        f"{c}/{p}/{n}.mp4"
-        for c, ps in {"a": PEOPLE, "b": ["eve"]}.items()
-        for p in ps
-        for n in range(4)
-    ]
-    val = load_catalog("folder", make(*names), holdout=0.25).splits["val"]
-    assert [video.label for video in val] == [*"aaaab"]
 
 
 @pytest.fixture
@@ -164,8 +354,7 @@ def listed(make, write):
 @pytest.mark.parametrize(
     ("options", "groups", "way"),
     [
-        ({}, PEOPLE, "the column 'Speaker ID'"),
-        ({"header": "path,label,notes,room"}, ["f0", "f1"], "the first word"),
+        ({}, PEOPLE[:4], "the column 'Speaker ID'"),
         ({"group": "room"}, [*"01234567"], "the column 'room'"),
         ({"group": "folder"}, ["f0", "f1"], "their folder"),
         ({"group_pattern": r"-(r\d)"}, ["r0", "r1"], "the pattern"),
@@ -182,6 +371,7 @@ def test_what_groups_a_list(listed, caplog, options, groups, way):
 def test_groups_can_be_turned_off(listed):
     catalog = listed(group="none")
     assert (len(set(groups_in(catalog).values())), catalog.grouped_by) == (16, None)
+    assert "drawn at random" in catalog.caveats[0]
 
 
 @pytest.mark.parametrize(
@@ -199,11 +389,10 @@ def test_groups_that_cannot_be_used(listed, options, message):
         listed(**options)
 
 
-def test_given_splits_have_groups_and_are_warned_of_sharing_one(make, write, caplog):
+def test_a_named_group_on_both_sides_of_a_given_split_stops(make, write):
     rows = "path,label,person,split\n1,a,Ann,train\n2,b,3,train\n3,a,3.0,test\n4,b,cy,test"
-    catalog = load_catalog("list", make(*(f"{n}.mp4" for n in "1234")), list=write("a.csv", rows))
-    assert [video.group for video in catalog.splits["test"]] == ["3", "cy"]
-    assert "1 groups, such as 3, have clips in both" in caplog.text
+    with pytest.raises(InputError, match=r"3\.mp4 shares the group '3' with 2\.mp4"):
+        load_catalog("list", make(*(f"{n}.mp4" for n in "1234")), list=write("a.csv", rows))
 
 
 @pytest.mark.parametrize(("column", "group"), [("x", None), ("x", "none"), ("speaker", None)])
@@ -215,6 +404,7 @@ def test_segments_of_one_file_are_one_group(make, write, column, group):
     assert partition(groups, groups.get) == partition(groups, lambda name: name.split("#")[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "people", "part"), [("weizmann", 9, 0), ("miracl", 15, 0), ("utd-mhad", 8, 1)]
 )

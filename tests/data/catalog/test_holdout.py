@@ -10,6 +10,8 @@ from nlnet.data.catalog import holdout
 from nlnet.data.samples import Interval, Sample
 from nlnet.errors import InputError
 
+BY_PERSON = {"group_pattern": "([a-z]+)_"}
+
 
 def hold_out(videos, share, seed):
     """Training and held-out videos, where the stem is the group."""
@@ -69,8 +71,16 @@ def test_recordings_that_differ_only_in_their_folder(make):
 def test_the_smaller_of_two_uneven_groups_is_held_out(make, seed):
     sizes = {"ann": 8, "bob": 2}
     root = make(*(f"{c}/{p}/{n}.mp4" for c in "ab" for p in sizes for n in range(sizes[p])))
-    val = load_catalog("folder", root, holdout=0.2, holdout_seed=seed).splits["val"]
+    val = load_catalog("folder", root, holdout=0.2, holdout_seed=seed, group="folder").splits["val"]
     assert {video.group for video in val} == {"bob"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_one_large_group_does_not_swell_the_hold_out(seed):
+    videos = [Sample("", "a", group="large")] * 45
+    videos += [Sample("", "a", group=str(n // 5)) for n in range(55)]
+    chosen = holdout.hold_out(videos, 0.2, seed)
+    assert sum(video.group in chosen for video in videos) == 20
 
 
 def test_a_class_that_val_lacks_is_announced(make, caplog):
@@ -106,7 +116,7 @@ def people(make):
 def test_as_many_folds_as_groups_leaves_one_out(people):
     held = []
     for fold in range(4):
-        catalog = load_catalog("folder", people, folds=4, fold=fold, holdout=0.2)
+        catalog = load_catalog("folder", people, folds=4, fold=fold, holdout=0.2, **BY_PERSON)
         assert (catalog.scored, len(catalog.splits["train"])) == ("val", 12)
         held += {video.name[4:].split("_")[0] for video in catalog.splits["val"]}
     assert sorted(held) == ["ann", "bob", "cy", "di"]
@@ -115,7 +125,7 @@ def test_as_many_folds_as_groups_leaves_one_out(people):
 def test_folds_take_in_val_and_leave_test_alone(make):
     parts = {"train": ["ann", "bob"], "val": ["cy"], "test": ["di"]}
     root = make(*(f"{s}/{c}/{p}_1.mp4" for s in parts for p in parts[s] for c in "ab"))
-    catalogs = [load_catalog("folder", root, folds=3, fold=fold) for fold in range(3)]
+    catalogs = [load_catalog("folder", root, folds=3, fold=fold, **BY_PERSON) for fold in range(3)]
     assert sorted(v.group for c in catalogs for v in c.splits["val"]) == sorted(
         2 * ["ann", "bob", "cy"]
     )
@@ -135,5 +145,5 @@ def test_folds_take_in_val_and_leave_test_alone(make):
 )
 def test_impossible_folds(people, options, message):
     with pytest.raises(InputError, match=message):
-        load_catalog("folder", people, **options)
+        load_catalog("folder", people, **options, **BY_PERSON)
     assert len(load_catalog("folder", people, "check", folds=3).splits["train"]) == 16

@@ -2,7 +2,9 @@
 
 import logging
 import os
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 
 from nlnet.data.samples import Catalog, Purpose, Repeat, Sample
 from nlnet.errors import InputError
@@ -33,13 +35,11 @@ def drop_repeats(
 
     A copy within a split stays: its group keeps it beside its original.
     """
-    listed_again, copies, leaks, in_val_and_test = [], [], [], []
+    listed_again, copies, leaks = [], [], []
     for repeat in catalog.repeated:
         if repeat.split != repeat.first_split:
             if repeat.split == "train" or trains_on_val:
                 leaks.append(repeat)
-            else:
-                in_val_and_test.append(repeat)
         elif _is_one_file(catalog, repeat):
             _check_same_labels(repeat)
             listed_again.append(repeat)
@@ -52,11 +52,7 @@ def drop_repeats(
     if purpose == "check":  # which lists them instead
         leaks = []
     if leaks:
-        _report_leaks(leaks, is_benchmark=is_benchmark)
-    if in_val_and_test:
-        example = in_val_and_test[0].video.id
-        problem = f"{len(in_val_and_test)} videos, such as {example}, are in both val and test"
-        log.warning("%s, so tuning on val sees test videos.", problem)
+        _report_leaks(catalog, leaks, is_benchmark=is_benchmark)
     if listed_again:
         example = listed_again[0].video.id
         log.warning("Ignoring %d repeated entries, such as %s.", len(listed_again), example)
@@ -86,7 +82,7 @@ def _check_same_labels(repeat: Repeat) -> None:
         )
 
 
-def _report_leaks(leaks: list[Repeat], *, is_benchmark: bool) -> None:
+def _report_leaks(catalog: Catalog, leaks: list[Repeat], *, is_benchmark: bool) -> None:
     video, split, first, first_split = leaks[0]
     side = split if split == "train" else f"{split}, which data.folds trains on"
     problem = (
@@ -97,12 +93,15 @@ def _report_leaks(leaks: list[Repeat], *, is_benchmark: bool) -> None:
         remedy = "Remove each from one side; `nlnet check-data` lists them all."
         raise InputError(f"{problem} {remedy}")
     log.warning("%s They are left out of training.", problem)
+    catalog.caveats.append(
+        f"{len(leaks):,} of the official training videos were left out, as copies of scored ones."
+    )
 
 
 def _repeats(splits: dict[str, list[Sample]]) -> list[Repeat]:
     """Within a split a segment repeats if it is the same, and across splits if it overlaps."""
     repeats = []
-    in_earlier_splits: list[tuple[str, Sample]] = []
+    earlier_splits: dict[str, SpanIndex] = {}
     for split, videos in splits.items():
         first_with: dict[tuple[float, float], Sample] = {}
         for video in videos:
@@ -110,9 +109,28 @@ def _repeats(splits: dict[str, list[Sample]]) -> list[Repeat]:
             if first is not video:
                 repeats.append(Repeat(video, split, first, split))
                 continue
-            for other_split, other in in_earlier_splits:
-                if video.overlaps(*other.span):
+            for other_split, index in earlier_splits.items():
+                other = index.overlapping(video)
+                if other:
                     repeats.append(Repeat(video, split, other, other_split))
                     break
-        in_earlier_splits += [(split, video) for video in first_with.values()]
+        earlier_splits[split] = SpanIndex(first_with.values())
     return repeats
+
+
+class SpanIndex:
+    """Finds a segment that overlaps another by bisection, since a file can have thousands."""
+
+    def __init__(self, videos: Iterable[Sample]) -> None:
+        self._starts: list[float] = []
+        self._latest: list[Sample] = []  # of the segments up to each start, the one that ends last
+        for video in sorted(videos, key=lambda video: video.span):
+            self._starts.append(video.span[0])
+            ends_later = not self._latest or video.span[1] > self._latest[-1].span[1]
+            self._latest.append(video if ends_later else self._latest[-1])
+
+    def overlapping(self, video: Sample) -> Sample | None:
+        begun = bisect_left(self._starts, video.span[1])
+        if begun and video.overlaps(*self._latest[begun - 1].span):
+            return self._latest[begun - 1]
+        return None

@@ -12,30 +12,28 @@ from nlnet.data.samples import Sample
 
 
 def hold_out(
-    videos: list[Sample],
-    share: float,
-    seed: int,
-    excluded: Collection[str] = (),
-    *,
-    even: bool = False,
+    videos: list[Sample], share: float, seed: int, excluded: Collection[str] = ()
 ) -> set[str]:
     """Groups with about `share` of each class, none of them `excluded`.
 
-    Unless they are known to be `even`, those with most of a class come last.
+    A group that alone has far more than that share of a class comes last, the smallest first.
     """
     labels_in = _labels_by_group(videos, seed)
     total = Counter(label for labels in labels_in.values() for label in labels)
     target = {label: round(share * count) for label, count in total.items()}
 
-    def is_large(group: str) -> bool:
+    def size_if_large(group: str) -> int:
         labels = labels_in[group]
-        return len(labels) > 1 and any(2 * n > total[label] for label, n in Counter(labels).items())
+        if len(labels) == 1:
+            return 0
+        is_large = any(2 * n > 3 * max(target[label], 1) for label, n in Counter(labels).items())
+        return len(labels) if is_large else 0
 
     held = dict.fromkeys(total, 0)
     chosen = set()
-    for group in labels_in if even else sorted(labels_in, key=is_large):
+    for group in sorted(labels_in, key=size_if_large):
         labels = labels_in[group]
-        after = {label: held[label] + labels.count(label) for label in set(labels)}
+        after = {label: held[label] + count for label, count in Counter(labels).items()}
         if group in excluded or any(count == total[label] for label, count in after.items()):
             continue  # Every class keeps a training video.
         gain = 0  # an integer, so that the order of the sum cannot matter

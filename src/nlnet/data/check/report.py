@@ -1,6 +1,7 @@
 """What a scan of a data set found, as text."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import median
 
 from nlnet.console import format_table
@@ -19,7 +20,8 @@ def printable(text: str) -> str:
 
 
 def problem_of(sample: Sample, scans: Scans) -> str | None:
-    if isinstance(found := scans[sample.name], VideoError):
+    found = scans[sample.name]
+    if isinstance(found, VideoError):
         return found.reason
     return found.outside.get(sample.span)
 
@@ -41,13 +43,23 @@ def describe_counts(catalog: Catalog, scans: Scans) -> str:
     )
 
 
-def describe_sizes(scans: Scans) -> str:
-    videos = [found for found in scans.values() if isinstance(found, Measurement)]
+def describe_sizes(catalog: Catalog, scans: Scans) -> str:
+    """A segment counts with its own length, and not its file's."""
+    videos, frames, seconds = [], [], []
+    for samples in catalog.splits.values():
+        for sample in samples:
+            video = scans[sample.name]
+            if isinstance(video, VideoError) or sample.span in video.outside:
+                continue
+            start, end = sample.span
+            videos.append(video)
+            seconds.append(min(end, video.seconds) - start)
+            frames.append(round(seconds[-1] * video.fps) if sample.segment else video.frames)
     if not videos:
         return "No video could be read."
-    measures: dict[str, list[float]] = {
-        "frames": [video.frames for video in videos],
-        "seconds": [video.seconds for video in videos],
+    measures: dict[str, Sequence[float]] = {
+        "frames": frames,
+        "seconds": seconds,
         "frames a second": [video.fps for video in videos],
         "width": [video.width for video in videos],
         "height": [video.height for video in videos],
@@ -64,17 +76,20 @@ def list_problems(catalog: Catalog, scans: Scans, data: DataOptions) -> list[str
     missing = {} if data.allow_missing else catalog.missing
     problems = [f"missing: {v.name} ({s}): not on disk" for s in missing for v in missing[s]]
     for split, videos in catalog.splits.items():
-        problems += [
-            f"broken: {v.id} ({split}): {p}" for v in videos if (p := problem_of(v, scans))
-        ]
+        for video in videos:
+            problem = problem_of(video, scans)
+            if problem:
+                problems.append(f"broken: {video.id} ({split}): {problem}")
     for repeat in catalog.repeated:
         video, first, same_split = repeat.video, repeat.first, repeat.split == repeat.first_split
         if video.name != first.name:
             how = f"the same contents as {first.id} ({repeat.first_split})"
         else:
             how = "listed more than once" if same_split else f"also in {repeat.first_split}"
-        how += "" if set(video.labels) == set(first.labels) else ", with another label"
+        if set(video.labels) != set(first.labels):
+            how += ", with another label"
         problems.append(f"duplicated: {video.id} ({repeat.split}): {how}")
+    problems += [f"cannot train: {refusal}" for refusal in catalog.refusals]
     try:
         check_classes(catalog, "train")
         if not (data.folds and data.fold is None):  # else no val is drawn yet

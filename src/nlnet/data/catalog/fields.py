@@ -1,0 +1,239 @@
+"""Finding the part of the paths that names a source, such as s3 in a01/a1_s3_t2.mp4.
+
+No word means anything here. A field is a source if a video's closest look-alike shares it far more
+often than chance. Each field is a regular expression, which the user can give as an option.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtrc
+
+from nlnet.data.catalog.looks import Looks
+
+MIN_STRENGTH = 0.25  # of the way from chance to always
+MAX_LUCK = 0.001  # the chance of such agreement from a field that means nothing
+RIVAL_STRENGTH = 0.5  # of the best field's
+NEARLY_ALL = 0.9
+MAX_PLACES = 12  # words or folders, from either end
+
+WORD, GAP = r"[^\W_]+", r"[\W_]+"
+LETTERS = r"[^\W\d_]"
+# A word, its leading letters (ann in ann2), and its last number (03 in fast03).
+WORD_PARTS = (f"({WORD})", rf"({LETTERS}+)\d[^\W_]*", rf"{LETTERS}+(\d+)")
+NUMBER_PREFIX = re.compile(rf"({LETTERS}+)[ _-]?\d")
+
+
+class Agreement(NamedTuple):
+    """Of so many videos, how many share a field with their closest look-alike."""
+
+    videos: int = 0
+    shared: int = 0
+    by_chance: float = 0
+
+    @property
+    def strength(self) -> float:
+        if self.videos <= self.by_chance:
+            return 0
+        return (self.shared - self.by_chance) / (self.videos - self.by_chance)
+
+    def describe(self) -> str:
+        return (
+            f"{self.shared / self.videos:.0%} of videos share with their closest look-alike "
+            f"({self.by_chance / self.videos:.0%} by chance)"
+        )
+
+
+class Field(NamedTuple):
+    pattern: str
+    values: list[str | None]  # for each video; None where its path lacks the field
+    sets: np.ndarray  # the values as numbers. Each None has a number of its own.
+    agreement: Agreement = Agreement()
+
+    def describe(self, names: list[str]) -> str:
+        video = next(video for video, value in enumerate(self.values) if value)
+        return f"{self.values[video]!r} in {names[video]}"
+
+
+class Neighbours:
+    """The closest look-alikes of some videos: one in the video's class, and one in another.
+
+    Both count, since a person may do each action several times or only once.
+    """
+
+    def __init__(
+        self,
+        looks: Looks,
+        classes: np.ndarray,
+        apart_from: np.ndarray,
+        across: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        """Videos with one number in `apart_from` are not neighbours.
+
+        `across` has two masks: the videos to find neighbours for, and those to find them among.
+        """
+        asking, offered = across or (looks.readable, looks.readable)
+        self._queries = looks.queries(asking)
+        self._pool = np.flatnonzero(looks.readable & offered)
+        self._classes, self._apart_from = classes, apart_from
+        self._nearest = looks.nearest(self._queries, self._pool, classes, apart_from)
+        self._choices = self._count_sharing(np.zeros_like(classes))
+        # Within one set of videos, two are often each other's neighbour, which is one finding.
+        self._videos_a_finding = 1 if across else 2
+
+    def agreement(self, sets: np.ndarray) -> Agreement | None:
+        """The stronger of the two kinds of neighbour. None if both could be luck."""
+        found = []
+        for nearest, sharing, choices in zip(
+            self._nearest, self._count_sharing(sets), self._choices, strict=True
+        ):
+            could_share = (sharing > 0) & (nearest.video >= 0)
+            shares = could_share & (sets[nearest.video] == sets[self._queries])
+            millionths = sharing[could_share] * 10**6 // choices[could_share]
+            agreement = Agreement(
+                int(could_share.sum()), int(shares.sum()), int(millionths.sum()) / 10**6
+            )
+            if agreement.strength >= MIN_STRENGTH and self._luck(agreement) <= MAX_LUCK:
+                found.append(agreement)
+        return max(found, key=lambda agreement: agreement.strength, default=None)
+
+    def _luck(self, agreement: Agreement) -> float:
+        findings = agreement.videos // self._videos_a_finding
+        shared = agreement.shared // self._videos_a_finding
+        return float(bdtrc(shared - 1, findings, agreement.by_chance / agreement.videos))
+
+    def _count_sharing(self, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many possible neighbours are in each query's set: in its class, and in others."""
+
+        def count(keys: np.ndarray) -> np.ndarray:
+            return np.bincount(keys[self._pool], minlength=keys.max() + 1)[keys[self._queries]]
+
+        class_sets = crossed(sets, self._classes)
+        in_class = count(class_sets) - count(crossed(class_sets, self._apart_from))
+        in_all = count(sets) - count(crossed(sets, self._apart_from))
+        return in_class, in_all - in_class
+
+
+def numbered(values: Iterable[Hashable]) -> np.ndarray:
+    """A number from 0 for each different value, and for each None."""
+    numbers: dict[Hashable, int] = {}
+    keys = (object() if value is None else value for value in values)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The sets of videos that are together in both divisions."""
+    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+
+
+def value_of(pattern: re.Pattern[str], name: str) -> str | None:
+    """What the pattern's parentheses match, or all of the match if it has none."""
+    match = pattern.search(name)
+    if not match:
+        return None
+    parts = match.groups() or [match[0]]
+    return "/".join(part for part in parts if part) or None
+
+
+def read_field(pattern: str, names: list[str]) -> Field:
+    compiled = re.compile(pattern)
+    found = (value_of(compiled, name) for name in names)
+    values = [value.casefold() if value else None for value in found]
+    return Field(pattern, values, numbered(values))
+
+
+def visible_fields(names: list[str], neighbours: list[Neighbours]) -> list[Field]:
+    """Every field that look-alikes share. Those that divide the videos alike count once."""
+    fields, seen = [], set()
+    for pattern in _patterns(names):
+        field = read_field(pattern, names)
+        division = field.sets.tobytes()
+        if division in seen:
+            continue
+        seen.add(division)
+        agreements = filter(None, (each.agreement(field.sets) for each in neighbours))
+        best = max(agreements, key=lambda agreement: agreement.strength, default=None)
+        if best:
+            fields.append(field._replace(agreement=best))
+    return fields
+
+
+def readings(
+    fields: list[Field], names: list[str], looks: Looks, classes: np.ndarray
+) -> list[Field]:
+    """The field that names the source. Several, best first, if looks cannot choose among them."""
+    if len(fields) < 2:
+        return fields
+
+    # Start from the field that most videos share with their look-alike, beyond chance.
+    best = max(fields, key=lambda field: field.agreement.shared - field.agreement.by_chance)
+    least = RIVAL_STRENGTH * best.agreement.strength
+    rivals = [best]
+    for field in sorted(fields, key=lambda field: -field.sets.max()):
+        is_new = not any(_are_nested(field, rival) for rival in rivals)
+        if is_new and field.agreement.strength >= least:
+            rivals.append(field)
+
+    # A month and a day are one date, unless one of them shows by itself, as a camera would.
+    if len(rivals) > 1:
+        together = read_field("^" + "".join(f"(?=.*?{field.pattern})" for field in rivals), names)
+        beyond = Neighbours(looks, classes, together.sets)
+        agreement = Neighbours(looks, classes, np.arange(len(names))).agreement(together.sets)
+        if not agreement or any(beyond.agreement(field.sets) for field in rivals):
+            return rivals
+        best = together._replace(agreement=agreement)
+
+    # A recording lies within a person. The person is the source if their recordings look alike.
+    while True:
+        wider = [field for field in fields if _is_wider(field, best)]
+        if wider:
+            beyond = Neighbours(looks, classes, best.sets)
+            wider = [field for field in wider if beyond.agreement(field.sets)]
+        if not wider:
+            return [best]
+        best = max(wider, key=lambda field: field.sets.max())
+
+
+def lies_within(narrow: np.ndarray, wide: np.ndarray) -> bool:
+    """Whether videos in one of the narrow sets are nearly always in one of the wide sets."""
+    cells = crossed(narrow, wide)
+    largest_cell = np.zeros(narrow.max() + 1, np.int64)
+    np.maximum.at(largest_cell, narrow, np.bincount(cells)[cells])
+    return bool(largest_cell.sum() >= NEARLY_ALL * len(cells))
+
+
+def _are_nested(first: Field, second: Field) -> bool:
+    return lies_within(first.sets, second.sets) or lies_within(second.sets, first.sets)
+
+
+def _is_wider(wide: Field, narrow: Field) -> bool:
+    is_coarser = wide.sets.max() < narrow.sets.max() and not lies_within(wide.sets, narrow.sets)
+    return is_coarser and lies_within(narrow.sets, wide.sets)
+
+
+def _patterns(names: list[str]) -> list[str]:
+    """The fields that most paths have and that vary, with the simplest patterns first."""
+    some = names[:: len(names) // 500 + 1]
+    prefixes = Counter(prefix for name in some for prefix in set(NUMBER_PREFIX.findall(name)))
+    patterns = []
+    for prefix, count in sorted(prefixes.items()):
+        if 2 * count > len(some):  # subject03, wherever it stands
+            patterns.append(rf"(?<!{LETTERS})({prefix}[ _-]?\d+)")
+    for place in range(MAX_PLACES):
+        patterns.append(f"([^/]+)(?:/[^/]+){{{place + 1}}}$")  # folders, from the file upwards
+        patterns.append(f"^(?:[^/]+/){{{place}}}([^/]+)/")
+    for part in WORD_PARTS:
+        for place in range(MAX_PLACES):
+            before, after = f"(?:{WORD}{GAP}){{{place}}}", f"(?:{GAP}{WORD}){{{place}}}"
+            patterns.append(rf"^(?:.*/)?+[\W_]*{before}{part}")  # words of the file's name
+            patterns.append(rf"(?<![^\W_]){part}{after}[\W_]*$")  # words from the path's end
+
+    useful = []
+    for pattern in patterns:
+        values = [value for value in read_field(pattern, some).values if value]
+        if 2 * len(values) > len(some) and len(set(values)) > 1:
+            useful.append(pattern)
+    return useful

@@ -1,0 +1,112 @@
+"""Checking that the videos of a split that the user gave share no source with training."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from nlnet.data.catalog.discovery import Files, Sources
+from nlnet.data.catalog.fields import Neighbours, crossed
+from nlnet.data.catalog.looks import SAME_SCENE, Looks
+from nlnet.data.samples import Catalog, Purpose, Sample
+from nlnet.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# The shares of the scored videos that stop a run. Unrelated videos can look alike by chance.
+MIN_SHARE_OF_SURE = 0.05
+MIN_SHARE_OF_ALIKE = 0.25
+MIN_ALIKE = 3  # videos
+STANDS_OUT = 3  # A look-alike is this many times as near as any video of another source.
+
+
+class Leak(NamedTuple):
+    trained: str  # a training video with the same source
+    how: str
+    is_sure: bool = True
+
+
+def leaks_by_group(scored: list[Sample], train: list[Sample]) -> dict[str, Leak]:
+    """For groups that are known, and not measured. The keys are names of scored files."""
+    example_of = {video.group: video.id for video in reversed(train)}
+    return {
+        video.name: Leak(example_of[video.group], f"shares the group {video.group!r} with")
+        for video in scored
+        if video.group in example_of
+    }
+
+
+def leaks_by_looks(
+    files: Files, looks: Looks, sources: Sources
+) -> tuple[dict[str, Leak], set[str]]:
+    """The leaks, and the names of the scored files that were passed over.
+
+    Of a large split, only a sample is compared with every training video.
+    """
+    names, alone = files.names, np.arange(len(files.names))
+    queries = looks.queries(files.is_scored)
+    pool = np.flatnonzero(looks.readable & files.is_trained)
+    leaks: dict[int, Leak] = {}
+
+    inside, outside = looks.nearest(queries, pool, sources.sets, alone)
+    stands_out = STANDS_OUT * (1 - inside.similarity) < 1 - outside.similarity
+    stands_out &= inside.similarity >= SAME_SCENE
+    for file, other in zip(queries[stands_out], inside.video[stands_out], strict=True):
+        leaks[file] = Leak(names[other], "looks like", is_sure=False)
+
+    for file, other in _sharing(crossed(sources.links.sure_copies, sources.sets), queries, pool):
+        leaks[file] = Leak(names[other], "is a near copy of")
+
+    # A counter may start again in each split, so the field must also show across them.
+    field = sources.field
+    if field:
+        across = Neighbours(looks, files.classes, alone, (files.is_scored, files.is_trained))
+        if across.agreement(field.sets):
+            for file, other in _sharing(field.sets, queries, pool):
+                leaks[file] = Leak(names[other], f"shares {field.values[file]!r} with")
+
+    is_passed_over = files.is_scored & looks.readable
+    is_passed_over[queries] = False
+    by_name = {name: leaks[file] for name, file in files.number_of.items() if file in leaks}
+    return by_name, {name for name, file in files.number_of.items() if is_passed_over[file]}
+
+
+def report_leaks(
+    catalog: Catalog, split: str, checked: list[Sample], leaks: dict[str, Leak], purpose: Purpose
+) -> None:
+    """Stop if a real part of the scored videos share a source with training. Count a few."""
+    leaking = [video for video in checked if video.name in leaks]
+    if not leaking:
+        return
+    leaking.sort(key=lambda video: not leaks[video.name].is_sure)
+    sure = sum(leaks[video.name].is_sure for video in leaking)
+    are_many = len(leaking) >= max(MIN_SHARE_OF_ALIKE * len(checked), MIN_ALIKE)
+    count = f"{len(leaking):,} of {len(checked):,} {split} videos"
+
+    def example(video: Sample) -> str:
+        return f"{video.id} {leaks[video.name].how} {leaks[video.name].trained}"
+
+    if sure < MIN_SHARE_OF_SURE * len(checked) and not are_many:
+        fact = f"{count} may share a source with training, which is too few to stop for"
+        log.info("%s: %s.", fact, example(leaking[0]))
+        return
+    examples = "".join(f"\n  {example(video)}" for video in leaking[:: len(leaking) // 4 + 1])
+    problem = (
+        f"{count} share a source with training, which makes the score too high:{examples}\n"
+        "Move each source to one side, or name the true groups with data.group or "
+        "data.group_pattern. To accept this split, set data.group=none."
+    )
+    refuse(catalog, problem, purpose)
+
+
+def refuse(catalog: Catalog, problem: str, purpose: Purpose) -> None:
+    """A check goes on, and lists the problem with the others."""
+    if purpose != "check":
+        raise InputError(problem)
+    catalog.refusals.append(problem)
+
+
+def _sharing(sets: np.ndarray, files: np.ndarray, pool: np.ndarray) -> list[tuple[int, int]]:
+    """Each of the files whose set has a member in the pool, with that member."""
+    member_of = dict(zip(sets[pool].tolist(), pool.tolist(), strict=True))
+    return [(file, member_of[sets[file]]) for file in files.tolist() if sets[file] in member_of]
