@@ -24,7 +24,6 @@ MAX_WORDS_AFTER_PATH = 100
 FILE_AND_LABEL = re.compile(
     rf"""(.*(?:{"|".join(map(re.escape, VIDEO_SUFFIXES))})"?)\s+(.*)""", re.IGNORECASE
 )
-PEOPLE = "person|subject|speaker|participant|patient|actor|signer|performer|user"
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
