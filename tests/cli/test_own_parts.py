@@ -66,10 +66,11 @@ def test_lightnings_callbacks_work_across_a_resume(videos, tmp_path, capsys):
         "callbacks.stop.patience=2",
         f"callbacks.best={{_target_:{LIGHTNING}.ModelCheckpoint,monitor:val_loss}}",
         f"callbacks.rate._target_={LIGHTNING}.LearningRateMonitor",
+        "data.score_on=val",
     )
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     assert train(videos, unbroken, *options)["training"]["steps"] == 9
-    assert "callbacks.best chooses by the videos that also give" in capsys.readouterr().out
+    assert "callbacks.best picks checkpoints by the scored videos" in capsys.readouterr().out
     for step in (2, 3, 6, 7, 9):
         stop_in(step, *training(videos, broken, *options))
     train(videos, broken, *options)

@@ -237,13 +237,11 @@ def test_a_line_of_the_manifest_that_was_cut_short_costs_one_video(source, out, 
 
 
 @pytest.mark.slow
-def test_runs_warn_of_a_copy_that_is_too_small(source, out, tmp_path, capsys):
+def test_an_evaluation_refuses_a_copy_that_is_too_small(source, out, tmp_path):
     data = ["data=folder", f"data.root={prepare(source, out)}", "data.group=none"]
-    run = nlnet.train(*QUICK, *data, "recipe.test_size=40", f"run_dir={tmp_path}/run").folder
-    assert capsys.readouterr().out.count("prepare another copy with --size 40") == 1
-    for size in (32, 48):
-        nlnet.evaluate(run, f"recipe.test_size={size}", f"run_dir={tmp_path}/{size}")
-        assert (f"another copy with --size {size}" in capsys.readouterr().out) == (size > 32)
+    run = nlnet.train(*QUICK, *data, f"run_dir={tmp_path}/run").folder
+    with pytest.raises(InputError, match="another copy with --size 48"):
+        nlnet.evaluate(run, "recipe.test_size=48", f"run_dir={tmp_path}/48")
 
 
 def test_refusals_write_nothing(source, out, tmp_path):

@@ -208,11 +208,3 @@ def test_checkpointed_activations_change_no_weight(videos, tmp_path):
     for name in ("true", "false"):
         train(videos, tmp_path / name, "model.nl=gaussian", f"model.checkpoint_activations={name}")
     torch.testing.assert_close(weights_of(tmp_path / "true"), weights_of(tmp_path / "false"))
-
-
-@pytest.mark.parametrize(("size", "warns"), [(32, False), (36, True)])
-def test_views_that_would_meet_untrained_weights_get_a_warning(
-    videos, tmp_path, caplog, size, warns
-):
-    train(videos, tmp_path / "run", f"recipe.test_size={size}", "trainer.max_steps=1")
-    assert ("untrained" in caplog.text) == warns

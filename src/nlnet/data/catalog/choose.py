@@ -12,14 +12,12 @@ from functools import cache
 from threading import Event, Thread
 from typing import Any
 
-from nlnet.data.catalog import load, validation
+from nlnet.data.catalog import load, unseen, validation
 from nlnet.data.catalog.duplicates import drop_repeats, find_repeats
 from nlnet.data.catalog.groups import assign_groups
 from nlnet.data.catalog.stored import StoredSplit
 from nlnet.data.catalog.trained import (
     Known,
-    lacks_record,
-    lacks_users_videos,
     recognise,
     record_of,
     recorded_videos,
@@ -63,47 +61,22 @@ def list_videos(
     if takes_fold:  # The folds take val's place. Test stays unseen.
         _move_split(catalog, "val", "train")
 
-    if _keep_stored_split(catalog, data, stored, copies):
-        pass
-    elif scores_all:
-        _score_all_unseen(catalog, data, copies)
-    elif takes_fold:
-        _take_fold_as_val(catalog, data, purpose, copies, origin)
-    elif _needs_hold_out(catalog, data):
-        _hold_out_val(catalog, data, purpose, copies)
-    else:
-        _keep_given_splits(catalog, data, purpose, copies)
+    _keep_stored_split(catalog, data, stored, copies)
+    if not catalog.is_split_kept:
+        if scores_all:
+            _score_all_unseen(catalog, data, copies)
+        elif takes_fold:
+            _take_fold_as_val(catalog, data, purpose, copies, origin)
+        elif _needs_hold_out(catalog, data):
+            _hold_out_val(catalog, data, purpose, copies)
+        else:
+            _keep_given_splits(catalog, data, purpose, copies)
 
     if purpose != "check":
         catalog.scored = load.scored_split(catalog, data, purpose)
         catalog.has_score = purpose != "train" or not load.is_final_network(catalog, data)
-        _check_unlisted_training(catalog, data, purpose, origin)
+        unseen.check_unlisted_training(catalog, data, purpose, origin)
     return catalog
-
-
-def _check_unlisted_training(
-    catalog: Catalog, data: DataOptions, purpose: Purpose, origin: dict[str, Any]
-) -> None:
-    """No leak can be found for a checkpoint that does not list the videos it was trained on."""
-    if catalog.scored == "train":
-        return
-    if purpose == "train":
-        is_unchecked = lacks_users_videos(origin)
-    else:  # A run's own split is known to be unseen.
-        is_unchecked = lacks_record(origin) and not catalog.is_split_kept
-    if not is_unchecked:
-        return
-    is_drawn = catalog.held_out and catalog.scored == "val"
-    if purpose == "evaluate" and is_drawn and not catalog.trained_before:
-        raise InputError(
-            "The checkpoint does not list the videos that it was trained on, so a val that is "
-            f"taken from the training videos of data={data.name} may hold them. Evaluate its "
-            "run's folder, or give the videos that it has not seen as a val or test split."
-        )
-    catalog.add_caveat(
-        "There was no leak check, since the checkpoint does not list all its training videos. "
-        "If any of them are scored here, the score is too high."
-    )
 
 
 def _needs_hold_out(catalog: Catalog, data: DataOptions) -> bool:
@@ -114,29 +87,6 @@ def _needs_hold_out(catalog: Catalog, data: DataOptions) -> bool:
     return data.holdout > 0
 
 
-def _drop_test_videos_from_val(catalog: Catalog) -> None:
-    """Whatever is chosen on val would otherwise have seen them."""
-    val = catalog.splits.get("val", [])
-    kept = _val_without_test(catalog, val)
-    if len(kept) == len(val):
-        return
-    if not kept:
-        raise InputError(
-            f"Every val video is also in test, such as {val[0].id}. Give these videos once, as "
-            "val or as test."
-        )
-    catalog.splits["val"] = kept
-    catalog.leave_out("val", len(val) - len(kept), "they are also in test")
-
-
-def _val_without_test(catalog: Catalog, val: list[Sample]) -> list[Sample]:
-    in_test = set()
-    for repeat in catalog.repeated:
-        if (repeat.split, repeat.first_split) == ("val", "test"):
-            in_test.add(repeat.video.id)
-    return [video for video in val if video.id not in in_test]
-
-
 def _move_split(catalog: Catalog, source: str, target: str) -> None:
     for splits in (catalog.splits, catalog.missing):
         if source in splits:
@@ -145,8 +95,8 @@ def _move_split(catalog: Catalog, source: str, target: str) -> None:
 
 def _keep_stored_split(
     catalog: Catalog, data: DataOptions, stored: Iterable[StoredSplit], copies: dict[str, str]
-) -> bool:
-    """Whether one of these was made from the same videos. If so, the catalog now has it."""
+) -> None:
+    """Take the first of these that was made from the same videos, if there is one."""
     for split in stored:
         if not split.has_options(data):
             continue
@@ -154,32 +104,29 @@ def _keep_stored_split(
         if data.score_on == "val" and "val" not in splits:
             continue
         known = recognise(catalog, splits.get("val", []) + splits.get("test", []))
-        unseen = _without(splits, known.trained)
+        trial = _without(splits, known.trained)
         # Before 0.4.0, a video that is also in test stayed in val.
-        keeps_val = split.has_videos(catalog, unseen)
-        if not keeps_val:
-            val = _val_without_test(catalog, unseen.get("val", []))
-            if len(val) == len(unseen.get("val", [])):
-                continue
-            if not split.has_videos(catalog, unseen | {"val": val}):
-                continue
-        catalog.held_out = bool(split.held_out) and (bool(data.folds) or not _gives_val(catalog))
+        keeps_val = split.has_videos(catalog, trial)
+        if not keeps_val and "val" in trial:
+            trial["val"] = unseen.val_without_test(catalog, trial["val"])
+        if not keeps_val and not split.has_videos(catalog, trial):
+            continue
+
+        is_val_given = "val" in catalog.splits and not catalog.undivided
+        catalog.held_out = bool(split.held_out) and not is_val_given
         catalog.splits = splits
         catalog.is_split_kept = True
+        if catalog.held_out:
+            log.info("Keeping the run's split, with %d videos as val.", len(splits["val"]))
+            if "val" in catalog.missing:  # which the run could not have held out
+                catalog.missing["train"] = catalog.missing.pop("val")
         if not keeps_val:
-            _drop_test_videos_from_val(catalog)
-        _leave_out_trained(catalog, "val", known, data)
-        _leave_out_trained(catalog, "test", known, data)
+            unseen.drop_test_videos_from_val(catalog)
+        unseen.leave_out_trained(catalog, "val", known, data)
+        unseen.leave_out_trained(catalog, "test", known, data)
         _restore_groups(catalog, data, split.groups, copies)
         _restore_caveats(catalog, data, split)
-        if catalog.held_out:
-            log.info("Keeping the run's split, with %d videos as val.", len(catalog.splits["val"]))
-        return True
-    return False
-
-
-def _gives_val(catalog: Catalog) -> bool:
-    return "val" in catalog.splits and not catalog.undivided
+        return
 
 
 def _without(splits: dict[str, list[Sample]], trained: set[Sample]) -> dict[str, list[Sample]]:
@@ -242,7 +189,7 @@ def _take_fold_as_val(
     if purpose != "evaluate" or _is_another_fold(data, origin):
         known = Known(known.trained, set(), [])  # What an earlier run held out has no say.
     validation.take_fold(catalog, data, purpose, known)
-    _leave_out_trained(catalog, "test", known, data)
+    unseen.leave_out_trained(catalog, "test", known, data)
 
 
 def _hold_out_val(
@@ -251,18 +198,18 @@ def _hold_out_val(
     assign_groups(catalog, data, copies, will_divide_train=True, purpose=purpose)
     known = _recognise(catalog, "train", "test")
     validation.take_share(catalog, data, purpose, known)
-    _leave_out_trained(catalog, "test", known, data)
+    unseen.leave_out_trained(catalog, "test", known, data)
 
 
 def _keep_given_splits(
     catalog: Catalog, data: DataOptions, purpose: Purpose, copies: dict[str, str]
 ) -> None:
     if purpose != "check":  # which lists them
-        _drop_test_videos_from_val(catalog)
+        unseen.drop_test_videos_from_val(catalog)
     assign_groups(catalog, data, copies, will_divide_train=False, purpose=purpose)
     known = _recognise(catalog, "val", "test")
-    _leave_out_trained(catalog, "val", known, data)
-    _leave_out_trained(catalog, "test", known, data)
+    unseen.leave_out_trained(catalog, "val", known, data)
+    unseen.leave_out_trained(catalog, "test", known, data)
 
 
 def _check_and_clean(
@@ -283,30 +230,6 @@ def _check_and_clean(
 def _recognise(catalog: Catalog, *splits: str) -> Known:
     videos = [video for split in splits for video in catalog.splits.get(split, [])]
     return recognise(catalog, videos)
-
-
-def _leave_out_trained(catalog: Catalog, split: str, known: Known, data: DataOptions) -> None:
-    """Remove the checkpoint's training videos from a split that the user gave."""
-    if not known.trained:
-        return
-    videos = catalog.splits.get(split, [])
-    leaks = [video for video in videos if video in known.trained]
-    if not leaks:
-        return
-    problem = (
-        f"The checkpoint was trained on {len(leaks):,} of the {len(videos):,} {split} videos, "
-        f"such as {leaks[0].id}."
-    )
-    if len(leaks) < len(videos):
-        catalog.splits[split] = [video for video in videos if video not in known.trained]
-    elif load.split_to_score(catalog, data) == split:
-        remedy = "Give videos that it has not seen, or score them as train: data.score_on=train."
-        raise InputError(f"{problem} {remedy}")
-    else:
-        del catalog.splits[split]
-        if data.score_on == "train":
-            catalog.splits.setdefault("train", videos)
-    catalog.leave_out(split, len(leaks), f"the checkpoint was trained on them, as on {leaks[0].id}")
 
 
 def _is_another_fold(data: DataOptions, origin: dict[str, Any]) -> bool:
