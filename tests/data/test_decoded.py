@@ -13,7 +13,9 @@ from nlnet.data import cache_keys
 from nlnet.data import decoded as module
 from nlnet.data.cache import DiskCache
 from nlnet.data.clips import read_clip, read_views
+from nlnet.data.content import content_hash
 from nlnet.data.decoded import DecodedVideos
+from nlnet.data.hashes import VideoHashes
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import VideoError
 from nlnet.preprocessing import Preprocessing
@@ -205,3 +207,25 @@ def test_the_segments_of_a_frame_folder_look_only_at_their_own_images(
     read_views(folder, DENSE, 25, segment=(1, 1.2), decoded=decoded)
     assert keys[folder] == key
     assert looked_at <= {"a", "0.png", *(f"{number}.png" for number in range(25, 30))}
+
+
+def test_the_listings_hash_serves_until_the_video_changes(tmp_path, monkeypatch):
+    paths = [write_video(tmp_path / f"{n}.mp4", 2, first=n) for n in range(2)]
+    paths.append(write_folder(tmp_path / "folder", 2))
+    hashes, keys = VideoHashes(tmp_path), cache_keys.VideoKeys()
+    for path in paths:
+        hashes.hash(path.name)
+    keys.listed = hashes.by_path
+    write_video(paths[1], 5)
+    Image.fromarray(draw_number(7)).save(paths[2] / "1.png")
+    expected = [cache_keys.VideoKeys()[path] for path in paths]
+
+    hashed = []
+
+    def noting(path):
+        hashed.append(path)
+        return content_hash(path)
+
+    monkeypatch.setattr(cache_keys, "content_hash", noting)
+    assert [keys[path] for path in paths] == expected
+    assert hashed == paths[1:]

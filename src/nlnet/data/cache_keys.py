@@ -38,6 +38,7 @@ class VideoKeys:
 
     def __init__(self) -> None:
         self.known: dict[str, tuple[object, str]] = {}  # each path's size and time, and its key
+        self.listed: dict[str, tuple[object, str]] = {}  # the same, with the listing's hashes
 
     def __getitem__(self, path: Path) -> str:
         """Raises `VideoError` if the video cannot be read."""
@@ -45,7 +46,13 @@ class VideoKeys:
         known = self.known.get(str(path))
         if known is not None and known[0] == status:
             return known[1]
+        listed = self.listed.get(str(path))
+        # A folder's time would not show that an image has been rewritten since the listing.
+        if listed is not None and listed[0] == status and not path.is_dir():
+            content = listed[1]
+        else:
+            content = content_hash(path)
         # A stream with no container is recognised by its suffix.
-        key = make_key(DECODER_CODE, content_hash(path), path.suffix.lower())
+        key = make_key(DECODER_CODE, content, path.suffix.lower())
         self.known[str(path)] = status, key
         return key

@@ -22,7 +22,7 @@ MAX_VIDEO_BYTES = 2**23  # when decoded: 220 frames of 112×112
 class DecodedVideos:
     def __init__(self, cache: DiskCache) -> None:
         self.cache = cache
-        self._keys = VideoKeys()
+        self.keys = VideoKeys()
         self._metadata: dict[str, dict[str, Any]] = {}  # of the entries that have been found
         self._uncacheable: set[Path] = set()  # too large, or damaged somewhere
         # Looking a video up means hashing it, which is wasted on a large one. Opening it to learn
@@ -58,7 +58,7 @@ class DecodedVideos:
 
     def _key(self, path: Path, levels: Levels | None) -> str | None:
         try:
-            key = self._keys[path]
+            key = self.keys[path]
         except VideoError:  # Opening it says what is wrong.
             return None
         return key if levels is None else make_key(key, levels)

@@ -101,6 +101,8 @@ class TrainingData(EvaluationData):
         super().__init__(catalog, model, plan.options.data)
         self.plan = plan
         self.start = start
+        if decoded:
+            decoded.keys.listed = catalog.hashes.by_path
         for name in catalog.splits:
             self.splits[name] = Split.of(catalog, name, model.class_names, self.options.folder_fps)
             self.splits[name].decoded = decoded

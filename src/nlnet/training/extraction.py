@@ -67,6 +67,7 @@ class FeatureData(TrainingData):
             run_folder / OVERFLOW_FOLDER, limit=sys.maxsize, advice=advice if cache.advice else None
         )
         self.store = FeatureStore(cache, overflow)
+        self.store.videos.listed = catalog.hashes.by_path
         # No digest sees all that a user's transform reads, such as a module that it imports as it
         # runs. So no other run may reuse the features of its clips.
         self.training_store = self.store
