@@ -42,9 +42,7 @@ class VideoOutput(NamedTuple):
     times: dict[str, float]  # a window's start and end, or a video's seconds and those covered
 
 
-def find_videos(
-    words: Iterable[str], root: Path | None = None, folder_fps: float | None = None
-) -> list[Sample]:
+def find_videos(words: Iterable[str], root: Path | None, folder_fps: float) -> list[Sample]:
     """Each path itself, what it lists, or the videos at any depth under it. None repeats.
 
     A word such as data.start_column=In is no path, but says how to read the lists.
@@ -56,11 +54,7 @@ def find_videos(
             inside = [os.path.join(path, name) for name, _ in sorted(walk_videos(Path(path)))]
             videos += [Sample(name, None) for name in inside or [path]]
         elif path.lower().endswith(LIST_SUFFIXES):
-            listed = read_samples(Path(path), root or Path(path).parent, options, folder_fps or 30)
-            counts_frames = options.time_unit == "frames" and folder_fps is None
-            if counts_frames and any(os.path.isdir(video.name) for video in listed):
-                raise InputError(f"{path} lists folders of frames, so give its times in seconds.")
-            videos += listed
+            videos += read_samples(Path(path), root or Path(path).parent, options, folder_fps)
         else:
             videos.append(Sample(path, None))
     return list({video.id: video for video in videos}.values())

@@ -34,8 +34,9 @@ def main(arguments: list[str]) -> None:
     with importing():
         from nlnet.cli.batch import Batch, find_videos
 
-    videos = find_videos(given.videos, given.root)
-    batch = Batch(using.load_predictor(given), videos, given.every)
+    predictor = using.load_predictor(given)
+    videos = find_videos(given.videos, given.root, predictor.folder_fps)
+    batch = Batch(predictor, videos, given.every)
     rows, channels = _save(batch.results(batch.predictor.features, "Features"), given.out)
     using.say(f"Wrote {given.out}: {rows} {'windows' if given.every else 'videos'} × {channels}.")
     batch.finish()

@@ -43,10 +43,11 @@ def main(arguments: list[str]) -> None:
     with importing():
         from nlnet.cli.batch import Batch, find_videos
 
-    videos = find_videos(given.videos, given.root)
+    predictor = using.load_predictor(given)
+    videos = find_videos(given.videos, given.root, predictor.folder_fps)
     if given.out and not (given.every and len(videos) == 1):
         raise InputError("--plot draws scores over time. Give one video, and --every SECONDS.")
-    batch = Batch(using.load_predictor(given), videos, given.every)
+    batch = Batch(predictor, videos, given.every)
     model, results = batch.predictor.model, batch.results(batch.predictor.scores, "Predicting")
     if given.out:
         from nlnet.inference.timeline import ScoresOverTime

@@ -62,7 +62,9 @@ def main(arguments: list[str]) -> None:
         classes = _CLASSES.get(options.data.name, plan.model.num_classes)
         spec = replace(plan.model, num_classes=classes)
         if options.data.root is not None:
-            spec = plan.for_data(list_videos(options.data, "check")).model
+            # Only the classes matter here, and finding groups would decode the videos.
+            data = options.data.model_copy(update={"group": "none", "group_pattern": None})
+            spec = plan.for_data(list_videos(data, "check")).model
         frames, crop = plan.preprocessing.frames, options.recipe.crop
         source = f"recipe {options.recipe.name}"
     layers = measure(spec, frames, crop)

@@ -25,6 +25,7 @@ def parser_for(command: str, description: str, examples: str) -> argparse.Argume
 def add_videos(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     kinds = "a video file, a folder of frames, a folder with videos at any depth, or a list file"
+    kinds += ", which options such as data.start_column=NAME may follow"
     add("videos", nargs="+", metavar="VIDEO", help=kinds)
     add("--root", type=_path, metavar="DIR", help="where a list's paths start (default: beside it)")
     add("--every", type=_positive, metavar="SECONDS", help="a result for each window this long")

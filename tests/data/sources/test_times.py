@@ -97,12 +97,12 @@ def test_each_video_is_opened_once_at_most(segments, monkeypatch):
 def test_predicting_takes_the_options_of_a_list(root, write):
     listed = str(write("a.csv", "take,In,Out\n25.mp4,10,30"))
     with pytest.raises(InputError, match=r"data\.path_column=NAME"):
-        find_videos([listed], root)
+        find_videos([listed], root, 30)
     words = [listed, "data.path_column=take"]
     with pytest.raises(InputError, match=r"data\.start_column=In data\.end_column=Out"):
-        find_videos(words, root)
+        find_videos(words, root, 30)
     named = ["data.start_column=In", "data.end_column=Out", "data.time_unit=frames"]
-    assert find_videos([*words, *named], root)[0].segment == (0.4, 1.2)
-    assert find_videos([*words, "data.ignore_columns=[In,Out]"], root)[0].segment is None
+    assert find_videos([*words, *named], root, 30)[0].segment == (0.4, 1.2)
+    assert find_videos([*words, "data.ignore_columns=[In,Out]"], root, 30)[0].segment is None
     with pytest.raises(InputError, match=r"data\.holdout is no option here"):
-        find_videos([*words, "data.holdout=0"], root)
+        find_videos([*words, "data.holdout=0"], root, 30)
