@@ -98,6 +98,7 @@ def assert_true_groups(catalog, truth):
         "{c}/{trait}{i}.mp4",
         "{c}/trial{n}_mouse{i}.mp4",
         "{c}/{prefix}clip{i}.mp4",
+        "{c}/{prefix}a{k}_s{i}_t{n}.mp4",
         "{c}/03-01-0{k}-0{n}-0{i}.mp4",
         "{c}/A00{k}R00{n}P00{i}.avi",
         "{c}/{p}{n}.mp4",
@@ -258,6 +259,20 @@ def test_near_copies_stay_with_their_original_and_are_decoded_once(with_copies, 
     assert decoded == [replaced]
 
 
+@pytest.mark.parametrize("copy", ["{folder}/flip_{file}", "{folder}/{n}.mp4"])
+def test_mirrored_copies_neither_hide_the_field_nor_make_one(make, monkeypatch, copy):
+    truth, shown = named("{c}/a{k}_s{i}_t{n}.mp4"), {}
+    for n, (name, background) in enumerate(backgrounds_of(truth, in_one_room).items()):
+        folder, file = name.split("/")
+        mirrored = copy.format(folder=folder, file=file, n=n)
+        shown[name], truth[mirrored] = filmed(background, n), truth[name]
+        shown[mirrored] = shown[name][:, :, ::-1]
+    monkeypatch.setattr(
+        groups_module, "read_thumbnails", lambda _, names, __: map(shown.get, names)
+    )
+    assert_true_groups(load_catalog("folder", make(*shown), holdout=0.2), truth)
+
+
 def test_similarity_is_exact_in_any_order_of_adding():
     values = np.random.default_rng(0).choice([-255, 255], (50, 768))
     vectors = looks._normalised(values, looks.SCENE_NOISE)
@@ -303,6 +318,18 @@ def test_a_counter_that_starts_again_in_each_split_is_no_leak(load):
 def test_a_split_by_person_may_share_its_cameras(load):
     videos = {("test/" if "eve" in n else "train/") + n: b for n, b in crossed_cameras(4).items()}
     assert set(groups_in(load(videos, holdout=0)).values()) == set(PEOPLE)
+
+
+def test_a_given_split_from_one_fixed_camera_runs_and_says_what_was_checked(load):
+    videos = {f"{'test' if n < 20 else 'train'}/{'ab'[n % 2]}/{n}.mp4": scene(0) for n in range(80)}
+    assert "checked only for close look-alikes" in load(videos, holdout=0).caveats[0]
+
+
+def test_near_copies_across_a_given_split_stop(with_copies, write):
+    root, truth = with_copies
+    rows = [f"{name},{name[0]},{'train' if n % 4 else 'test'}" for n, name in enumerate(truth)]
+    with pytest.raises(InputError, match="is a near copy of"):
+        load_catalog("list", root, list=write("a.csv", "\n".join(["path,label,split", *rows])))
 
 
 def test_a_few_look_alikes_across_a_split_are_counted(load, caplog):

@@ -10,7 +10,6 @@ import numpy as np
 
 from nlnet.data.catalog.fields import (
     Field,
-    Neighbours,
     crossed,
     lies_within,
     numbered,
@@ -101,11 +100,12 @@ def find_sources(files: Files, looks: Looks, known: Field | None) -> Sources:
     """`known` is a field that needs no evidence, but which some files lack."""
     links = looks.links(files.classes)
     in_long_chain = files.in_large_group(links.scenes) & files.is_divided
-    is_one_setting = bool(2 * in_long_chain.sum() > files.is_divided.sum())
-    by_looks = _link_look_alikes(files, links, is_one_setting=is_one_setting)
+    is_one_chain = bool(2 * in_long_chain.sum() > files.is_divided.sum())
+    by_looks = _link_look_alikes(files, links, is_one_chain=is_one_chain)
 
     fields = [known] if known else _choose_fields(files, looks, links)
     if not fields:
+        is_one_setting = is_one_chain or looks.has_one_background()
         divided = [] if is_one_setting else files.undivided_classes(links.scenes)
         return Sources(by_looks, links, None, [], is_one_setting, divided)
 
@@ -120,20 +120,11 @@ def find_sources(files: Files, looks: Looks, known: Field | None) -> Sources:
 
 def _choose_fields(files: Files, looks: Looks, links: Links) -> list[Field]:
     """The field that names the source, or several with the best first, or none."""
+    # A copy shares every field of its original, or none. So the two first count as one video.
+    fields, settings = _usable_fields(files, looks, links, links.sure_copies)
     alone = np.arange(len(files.names))
-    neighbours = [Neighbours(looks, files.classes, alone)]
-    if links.sure_copies.max() < alone.max():  # A renamed copy would hide its original's kin.
-        neighbours.append(Neighbours(looks, files.classes, links.sure_copies))
-
-    fields, settings = [], []
-    for candidate in visible_fields(files.names, neighbours):
-        sets = candidate.sets
-        if 2 * files.of_classes(files.undivided_classes(sets)).sum() > files.is_divided.sum():
-            continue  # It names the class, or the split.
-        if not files.in_large_group(sets).any():
-            fields.append(candidate)
-        elif lies_within(sets, links.scenes) and lies_within(links.scenes, sets):
-            settings.append(candidate)  # as for two people, when nothing divides either further
+    if not fields and links.sure_copies.max() < alone.max():
+        fields, settings = _usable_fields(files, looks, links, alone)
     fields = readings(fields, files.names, looks, files.classes) or settings[:1]
 
     # A split that the user gave shows which reading they mean, such as by person or by camera.
@@ -143,10 +134,26 @@ def _choose_fields(files: Files, looks: Looks, links: Links) -> list[Field]:
     return fields
 
 
-def _link_look_alikes(files: Files, links: Links, *, is_one_setting: bool) -> np.ndarray:
+def _usable_fields(
+    files: Files, looks: Looks, links: Links, copies: np.ndarray
+) -> tuple[list[Field], list[Field]]:
+    """The fields that look-alikes share: those with small groups, and those of large scenes."""
+    fields, settings = [], []
+    for field in visible_fields(files.names, looks, files.classes, copies):
+        sets = field.sets
+        if 2 * files.of_classes(files.undivided_classes(sets)).sum() > files.is_divided.sum():
+            continue  # It names the class, or the split.
+        if not files.in_large_group(sets).any():
+            fields.append(field)
+        elif lies_within(sets, links.scenes) and lies_within(links.scenes, sets):
+            settings.append(field)  # as for two people, when nothing divides either further
+    return fields, settings
+
+
+def _link_look_alikes(files: Files, links: Links, *, is_one_chain: bool) -> np.ndarray:
     """The loosest links that leave groups small enough, chosen group by group."""
     ladder = [links.class_scenes, links.likely_copies, links.sure_copies]
-    if not is_one_setting:  # There, the few files outside the long chain are linked by chance.
+    if not is_one_chain:  # The few files outside such a chain are linked only by chance.
         ladder = [links.scenes_and_colours, links.scenes, *ladder]
     sets = ladder[0]
     for finer in [*ladder[1:], np.arange(len(sets))]:

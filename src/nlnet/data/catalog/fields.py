@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from nlnet.data.catalog.looks import Looks
+from nlnet.data.catalog.looks import Looks, joined
 
 MIN_STRENGTH = 0.25  # of the way from chance to always
 MAX_LUCK = 0.001  # the chance of such agreement from a field that means nothing
 RIVAL_STRENGTH = 0.5  # of the best field's
 NEARLY_ALL = 0.9
+MIN_COVERED = 0.3  # of the paths, which must have a field
 MAX_PLACES = 12  # words or folders, from either end
 
 WORD, GAP = r"[^\W_]+", r"[\W_]+"
@@ -145,8 +146,11 @@ def read_field(pattern: str, names: list[str]) -> Field:
     return Field(pattern, values, numbered(values))
 
 
-def visible_fields(names: list[str], neighbours: list[Neighbours]) -> list[Field]:
-    """Every field that look-alikes share. Those that divide the videos alike count once."""
+def visible_fields(
+    names: list[str], looks: Looks, classes: np.ndarray, copies: np.ndarray
+) -> list[Field]:
+    """Every field that look-alikes share. The videos of one set of `copies` count as one."""
+    neighbours = Neighbours(looks, classes, copies)
     fields, seen = [], set()
     for pattern in _patterns(names):
         field = read_field(pattern, names)
@@ -154,10 +158,9 @@ def visible_fields(names: list[str], neighbours: list[Neighbours]) -> list[Field
         if division in seen:
             continue
         seen.add(division)
-        agreements = filter(None, (each.agreement(field.sets) for each in neighbours))
-        best = max(agreements, key=lambda agreement: agreement.strength, default=None)
-        if best:
-            fields.append(field._replace(agreement=best))
+        agreement = neighbours.agreement(joined(field.sets, copies))
+        if agreement:
+            fields.append(field._replace(agreement=agreement))
     return fields
 
 
@@ -173,8 +176,9 @@ def readings(
     least = RIVAL_STRENGTH * best.agreement.strength
     rivals = [best]
     for field in sorted(fields, key=lambda field: -field.sets.max()):
-        is_new = not any(_are_nested(field, rival) for rival in rivals)
-        if is_new and field.agreement.strength >= least:
+        if None in field.values or field.agreement.strength < least:
+            continue
+        if not any(_are_nested(field, r) or _read_same_text(field, r, names) for r in rivals):
             rivals.append(field)
 
     # A month and a day are one date, unless one of them shows by itself, as a camera would.
@@ -209,18 +213,32 @@ def _are_nested(first: Field, second: Field) -> bool:
     return lies_within(first.sets, second.sets) or lies_within(second.sets, first.sets)
 
 
+def _read_same_text(first: Field, second: Field, names: list[str]) -> bool:
+    """Whether many paths have both in one place, as when a prefix shifts the words of some."""
+    some, overlaps = _some(names), 0
+    for name in some:
+        one, other = re.search(first.pattern, name), re.search(second.pattern, name)
+        if one and other and max(one.start(1), other.start(1)) < min(one.end(1), other.end(1)):
+            overlaps += 1
+    return overlaps > (1 - NEARLY_ALL) * len(some)
+
+
+def _some(names: list[str]) -> list[str]:
+    return names[:: len(names) // 500 + 1]
+
+
 def _is_wider(wide: Field, narrow: Field) -> bool:
     is_coarser = wide.sets.max() < narrow.sets.max() and not lies_within(wide.sets, narrow.sets)
     return is_coarser and lies_within(narrow.sets, wide.sets)
 
 
 def _patterns(names: list[str]) -> list[str]:
-    """The fields that most paths have and that vary, with the simplest patterns first."""
-    some = names[:: len(names) // 500 + 1]
+    """The fields that many paths have and that vary, with the simplest patterns first."""
+    some = _some(names)
     prefixes = Counter(prefix for name in some for prefix in set(NUMBER_PREFIX.findall(name)))
     patterns = []
     for prefix, count in sorted(prefixes.items()):
-        if 2 * count > len(some):  # subject03, wherever it stands
+        if count > MIN_COVERED * len(some):  # subject03, wherever it stands
             patterns.append(rf"(?<!{LETTERS})({prefix}[ _-]?\d+)")
     for place in range(MAX_PLACES):
         patterns.append(f"([^/]+)(?:/[^/]+){{{place + 1}}}$")  # folders, from the file upwards
@@ -234,6 +252,6 @@ def _patterns(names: list[str]) -> list[str]:
     useful = []
     for pattern in patterns:
         values = [value for value in read_field(pattern, some).values if value]
-        if 2 * len(values) > len(some) and len(set(values)) > 1:
+        if len(values) > MIN_COVERED * len(some) and len(set(values)) > 1:
             useful.append(pattern)
     return useful

@@ -71,9 +71,9 @@ def caveats_of(files: Files, sources: Sources, divides_train: bool) -> list[str]
     if is_unknown and sources.is_one_setting:
         reason = "the paths name no source, and the videos look too much alike to tell people apart"
         if divides_train:
-            caveats.append(f"Val was drawn almost at random, {MAY_LEAK}: {reason}.")
+            caveats.append(f"Val was drawn at random, but for look-alikes, {MAY_LEAK}: {reason}.")
         if files.is_scored.any():
-            caveats.append(f"The given split was checked only for near copies: {reason}.")
+            caveats.append(f"The given split was checked only for close look-alikes: {reason}.")
     elif is_unknown and divides_train and _is_linked(sources).mean() < MIN_LINKED_SHARE:
         caveats.append("Val was drawn at random, since neither paths nor looks showed groups.")
     if sources.divided_classes and divides_train:

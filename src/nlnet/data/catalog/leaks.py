@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 MIN_SHARE_OF_SURE = 0.05
 MIN_SHARE_OF_ALIKE = 0.25
 MIN_ALIKE = 3  # videos
-STANDS_OUT = 3  # A look-alike is this many times as near as any video of another source.
+# A look-alike is this many times as near as any video of another source.
+STANDS_OUT, STANDS_OUT_IN_ONE_SETTING = 3, 10
 
 
 class Leak(NamedTuple):
@@ -49,13 +50,20 @@ def leaks_by_looks(
     leaks: dict[int, Leak] = {}
 
     inside, outside = looks.nearest(queries, pool, sources.sets, alone)
-    stands_out = STANDS_OUT * (1 - inside.similarity) < 1 - outside.similarity
+    factor = STANDS_OUT_IN_ONE_SETTING if looks.has_one_background() else STANDS_OUT
+    stands_out = factor * (1 - inside.similarity) < 1 - outside.similarity
     stands_out &= inside.similarity >= SAME_SCENE
     for file, other in zip(queries[stands_out], inside.video[stands_out], strict=True):
         leaks[file] = Leak(names[other], "looks like", is_sure=False)
 
-    for file, other in _sharing(crossed(sources.links.sure_copies, sources.sets), queries, pool):
-        leaks[file] = Leak(names[other], "is a near copy of")
+    # A copy keeps its class. If many do not, the videos are so plain that they match by chance.
+    copies = crossed(sources.links.sure_copies, sources.sets)
+    in_class = crossed(copies, files.classes)
+    copied = np.bincount(copies)[copies] > 1
+    mixed = np.bincount(copies)[copies] > np.bincount(in_class)[in_class]
+    if 4 * mixed.sum() <= copied.sum():
+        for file, other in _sharing(in_class, queries, pool):
+            leaks[file] = Leak(names[other], "is a near copy of")
 
     # A counter may start again in each split, so the field must also show across them.
     field = sources.field

@@ -23,6 +23,7 @@ LIKELY_COPY = 0.95  # of the mean of the scenes' and the motions' similarity
 SURE_COPY = 0.98  # Two people who do one exercise before one camera reach 0.97.
 # In grey levels. Fainter differences are an encoder's noise, so two still videos move alike.
 SCENE_NOISE, MOTION_NOISE = 1.0, 1.5
+BACKGROUND_LEVELS, BACKGROUND_SHARE = 5, 0.6
 
 LENGTH = 4000  # of a vector. No partial sum of a dot product then exceeds 2**24.
 BLOCK = 2048  # videos that are compared at once
@@ -73,6 +74,14 @@ class Looks:
         if len(videos) <= MAX_QUERIES:
             return videos
         return videos[np.arange(MAX_QUERIES) * len(videos) // MAX_QUERIES]
+
+    def has_one_background(self) -> bool:
+        """Whether most of a typical video is just as in the others, as before a fixed camera."""
+        pictures = self._pictures[self.queries()].astype(np.int64)
+        if not len(pictures):
+            return False
+        is_background = np.abs(pictures - np.median(pictures, 0)).max(-1) <= BACKGROUND_LEVELS
+        return bool(is_background.mean() >= BACKGROUND_SHARE)
 
     def nearest(
         self, queries: np.ndarray, pool: np.ndarray, sets: np.ndarray, apart_from: np.ndarray

@@ -25,7 +25,7 @@ from nlnet.preprocessing import Preprocessing
 
 CLIPS = COLUMNS = 8
 GROUPS = 12
-CLIP_INCHES = 1.3
+CLIP_INCHES, TILE_INCHES = 1.3, 0.95
 TILE_PIXELS, GAP_PIXELS = 96, 3
 
 T = TypeVar("T")
@@ -44,8 +44,9 @@ def save_contact_sheet(
     `readable` has the videos of each split that can be drawn.
     """
     height = (CLIP_INCHES + 0.25) * CLIPS
-    figure = Figure(figsize=(CLIP_INCHES * COLUMNS * 1.65, height), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=[1, 0.65], squeeze=False)[0]
+    widths = [CLIP_INCHES * min(max(preprocessing.frames, 4), COLUMNS), TILE_INCHES * COLUMNS]
+    figure = Figure(figsize=(sum(widths), height), layout="constrained")
+    left, right = figure.subfigures(1, 2, width_ratios=widths, squeeze=False)[0]
     videos = readable.get("train") or max(readable.values(), key=len)
     _draw_clips(left, catalog.root, videos, options, preprocessing, augmentation)
     _draw_groups(right, catalog, readable, options.data.folder_fps, preprocessing)
