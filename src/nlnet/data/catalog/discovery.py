@@ -168,7 +168,9 @@ def _join_with_links(files: Files, named: Field, links: Links, by_looks: np.ndar
     if not files.in_large_group(with_scenes, MAX_JOINED_SHARE).any():
         return with_scenes
     alone = np.arange(len(by_looks))
-    lacks_field = np.bincount(named.sets)[named.sets] == 1  # or has a value that no other has
+    # A value that no other file has tells nothing, and a copy of a named file needs none.
+    is_named = np.bincount(named.sets)[named.sets] > 1
+    lacks_field = ~np.isin(links.sure_copies, links.sure_copies[is_named])
     near_nameless = _replace(alone, np.isin(by_looks, by_looks[lacks_field]), by_looks)
     among_nameless = _replace(alone, lacks_field, by_looks)
     for linked in (near_nameless, among_nameless):

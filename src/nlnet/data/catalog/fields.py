@@ -55,7 +55,7 @@ class Field(NamedTuple):
     agreement: Agreement = Agreement()
 
     def describe(self, names: list[str]) -> str:
-        video = next(video for video, value in enumerate(self.values) if value)
+        video = int(np.argmax(np.bincount(self.sets)[self.sets] > 1))  # the first that shares it
         return f"{self.values[video]!r} in {names[video]}"
 
 
