@@ -112,7 +112,8 @@ def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path)
     assert (baseline["seeds"], block["seeds"], block["baseline"]) == ("3", "3", "nl=none")
     assert float(block["difference"]) == pytest.approx((sum(top1[3:]) - sum(top1[:3])) / 3)
     again, first = (rows_of(tmp_path / run / "predictions.csv") for run in ("again", "runs/first"))
-    assert (again, len(again)) == (first, 8)
+    assert again == first
+    assert 8 <= len(again) <= 10  # about a fifth, since look-alikes stay together
 
 
 def shapes_of(text):
