@@ -146,12 +146,12 @@ def test_folds_never_train_on_a_test_video_that_val_shares(load):
         load(TRAIN, "a8 a9", "a9", folds=2, fold=0, score_on="test")
 
 
-@pytest.mark.parametrize("purpose", ["train", "check"])
-def test_own_splits_that_cut_through_a_ucf101_group_are_announced(load, caplog, purpose):
-    load("a1 v_Swing_g08_c01 v_Swing_g09_c01", "v_Swing_g01_c01")
-    assert not caplog.text
-    load("a1 v_Swing_g08_c01 v_Swing_g09_c01", "v_Swing_g08_c02", purpose=purpose)
-    assert "v_swing_g08, have clips in both" in caplog.text
+def test_own_splits_that_cut_through_a_ucf101_group_are_refused(load):
+    train = "a1 v_Swing_g08_c01 v_Swing_g09_c01"
+    assert not load(train, "v_Swing_g01_c01", purpose="check").refusals
+    with pytest.raises(InputError, match="shares the group 'v_swing_g08'") as error:
+        load(train, "v_Swing_g08_c02")
+    assert load(train, "v_Swing_g08_c02", purpose="check").refusals == [str(error.value)]
 
 
 def test_check_reports_where_training_stops(load):

@@ -15,7 +15,8 @@ RELEASED = Path(__file__).parents[2] / "released/0.3.0"
 @pytest.mark.parametrize(("run", "root"), [("on_frames", "frames"), ("on_prepared", "prepared")])
 def test_digests_are_those_that_the_run_stored(run, root):
     result = json.loads((RELEASED / run / "result.json").read_text())
-    catalog = load_catalog("folder", RELEASED / root, holdout=result["options"]["data"]["holdout"])
+    share = result["options"]["data"]["holdout"]
+    catalog = load_catalog("folder", RELEASED / root, holdout=share, group_pattern="/([a-z]+)_")
     names = {split: catalog.digests()[split] for split in ("train", "val")}
     assert names | catalog.released_digests() == result["data_digests"]
 

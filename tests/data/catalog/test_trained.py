@@ -155,16 +155,17 @@ def test_fine_tuning_remembers_every_earlier_run(first, tmp_path):
 
 def test_new_clips_of_a_trained_person_are_not_scored(tmp_path):
     root = film(tmp_path, [f"{c}/{p}_{n}.mp4" for c in "ab" for p in ("ann", "bob") for n in "12"])
-    catalog = load_catalog("folder", root, holdout=0.5)
+    catalog = load_catalog("folder", root, holdout=0.5, group_pattern="/([a-z]+)_")
     origin, person = origin_of(catalog), catalog.splits["val"][0].group
     film(root, ["a/ann_3.mp4", "a/bob_3.mp4", "a/cy_1.mp4"])
-    assert {name[2:-6] for name in val_of(root, origin)} == {person, "cy"}
+    scored = val_of(root, origin, group_pattern="/([a-z]+)_")
+    assert {name[2:-6] for name in scored} == {person, "cy"}
 
 
 def test_only_segments_that_overlap_were_trained_on(first, write):
     def load(rows, *arguments):
         file = write("a.csv", f"path,label,start,end,split\n{rows}".replace("V", "a/a0.mp4"))
-        return load_catalog("list", first[0], *arguments, list=file)
+        return load_catalog("list", first[0], *arguments, list=file, group="none")
 
     origin = origin_of(load("V,a,0,2,train\nV,b,2,4,train\nV,a,4,6,val"))
     val = load("V,a,3,5,val\nV,a,4,6,val\nV,b,,,val", "evaluate", origin).splits["val"]
