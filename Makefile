@@ -36,7 +36,7 @@ test-slow: install
 	$(BIN)/$(PYTEST) -m slow
 
 # What `pip install` gives a user today: a current Python, and no constraints.
-test-newest: PYTHON = python3.13
+test-newest: PYTHON = python3.14
 test-newest:
 	$(PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --editable ".[dev]"
@@ -49,7 +49,8 @@ test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -c "import tomllib; \
 		project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-		print('\n'.join(project['dependencies']).replace('>=', '=='))" > .venv-lowest/lowest.txt
+		extras = [line for name, lines in project['optional-dependencies'].items() if name != 'dev' for line in lines]; \
+		print('\n'.join(project['dependencies'] + extras).replace('>=', '=='))" > .venv-lowest/lowest.txt
 	.venv-lowest/bin/pip install --constraint .venv-lowest/lowest.txt --editable ".[dev]"
 	.venv-lowest/bin/$(PYTEST)
 

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import onnxruntime
@@ -69,3 +70,14 @@ def test_a_file_that_computes_something_else_is_not_kept(tmp_path, monkeypatch):
 def test_the_checkpoint_is_never_overwritten(tmp_path):
     checkpoint = write_checkpoint(tmp_path / "a.onnx")
     assert "one of the inputs" in error_of("export", checkpoint, "--out", "a.onnx", "--overwrite")
+
+
+def test_without_the_extra_onnx_names_it_and_sharing_still_works(tmp_path, monkeypatch):
+    checkpoint = write_checkpoint(tmp_path / "a.ckpt")
+    for name in ("onnx", "onnxscript"):
+        monkeypatch.setitem(sys.modules, name, None)  # which Python takes for a missing package
+    error = error_of("export", checkpoint, "--out", "model.onnx")
+    assert "lacks onnx, onnxscript." in error
+    assert error.endswith('pip install -e ".[onnx]"')
+    nlnet("export", checkpoint, "--out", "model.safetensors")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ckpt", "model.safetensors"]

@@ -1,13 +1,16 @@
 """`nlnet export`: write a checkpoint's network as a file to share, or as ONNX."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from nlnet.cli import using
 from nlnet.cli.arguments import importing
+from nlnet.errors import InputError
 
+ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 _ABOUT = """Write a network without its training state, your paths or your videos' names.
 A .safetensors file works in every nlnet command. A .onnx file has a free batch size, and is
-checked against onnxruntime."""
+checked against onnxruntime. That needs nlnet's extra [onnx]."""
 _EXAMPLES = """examples:
   nlnet export runs/mine --out model.safetensors
   nlnet export runs/mine --out model.onnx"""
@@ -36,6 +39,11 @@ def _as_safetensors(source: str, path: Path) -> None:
 
 
 def _as_onnx(source: str, path: Path) -> None:
+    if missing := [name for name in ONNX_PACKAGES if not find_spec(name)]:
+        raise InputError(
+            f"Writing ONNX needs nlnet's extra [onnx], since Python lacks {', '.join(missing)}. "
+            'In your clone of nlnet, run: pip install -e ".[onnx]"'
+        )
     with importing():
         from nlnet.inference.export import export_onnx
         from nlnet.weights.checkpoint import load_model
