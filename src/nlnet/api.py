@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nlnet.console import configure_console
+from nlnet.container import ensure_writable_cache, limit_threads
 from nlnet.options.compose import compose_evaluation, compose_options, plugin_folders
 from nlnet.options.early import check_block
 from nlnet.runs.records import Result
@@ -17,6 +18,7 @@ def train(*overrides: str, config_dir: str | Path | None = None) -> Result | Non
     `overrides` are the command's, such as "model.nl=gaussian". Under torchrun or srun, only the
     first process gets the result. Bad input raises `nlnet.errors.InputError`.
     """
+    ensure_writable_cache()
     options = check_block(compose_options(overrides, config_dir))
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
@@ -36,6 +38,8 @@ def evaluate(
     checkpoint: str | Path, *overrides: str, config_dir: str | Path | None = None
 ) -> Result | None:
     """Score a checkpoint file or a run folder, by default on the videos that its run scored."""
+    ensure_writable_cache()  # before the libraries are imported
+
     from nlnet.training.train import evaluate
     from nlnet.weights.checkpoint import read_checkpoint
     from nlnet.weights.files import pinned
@@ -51,6 +55,7 @@ def evaluate(
 def _as_a_function() -> Iterator[None]:
     """Print as the command does. After Ctrl-C has saved the run, raise what Python would."""
     configure_console(level=None)
+    limit_threads()
     try:
         yield
     except SystemExit as stop:

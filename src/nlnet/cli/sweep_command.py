@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from nlnet.cli.arguments import add_config_arguments, parser_for
+from nlnet.container import limit_threads
 from nlnet.errors import InputError
 from nlnet.options.compose import key_of
 from nlnet.sweep.plan import plan_sweep
@@ -108,6 +109,8 @@ def sweep(name: str | None, given: Namespace) -> None:
     from nlnet.sweep.slurm import Slurm
     from nlnet.tables.files import write_tables
 
+    if not given.slurm:
+        limit_threads()  # which the jobs share out
     engine = Slurm(plan.folder, plan.slurm) if given.slurm else LocalPool(given.jobs)
     run_sweep(plan, engine)
     print(write_tables(plan.folder))

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
 
 from nlnet.data.clips import Clip, Views, join_views, read_clip, read_views
 from nlnet.data.decoded import DecodedVideos
@@ -182,8 +182,7 @@ def join_batches(batches: list[TrainingBatch]) -> TrainingBatch:
             return TrainingBatch(None, None, failures)
         clips.extend(batch.clips)
         targets.append(batch.targets)
-    # In a worker this stacks straight into shared memory, which saves a copy of the batch.
-    return TrainingBatch(default_collate(clips), torch.cat(targets), failures)
+    return TrainingBatch(torch.stack(clips), torch.cat(targets), failures)
 
 
 @dataclass

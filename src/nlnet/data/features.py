@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from nlnet.data.cache import CacheEntry, DiskCache
 from nlnet.data.cache_keys import CLIP_CODE, VideoKeys, make_key
@@ -24,6 +24,7 @@ from nlnet.data.datasets import (
     TrainingBatch,
     TrainingClips,
 )
+from nlnet.data.loader import Loader
 from nlnet.data.order import PADDING, Slot
 from nlnet.data.samples import Sample
 from nlnet.errors import VideoError
@@ -145,7 +146,7 @@ def only_item(items: list[EvaluationBatch]) -> EvaluationBatch:
     return item
 
 
-class FeatureLoader(DataLoader):
+class FeatureLoader(Loader):
     """Batches of features. Those that are not in the cache are extracted, and stored.
 
     `extract` takes uint8 clips [N, T, H, W, 3] to features [N, T', H', W', C], both on the CPU.

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
 
 from nlnet.console import progress
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.catalog.stored import splits_of_checkpoint
 from nlnet.data.clips import Views
-from nlnet.data.datasets import EvaluationItem, EvaluationViews, Split
+from nlnet.data.datasets import EvaluationViews, Split
+from nlnet.data.loader import Loader, explaining_worker_failures
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
 from nlnet.inference.interventions import IntervenedNetwork, Intervention
@@ -40,6 +40,7 @@ class Explanation:
 
 
 @torch.no_grad()
+@explaining_worker_failures()
 def explain(model: VideoModel, data: DataOptions, origin: dict[str, Any]) -> Explanation:
     """`origin` is the checkpoint's, so that no video that it was trained on is scored."""
     catalog = list_videos(data, "evaluate", origin, splits_of_checkpoint(origin))
@@ -79,21 +80,20 @@ def _read(
     """The readable videos, as many at a time as fill a forward pass."""
     pre, count, failures = network.preprocessing, len(split.videos), 0
     together = max(network.clips_per_pass // (pre.test_clips * pre.test_crops), 1)
-    loader = DataLoader(
+    loader = Loader(
         EvaluationViews(split, pre, network.spec.frame_step),
         batch_size=together,
         sampler=range(count),
         num_workers=workers,
-        collate_fn=_as_arrays,
+        collate_fn=list,
         prefetch_factor=1 if workers else None,  # a video's views can be 80 MB
     )
     unit = "batches" if together > 1 else "videos"
     for items in progress(loader, len(loader), "Explaining", unit):
         batch = []
-        for position, arrays, failure in items:
+        for position, views, failure in items:
             if failure is None:
-                frames, clips = map(torch.from_numpy, arrays)
-                batch.append((split.videos[position], Views(frames, clips, pre.test_crops)))
+                batch.append((split.videos[position], views))
                 continue
             log.warning("Leaving out %s: %s", split.videos[position].id, failure)
             failures += 1
@@ -103,14 +103,6 @@ def _read(
                     "`nlnet check-data` with the same options lists them."
                 )
         yield batch
-
-
-def _as_arrays(items: list[EvaluationItem]) -> list[tuple]:
-    """A worker hands each tensor over as a file, which takes longer than scoring a small video."""
-    return [
-        (i, views and (views.frames.numpy(), views.clips.numpy()), why)
-        for i, views, why, *_ in items
-    ]
 
 
 def _compare(row: Intervention, scores: Scores, as_trained: Scores, metric: str) -> None:

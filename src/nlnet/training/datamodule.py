@@ -1,6 +1,8 @@
 """Loaders for training clips and evaluation views."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batches, join_items
 from nlnet.data.decoded import DecodedVideos
+from nlnet.data.loader import Loader, WorkerFailure, explaining_worker_failures
 from nlnet.data.order import Position, TrainingOrder, evaluation_order
 from nlnet.data.samples import Catalog
 from nlnet.models.base import VideoModel
@@ -18,7 +21,7 @@ from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import DataOptions
 from nlnet.preprocessing import Preprocessing
 from nlnet.training.processes.launch import cores_per_device
-from nlnet.training.processes.stopping import outlive_sigterm
+from nlnet.training.processes.stopping import Stopped, outlive_sigterm, stop_request
 
 MAX_WORKERS = 16  # for each device; one reads about 8 Kinetics clips a second
 PIXELS_PER_BATCH = 2**19  # of the views of videos that are scored together: 64 of 8×32×32
@@ -32,6 +35,18 @@ def count_workers(given: int | None, trainer: Trainer) -> int:
     # A worker would only take turns with the network, and handing clips over takes time too.
     has_none_to_spare = cores == 1 and trainer.strategy.root_device.type == "cpu"
     return 0 if has_none_to_spare else min(cores, MAX_WORKERS)
+
+
+@contextmanager
+def watching_workers() -> Iterator[None]:
+    """A worker's failure ends the run with its cause."""
+    try:
+        with explaining_worker_failures():
+            yield
+    except WorkerFailure:
+        if stop_request.received:  # The signal that stops the run has reached a worker too.
+            raise Stopped from None
+        raise
 
 
 class EvaluationData(LightningDataModule):
@@ -61,7 +76,7 @@ class EvaluationData(LightningDataModule):
         else:
             pixels = views.test_clips * views.test_crops * views.frames * views.test_size**2
             videos_per_batch = min(PIXELS_PER_BATCH // pixels, len(split.videos) // MIN_BATCHES)
-        return DataLoader(
+        return Loader(
             EvaluationViews(split, views, self.frame_step),
             batch_sampler=self.evaluation_batches(split, max(videos_per_batch, 1)),
             collate_fn=join_items,
@@ -117,7 +132,7 @@ class TrainingData(EvaluationData):
         return self.evaluation_loader("val", one_view, self.trainer.limit_val_batches)
 
     def training_loader(self, start: Position) -> DataLoader:
-        return DataLoader(
+        return Loader(
             self.training_clips(),
             batch_size=self.plan.batch.clips_per_pass,
             sampler=self.training_order(start),

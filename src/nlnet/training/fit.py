@@ -23,7 +23,7 @@ from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
 from nlnet.training.callbacks.failures import WatchFailures
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.callbacks.precise_bn import precise_batch_norm
-from nlnet.training.datamodule import EvaluationData, TrainingData
+from nlnet.training.datamodule import EvaluationData, TrainingData, watching_workers
 from nlnet.training.extraction import ExtractFeatures, FeatureData
 from nlnet.training.frozen import OnFeatures
 from nlnet.training.gpu import fast_kernels
@@ -57,6 +57,7 @@ def run_length(options: Options, videos: int) -> dict[str, int]:
     return {"max_epochs": min(max(epochs_for_500_steps, 6), 30), "max_steps": -1}
 
 
+@watching_workers()
 def fit_and_test(
     plan: RunPlan, record: Record, catalog: Catalog, folder: Path, resume: ResumePoint, rank: int
 ) -> None:
@@ -127,6 +128,7 @@ def fit_and_test(
     result.write(folder)
 
 
+@watching_workers()
 def test(
     checkpoint: Checkpoint,
     model: VideoModel | None,
