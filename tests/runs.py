@@ -16,7 +16,7 @@ import torch
 
 from nlnet.cli.main import main
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
-from nlnet.training.processes.children import enter_child, fork_server
+from nlnet.training.processes.children import enter_child, job_context
 from videos import write_video
 
 TRAIN_PY = Path(__file__).parents[1] / "train.py"
@@ -80,7 +80,7 @@ def train(root, folder, *overrides):
 def start(*arguments, start_method=None, terminal=None):
     """Run a command in a real process that leads a process group, and has torch loaded already."""
     settings = dict(os.environ), start_method, terminal
-    process = fork_server().Process(target=_lead, args=(*settings, *arguments))
+    process = job_context().Process(target=_lead, args=(*settings, *arguments))
     process.start()
     return process
 

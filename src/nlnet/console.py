@@ -1,5 +1,7 @@
 """What a command prints: our messages, and only those of Lightning's that a user can act on."""
 
+import errno
+import io
 import logging
 import os
 import sys
@@ -40,9 +42,24 @@ class PipeSafeOutput:
         try:
             self._stream.write(text)
             self._stream.flush()
-        except BrokenPipeError:
+        except OSError as error:
+            if not is_broken_pipe(error):
+                raise
             discard_output(self._stream)
         return len(text)
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    """Windows reports a write to a pipe with no reader as an invalid argument."""
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return on_windows or isinstance(error, BrokenPipeError)
+
+
+def use_utf8() -> None:
+    """For pipes and files, which on Windows would get an encoding that has no Δ."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def discard_output(stream: TextIO) -> None:

@@ -2,14 +2,29 @@
 
 import csv
 import io
+import logging
 import os
 import re
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import sys
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from nlnet.errors import InputError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+BUSY_SECONDS = 3600  # how long a write waits for another program to close the file
+QUIET_SECONDS = 2  # the part of that in which it says nothing, as for a virus scanner
+
+
+def cache_folder() -> Path:
+    """The same on every system, as those of torch and Hugging Face are."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nlnet")
 
 
 def write_whole(path: Path, contents: bytes | memoryview | str) -> None:
@@ -23,10 +38,27 @@ def write_whole(path: Path, contents: bytes | memoryview | str) -> None:
             file.write(contents)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        when_closed(path, lambda: partial.replace(path))
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def when_closed(path: Path, write: Callable[[], T]) -> T:
+    """Windows refuses to replace a file that another program has open, such as a spreadsheet."""
+    began, has_warned = time.monotonic(), False
+    while True:
+        try:
+            return write()
+        except PermissionError:
+            waited = time.monotonic() - began
+            is_read_only = not os.access(path if path.exists() else path.parent, os.W_OK)
+            if sys.platform != "win32" or is_read_only or path.is_dir() or waited > BUSY_SECONDS:
+                raise
+            if waited > QUIET_SECONDS and not has_warned:
+                log.warning("Waiting to write %s. Close any program that has it open.", path)
+                has_warned = True
+        time.sleep(0.1)
 
 
 def check_output(
@@ -51,7 +83,10 @@ def check_output(
         if os.path.lexists(path) and not overwrite:
             remedy = "move that file away" if overwrite is None else "add --overwrite"
             raise InputError(f"{path} already exists. Choose another {option}, or {remedy}.")
-        tempfile.TemporaryFile(dir=next(filter(os.path.lexists, path.absolute().parents))).close()
+        # On Windows, `tempfile` would try for ever in a folder that is closed to the user.
+        trial = next(filter(os.path.lexists, path.absolute().parents)) / f".{uuid.uuid4().hex}"
+        trial.touch()
+        trial.unlink()
 
 
 def save_output(path: Path, contents: bytes | memoryview | str) -> None:

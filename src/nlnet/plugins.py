@@ -51,6 +51,11 @@ def load_plugins(names: Iterable[str], folders: Iterable[str | Path] = (".",)) -
     return modules
 
 
+def imported_modules() -> list[str]:
+    """The user's, for a process that does not inherit them."""
+    return [name for name, (file, _) in _imported.items() if name in sys.modules and file.exists()]
+
+
 def look_in(folders: Iterable[str | Path]) -> None:
     """Only for a command that names code of the user's, since any file there can then run."""
     places = dict.fromkeys(map(os.path.abspath, folders))

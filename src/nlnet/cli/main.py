@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from nlnet.cli.arguments import parser_for
-from nlnet.console import configure_console, discard_output
+from nlnet.console import configure_console, discard_output, is_broken_pipe, use_utf8
 from nlnet.errors import InputError
 
 # Each is a module of this package with a `main(arguments)`, imported only when it runs.
@@ -54,6 +54,7 @@ def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
     # that sleep between operations leave their cores to the video decoders.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    use_utf8()
     configure_console()
     try:
         command(arguments)
@@ -61,6 +62,8 @@ def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # as after `| head`
-        discard_output(sys.stdout)
+    except OSError as error:
+        if not is_broken_pipe(error) or sys.stdout.isatty():
+            raise
+        discard_output(sys.stdout)  # as after `| head`
         sys.exit(141)

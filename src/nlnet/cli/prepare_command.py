@@ -90,19 +90,22 @@ def _in_parallel(
     make_copy: Callable[["CopyJob"], "CopyOutcome"], jobs: list["CopyJob"], workers: int
 ) -> Generator["CopyOutcome", None, None]:
     """The outcome of each job, as it finishes."""
-    from nlnet.training.processes.children import enter_child
+    from nlnet.training.processes.children import enter_child, worker_context
 
     waiting, others = iter(jobs), set(multiprocessing.active_children())
     running: dict[Future[CopyOutcome], str] = {}
     workers = max(min(workers, len(jobs)), 1)
-    with ProcessPoolExecutor(workers, None, enter_child, (dict(os.environ), 1)) as pool:
+    if sys.platform == "win32":
+        workers = min(workers, 61)  # the most that it can wait for
+    with ProcessPoolExecutor(workers, worker_context(), enter_child, (dict(os.environ), 1)) as pool:
         try:
             while True:
                 for job in islice(waiting, 2 * workers - len(running)):
                     running[pool.submit(make_copy, job)] = job.name
                 if not running:
                     return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                # On Windows, Ctrl-C acts only once a wait has ended.
+                for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
                     yield future.result()
                     del running[future]
         except BrokenProcessPool:

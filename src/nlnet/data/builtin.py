@@ -11,9 +11,9 @@ from pathlib import Path
 
 import av
 import numpy as np
-from platformdirs import user_cache_path
 
 from nlnet.errors import InputError
+from nlnet.files import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ COLOURS = ((230, 60, 40), (40, 130, 230))
 
 def builtin_root() -> Path:
     """The folder of the task's videos, in the user's cache. They are generated on first use."""
-    root = user_cache_path("nlnet") / f"colour-match-{VERSION}"
+    root = cache_folder() / f"colour-match-{VERSION}"
     if root.exists():
         return root
 

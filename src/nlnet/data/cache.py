@@ -17,8 +17,8 @@ import os
 import re
 import shutil
 import struct
-import tempfile
 import time
+import uuid
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,10 +28,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from platformdirs import user_cache_path
 from torch import Tensor
 
 from nlnet.errors import InputError
+from nlnet.files import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -139,10 +139,11 @@ class DiskCache:
 
     def _write(self, key: str, parts: list[memoryview]) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Another process may be writing the same entry. Only the user can read mkstemp's files.
-        descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", self.folder)
+        # Another process may be writing the same entry. On Windows, `tempfile` would try for ever
+        # in a folder that is closed to the user.
+        partial = os.path.join(self.folder, f"{key}.{uuid.uuid4().hex[:12]}.partial")
         try:
-            with open(descriptor, "wb") as file:
+            with open(partial, "xb", opener=_open_for_the_user_alone) as file:
                 file.writelines(parts)
             with suppress(PermissionError):  # On Windows: the entry is there, and being read.
                 os.replace(partial, self.folder / key)
@@ -189,8 +190,7 @@ def open_user_cache(*, quiet: bool = False) -> DiskCache:
         f"That changes no result. For faster runs, raise {LIMIT_VARIABLE} from {gigabytes:g}, "
         "or set XDG_CACHE_HOME to a folder with room."
     )
-    chosen = os.environ.get("XDG_CACHE_HOME")  # which platformdirs ignores on Windows
-    root = Path(chosen, "nlnet") if chosen else user_cache_path("nlnet")
+    root = cache_folder()
     return DiskCache(
         root / "tensors",
         limit=int(gigabytes * 2**30),
@@ -269,6 +269,10 @@ def _list_entries(folder: Path) -> list[tuple[float, int, str]]:
                     status = file.stat()
                     entries.append((status.st_mtime, status.st_size, file.path))
     return entries
+
+
+def _open_for_the_user_alone(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _mark_used(path: str) -> None:

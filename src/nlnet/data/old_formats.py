@@ -165,6 +165,7 @@ def _match_sizes(
         key = _without_suffix(name)
         if source_root:  # A copy of the very folder that was trained on needs no sizes.
             recorded_key = os.path.join(source_root, key).removeprefix(recorded_root)
+            recorded_key = recorded_key.replace(os.sep, "/")
             if recorded_key in rows_of:
                 yield name, rows_of[recorded_key]
         if key not in rows_of:

@@ -220,6 +220,8 @@ def _needs_quotes(key: str, value: str) -> bool:
         return True
     if override.is_sweep_override():
         return key == "run_dir"
+    if key in PATHS and os.sep == "\\" and "\\" in value and value[0] not in "'\"":
+        return True  # Hydra would find escapes in \\server\videos and in videos\(old)
     return key in PATHS and isinstance(override.value(), int | float)
 
 

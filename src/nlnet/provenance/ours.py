@@ -54,7 +54,8 @@ USED_BY = {
 
 
 def read_source() -> Source:
-    files = sorted(PACKAGE.rglob("[!.]*.py"))  # editors leave hidden ones
+    found = PACKAGE.rglob("[!.]*.py")  # editors leave hidden ones
+    files = sorted(found, key=lambda file: file.parts)  # Windows' own order ignores case
     return {file.relative_to(PACKAGE).as_posix(): file.read_bytes() for file in files}
 
 

@@ -83,7 +83,8 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        (folder / _LOCK).unlink(missing_ok=True)
+        with suppress(OSError):  # Windows refuses while it is open, and there `release` deletes it
+            (folder / _LOCK).unlink()
         lock.release()
         with suppress(OSError):  # only if nothing at all is in it
             folder.rmdir()

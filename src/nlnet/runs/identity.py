@@ -11,8 +11,8 @@ it can split a row but is never averaged over.
 
 import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from nlnet.runs.records import CLIP, PAPER_DROPS, VIEWS, Record, Result
@@ -138,7 +138,8 @@ def variant(record: Record) -> Key:
         key.facts[in_part("steps", part_of(record))] = record.steps
 
     weights = options["model.pretrained"]
-    if record.start or record.weights_digest or os.path.isabs(weights or ""):
+    is_absolute = bool(PureWindowsPath(weights or "").root)  # on any system
+    if record.start or record.weights_digest or is_absolute:
         options["model.pretrained"] = A_FILE
         if not (record.start and key.is_upgraded):
             key.paths["model.pretrained"] = weights
@@ -285,7 +286,7 @@ def _variant_of_evaluation(record: Record) -> Key:
 
 def _is_last(checkpoint: str) -> bool:
     """Whether this is a run's folder or its last checkpoint, and none that a callback kept."""
-    return not checkpoint.endswith(".ckpt") or os.path.basename(checkpoint) == "last.ckpt"
+    return not checkpoint.endswith(".ckpt") or PureWindowsPath(checkpoint).name == "last.ckpt"
 
 
 def _facts_of_start(record: Record, start: Record) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import csv
 import io
+from functools import partial
 from pathlib import Path
 
-from nlnet.files import as_csv, write_whole
+from nlnet.files import as_csv, when_closed, write_whole
 from nlnet.runs.records import damaged, read_text
 
 Row = dict[str, float]
@@ -46,7 +47,8 @@ class MetricsFile:
     def write(self, row: Row) -> None:
         if row.keys() - self.columns:  # a callback logs something new
             return self._rewrite([*read_metrics(self.path), row])
-        with self.path.open("a", encoding="utf-8", newline="") as file:
+        append = partial(self.path.open, "a", encoding="utf-8", newline="")
+        with when_closed(self.path, append) as file:
             csv.DictWriter(file, self.columns).writerow(row)
 
     def _rewrite(self, rows: list[Row]) -> None:

@@ -53,6 +53,7 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
     data_paths = {_data_paths(job.plan.record()) for job in jobs}
     folders = _ListedFolders(listed, data_paths)
     placed: dict[str, Job] = {}  # by the name that each came with
+    spellings = {job.folder.casefold(): job.folder for job in listed}
     for job in jobs:
         options = choose_precision(job.options, begun, elsewhere=elsewhere)
         plan = replace(job.plan, options=options)
@@ -60,7 +61,7 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
             start = placed[job.start]
             options = options.changed(model={"pretrained": str(start.folder)})
             plan = replace(plan, options=options, start=start.plan.record(), start_job=start.name)
-        name = folders.find(plan.record()) or job.name
+        name = folders.find(plan.record()) or _apart_in_any_case(job.name, spellings)
         options = options.changed(**_in_sweep(options, sweep, name))
         placed[job.name] = Job(name, job.row, replace(plan, options=options))
     if elsewhere and not listed and jobs[0].options.trainer.get("precision") == "auto":
@@ -69,6 +70,13 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
             "bfloat16, as GPUs do from the A100 on, trainer.precision=bf16-mixed is faster."
         )
     return list(placed.values())
+
+
+def _apart_in_any_case(name: str, spellings: dict[str, str]) -> str:
+    """On Windows and macOS, the rows "T" and "t" would share a folder. Adds to `spellings`."""
+    if spellings.setdefault(name.casefold(), name) == name:
+        return name
+    return f"{name}-{identity.digest(name)[:6]}"
 
 
 class _ListedFolders:

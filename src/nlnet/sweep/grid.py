@@ -25,6 +25,7 @@ from nlnet.options.schema import Count, Options, Section, parse
 from nlnet.runs.identity import digest
 
 DEFAULT_SEEDS = "seed=0,1,2"  # for a sweep with a file; -m keeps the one seed of a single run
+_NOT_ON_WINDOWS = re.compile(r"^(aux|con|nul|prn|com\d|lpt\d)(\.|$)|\.$", re.IGNORECASE)
 
 
 class SweepConfig(Section):
@@ -170,9 +171,9 @@ def _refuse_list_of_seeds(seed: list[str]) -> None:
 
 
 def folder_name(text: str) -> str:
-    """Readable, safe as one part of a path, and different for different texts."""
+    """Readable, safe as one part of a path on any system, and different for different texts."""
     text = text.lstrip("+")
-    if re.fullmatch(r"\w[\w.=+-]{0,60}", text):
+    if re.fullmatch(r"\w[\w.=+-]{0,60}", text) and not _NOT_ON_WINDOWS.search(text):
         return text
     readable = re.sub(r"[^A-Za-z0-9=]+", "_", text)[-50:].strip("_")
     return f"{readable}-{digest(text)[:6]}"

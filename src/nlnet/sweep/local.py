@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import time
 from collections import deque
 from collections.abc import Callable
@@ -16,12 +15,19 @@ import torch
 from nlnet.runs.folder import record_error
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.run import run_job
-from nlnet.training.processes.children import CORES_VARIABLE, enter_child, fork_server, usable_cores
+from nlnet.training.processes.children import (
+    CORES_VARIABLE,
+    enter_child,
+    job_context,
+    stop_when_closed,
+    usable_cores,
+)
 from nlnet.training.processes.stopping import stop_request
 
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 30  # between the lines that say how far each running job is
+_KILLED = -9  # the status after SIGKILL, which Windows has no name for
 _TAIL_BYTES = 4096  # of a log, which hold its last line
 
 
@@ -45,6 +51,7 @@ def share_gpus(
 class RunningJob:
     job: Job
     process: BaseProcess
+    lifeline: Any  # a pipe, whose closing tells the job to save and stop
     gpus: str | None
     last_line: str  # of its log, when we last looked
 
@@ -81,7 +88,7 @@ class LocalPool:
                         next_report = time.monotonic() + PROGRESS_SECONDS
             except BaseException:  # such as Ctrl-C or SIGTERM
                 for each in running.values():
-                    each.process.terminate()
+                    each.lifeline.close()
                 log.warning("\nThe running jobs save and stop. To go on, run the same command.")
                 for each in running.values():
                     each.process.join()
@@ -98,21 +105,26 @@ def _start(job: Job, gpus: str | None, at_once: int) -> RunningJob:
 
     log.info("Starting %s. Its output goes to %s", job.name, job.log_file)
     earlier_line = _last_line(job)  # from an attempt that was stopped
-    process = fork_server().Process(target=_run_in_child, args=(job, environment, threads))
-    process.start()
-    return RunningJob(job, process, gpus, earlier_line)
+    context = job_context()
+    its_end, lifeline = context.Pipe(duplex=False)
+    with its_end:
+        process = context.Process(target=_run_in_child, args=(job, environment, threads, its_end))
+        process.start()
+    return RunningJob(job, process, lifeline, gpus, earlier_line)
 
 
-def _run_in_child(job: Job, environment: dict[str, str], threads: int) -> None:
+def _run_in_child(job: Job, environment: dict[str, str], threads: int, lifeline: Any) -> None:
     enter_child(environment, threads)
+    stop_when_closed(lifeline)
     run_job(job)
 
 
 def _record_exit(ended: RunningJob) -> None:
     """A job that fails with status 1 has recorded its reason itself."""
     ended.process.join()
+    ended.lifeline.close()
     status = ended.process.exitcode
-    if status == -signal.SIGKILL:
+    if status == _KILLED:
         record_error(ended.job.folder, "The job was killed, as happens when memory runs out.")
     elif status not in (0, 1):
         record_error(ended.job.folder, f"The job ended with status {status}.")

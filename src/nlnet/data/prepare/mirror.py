@@ -8,6 +8,7 @@ Nothing outside `UNFINISHED` is ever deleted: what is in the way is moved to `SE
 import filecmp
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -212,7 +213,9 @@ class Mirror:
         return name in copies.originals([name])
 
     def _link(self, name: str, target: str) -> bool:
-        """False where there are no links, as on exFAT, some mounts and most of Windows."""
+        """False where there are no links, as on exFAT and some mounts."""
+        if sys.platform == "win32":  # where few users may make them
+            return False
         path = self.out / name
         if path.is_symlink() and os.readlink(path) == target:
             return True

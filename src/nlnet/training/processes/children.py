@@ -5,18 +5,32 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from multiprocessing import forkserver, resource_tracker
-from multiprocessing.context import ForkServerContext
-from types import ModuleType
+from multiprocessing.connection import wait
+from typing import Any
 
 import torch
 
+from nlnet.training.processes.spawning import Spawning
+
 CORES_VARIABLE = "NLNET_JOB_CORES"  # by which a sweep tells a job its share of the machine
+FORKS = sys.platform == "linux"
 
 
-def fork_server() -> ForkServerContext:
+def job_context() -> Any:
+    """The multiprocessing context for a process that trains."""
+    return fork_server() if FORKS else Spawning()
+
+
+def worker_context() -> Any:
+    """That for a process that reads videos.
+
+    Python 3.14's default would put a server in between, whose death by SIGTERM ends the workers.
+    """
+    return multiprocessing.get_context("fork") if FORKS else Spawning()
+
+
+def fork_server() -> Any:
     """Its children share one import of torch and Lightning, which takes seconds, and no state.
 
     A terminal sends Ctrl-C to every process. These ignore it, and their parent stops them in order.
@@ -35,20 +49,11 @@ def fork_server() -> ForkServerContext:
     return context
 
 
-@contextmanager
-def without_main() -> Iterator[None]:
-    """A new child would first run its parent's script, which may be one that starts training."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-
-
 def enter_child(environment: dict[str, str], threads: int) -> None:
     """The first call of a new process. It computes on `threads`, unless the user chose a number."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})  # see `fork_server`
+    if FORKS:  # see `fork_server`
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", threads)))
@@ -61,6 +66,16 @@ def usable_cores() -> int:
     if CORES_VARIABLE in os.environ:
         return int(os.environ[CORES_VARIABLE])
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def stop_when_closed(pipe: Any) -> None:
+    """Get SIGTERM when the parent closes its end. On Windows, `terminate` kills at once."""
+
+    def watch() -> None:
+        wait([pipe])
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def die_with_parent() -> None:

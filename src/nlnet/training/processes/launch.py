@@ -23,12 +23,13 @@ from pytorch_lightning.plugins import environments
 from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
-from nlnet.console import PipeSafeOutput, configure_console
+from nlnet.console import PipeSafeOutput, configure_console, is_broken_pipe
 from nlnet.errors import InputError
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
 from nlnet.plugins import load_plugins
-from nlnet.training.processes.children import enter_child, fork_server, usable_cores, without_main
+from nlnet.training.processes.children import enter_child, job_context, usable_cores
+from nlnet.training.processes.spawning import without_main
 from nlnet.training.processes.stopping import Stopped, stop_request
 
 K = TypeVar("K", int, str)
@@ -85,6 +86,11 @@ def merge_processes(part: dict[K, V]) -> dict[K, V]:
 
 def launch(work: Work, trainer: Trainer, plugins: list[str]) -> None:
     """Run `work` once for each of the trainer's devices."""
+    if trainer.world_size > 1 and sys.platform == "win32":
+        raise InputError(
+            "On Windows a run has one device. Set trainer.devices=1, or use Linux or WSL. "
+            "A sweep can still give each of its jobs a GPU."
+        )
     with stop_request.handled():
         if trainer.world_size == 1 or launcher():
             _run(work, trainer.global_rank)
@@ -108,6 +114,8 @@ def _run(work: Work, rank: int) -> None:
                 raise
     except OSError as error:
         if error.errno not in _NO_ROOM:
+            if stop_request.received and is_broken_pipe(error):  # to a worker that was starting
+                raise Stopped from None
             raise
         raise InputError(
             f"Cannot write to the run's folder: {error.strerror}. Any earlier checkpoint is whole. "
@@ -129,7 +137,8 @@ def _run(work: Work, rank: int) -> None:
 
 
 def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
-    errors = fork_server().SimpleQueue()
+    context = job_context()
+    errors, method = context.SimpleQueue(), context.get_start_method()
     environment = os.environ | {
         "WORLD_SIZE": str(processes),
         "MASTER_ADDR": "127.0.0.1",
@@ -141,7 +150,7 @@ def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
     arguments = (packed, environment, threads, errors)
     stop_request.deferred = True  # from here, so that no child is left with half its arguments
     with without_main():
-        children = start_processes(_run_child, arguments, processes, False, False, "forkserver")
+        children = start_processes(_run_child, arguments, processes, False, False, method)
     try:
         while not children.join(timeout=0.2, grace_period=GRACE_SECONDS):
             if stop_request.received:

@@ -1,12 +1,14 @@
 """Requests to stop: SIGTERM from a scheduler, and SIGINT from Ctrl-C."""
 
+import ctypes
 import gc
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,16 +36,32 @@ class StopRequest:
     @contextmanager
     def handled(self) -> Iterator[None]:
         self.received, self.deferred = 0, False
-        previous = {}
-        if threading.current_thread() is threading.main_thread():  # no other gets signals
-            previous[signal.SIGTERM] = signal.signal(signal.SIGTERM, self._receive)
-            if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-                previous[signal.SIGINT] = signal.signal(signal.SIGINT, self._receive)
-        try:
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():  # no other gets signals
+                self._handle(signal.SIGTERM, undo)
+                if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+                    self._handle(signal.SIGINT, undo)
+                    self._defer_at_the_console(undo)
             yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+
+    def _handle(self, number: int, undo: ExitStack) -> None:
+        previous = signal.signal(number, self._receive)
+        undo.callback(signal.signal, number, previous)
+
+    def _defer_at_the_console(self, undo: ExitStack) -> None:
+        """On Windows, a Ctrl-C that reaches Python makes a wait for the loader's workers fail."""
+        if sys.platform == "win32":
+
+            @ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)
+            def intercept(event: int) -> bool:
+                if event == signal.CTRL_C_EVENT and self.deferred and not self.received:
+                    self.received = signal.SIGINT
+                    return True
+                return False  # which passes it on to Python
+
+            set_handler = ctypes.windll.kernel32.SetConsoleCtrlHandler
+            set_handler(intercept, True)
+            undo.callback(set_handler, intercept, False)
 
     def _receive(self, number: int, _: object) -> None:
         earlier, self.received = self.received, self.received or number
@@ -74,7 +92,7 @@ def outlive_sigterm(worker: int) -> None:
     """
     gc.freeze()  # the parent's garbage may hold CUDA tensors, which a forked process must not free
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "sigwaitinfo"):  # macOS cannot tell who sent a signal
+    if hasattr(signal, "sigwaitinfo"):  # macOS and Windows cannot tell who sent a signal
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=_exit_when_the_parent_asks, daemon=True).start()
     die_with_parent()  # torch's own watch misses a parent that died while the worker started
