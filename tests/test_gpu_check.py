@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from systems import needs_fifo, needs_shell
+
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 BAD_STEPS = """
@@ -59,6 +61,7 @@ def test_every_step_passes_on_a_cpu(tmp_path):
     assert "Resuming after step" in (tmp_path / "copy/log.txt").read_text("utf-8")
 
 
+@needs_fifo
 def test_it_carries_on_past_failures_and_hangs_and_reports_as_it_goes(tmp_path):
     (tmp_path / "steps.py").write_text(BAD_STEPS)
     os.mkfifo(pipe := tmp_path / "pipe")
@@ -77,6 +80,7 @@ def test_it_carries_on_past_failures_and_hangs_and_reports_as_it_goes(tmp_path):
 
 
 @pytest.mark.parametrize("script", sorted(SCRIPTS.glob("*.sbatch")), ids=lambda path: path.name)
+@needs_shell
 def test_srun_gets_the_cores_and_ends_all_tasks_with_one(script, tmp_path):
     (tmp_path / "srun").write_text('#!/bin/sh\necho "$@"\n')
     (tmp_path / "srun").chmod(0o755)

@@ -26,6 +26,8 @@ _NOISE = (
     r"Found \d+ module\(s\) in eval mode",  # frozen layers
     r"You have overridden `transfer_batch_to_device` in `LightningModule`",
     r"Using `DistributedSampler` with the dataloaders",
+    r"GPU available but not used",  # we say why
+    r"Detected call of `lr_scheduler.step\(\)` before",  # 16-mixed skips steps to find its scale
 )
 
 

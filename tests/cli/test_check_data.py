@@ -8,6 +8,7 @@ from PIL import Image
 from nlnet.data.check import scan
 from nlnet.errors import InputError
 from runs import error_of, nlnet
+from systems import needs_byte_names
 from videos import write_video
 
 
@@ -83,6 +84,7 @@ def test_a_segment_outside_its_video_is_broken(videos, tmp_path, capsys):
 
 
 @pytest.mark.slow
+@needs_byte_names
 def test_names_that_are_not_utf8(videos, tmp_path, capsys):
     root = shutil.copytree(videos, tmp_path / "videos")
     for folder in ("ant", "bee"):

@@ -1,7 +1,6 @@
 """Slurm's ways of starting a run, from the variables that it sets, and sweeps that it runs."""
 
 import os
-import pty
 import socket
 import subprocess
 import sys
@@ -55,7 +54,7 @@ def test_tasks_of_srun_within_salloc_train_one_model(videos, tmp_path, monkeypat
 @pytest.mark.slow
 def test_the_shell_of_srun_pty_is_not_one_of_many_tasks(videos, tmp_path, monkeypatch):
     srun(monkeypatch, 8, PTY_PORT=1)
-    terminal, device = pty.openpty()
+    terminal, device = os.openpty()
     task = start(*training(videos, "a"), terminal=os.ttyname(device))
     task.join(PATIENCE)
     os.close(device)

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from checkpoints import write_checkpoint
 from nlnet import load_model, read_frames
 from nlnet.inference.predictor import Predictor
 from runs import error_of, nlnet, rows_of
+from systems import needs_byte_names
 from videos import draw_number, write_video
 
 
@@ -72,14 +72,19 @@ def test_a_multi_label_model_lists_all_that_it_finds(tmp_path, capsys):
     torch.testing.assert_close(scores_of(record), expected[expected > 0.5])
 
 
-def test_text_names_each_video_and_its_top_classes(tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("été 雪.mp4",) * 2, pytest.param("caf\udce9.mp4", "caf\\udce9.mp4", marks=needs_byte_names)],
+    ids=["Unicode", "bytes"],
+)
+def test_text_names_each_video_and_its_top_classes(tmp_path, capsys, name, shown):
     checkpoint = write_checkpoint(tmp_path / "a.ckpt")
-    odd_name = write_video(tmp_path / "a.mp4", 12).rename(os.fsdecode(b"caf\xe9.mp4"))
+    odd_name = write_video(tmp_path / "a.mp4", 12).rename(name)
     (record,) = predict(capsys, checkpoint, odd_name)
     nlnet("predict", checkpoint, "--top", 2, odd_name, "--device", "cpu")
     assert len(record["top"]) == 5
     assert [line.split(None, 1) for line in capsys.readouterr().out.splitlines()] == [
-        ["caf\\udce9.mp4"],
+        shown.split(),
         *([f"{entry['probability']:.1%}", entry["class"]] for entry in record["top"][:2]),
     ]
 

@@ -1,10 +1,7 @@
 import errno
 import os
-import resource
 import shutil
-import signal
 import subprocess
-import sys
 import time
 
 import pytest
@@ -18,6 +15,7 @@ from nlnet.data.catalog.choose import start_training_record
 from nlnet.data.video import read_frames
 from nlnet.errors import InputError
 from runs import QUICK
+from systems import HAS_LINKS, needs_links, not_on_windows, press_ctrl_c, start_in_own_terminal
 from videos import draw_number, read_numbers, write_video
 
 NAMES = [f"{c}/{c}{n}.{s}" for c in "ab" for n, s in enumerate(["mp4", "avi", "mkv", "MOV"])]
@@ -43,7 +41,11 @@ def write_frames(folder, first):
 
 def state(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name[0] != ".")
-    return {str(p.relative_to(folder)): (p.stat().st_mtime_ns, p.read_bytes()) for p in files}
+    return {p.relative_to(folder).as_posix(): (p.stat().st_mtime_ns, p.read_bytes()) for p in files}
+
+
+def link_or_copy(target, path):
+    (os.symlink if HAS_LINKS else shutil.copy)(target, path)
 
 
 def first_number(path):
@@ -65,6 +67,7 @@ def out(tmp_path):
     return tmp_path / "elsewhere/prepared"
 
 
+@needs_links
 def test_class_folders_give_the_same_splits(source, out, capsys):
     film(source / "a/a0.avi", 5000)  # beside a0.mp4
     (source / "a/again.mp4").symlink_to("a0.mp4")
@@ -136,6 +139,7 @@ def test_a_checkpoint_of_version_0_2_knows_the_copies(source, out):
 
 
 @pytest.mark.parametrize("name", ["a/a1.avi", "a/frames.1"])
+@needs_links
 def test_a_copy_in_val_of_a_training_video_is_a_leak(source, out, tmp_path, name):
     prepare(source, out)
     shutil.copytree(source, tmp_path / "mixed/train")
@@ -159,7 +163,7 @@ def test_a_mount_without_links_gets_every_name(source, out, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOTSUP, "Operation not supported")
 
-    (source / "a/again.mp4").symlink_to("a0.mp4")
+    link_or_copy(source / "a/a0.mp4", source / "a/again.mp4")
     (source / "b/broken.mp4").write_bytes((source / "a/a0.mp4").read_bytes()[:900])
     (source / "b/frames.2/1.png").write_text("broken")
     monkeypatch.setattr(os, "symlink", refuse)
@@ -192,7 +196,7 @@ def test_a_second_go_follows_the_originals_and_loses_nothing(source, out, capsys
     shutil.rmtree(source / "a/frames.1")
     (out / "list.csv").write_text("edited")
     (source.parent / "notes.txt").write_text("mine")
-    (out / "notes.txt").symlink_to(source.parent / "notes.txt")
+    link_or_copy(source.parent / "notes.txt", out / "notes.txt")
     after = state(prepare(source, out))
     assert "Prepared 3 videos, and 6 were up to date." in capsys.readouterr().out
     assert [first_number(out / n) for n in ("a/a0.mp4", "b/frames.2", "b/a1.avi")] == [
@@ -244,22 +248,30 @@ def test_an_evaluation_refuses_a_copy_that_is_too_small(source, out, tmp_path):
         nlnet.evaluate(run, "recipe.test_size=48", f"run_dir={tmp_path}/48")
 
 
-def test_refusals_write_nothing(source, out, tmp_path):
+@needs_links
+def test_links_cannot_lead_a_write_into_the_originals(source, out, tmp_path):
     (tmp_path / "link").symlink_to(source)
-    film(tmp_path / "other/a/a.mp4", 0)
     (source / "c").symlink_to(film(tmp_path / "linked/a.mp4", 0).parent)
-    (tmp_path / "empty").mkdir()
     prepare(source, out)
     (out / "c").rename(out / "d")
     (out / "c").symlink_to(source / "a")
     before = state(tmp_path)
+    for place in (tmp_path / "link/new", tmp_path / "linked/new", out):
+        with pytest.raises(InputError, match="would share"):
+            prepare(source, place)
+    assert state(tmp_path) == before
+    assert not any(path.name == "new" for path in tmp_path.rglob("*"))
+
+
+def test_refusals_write_nothing(source, out, tmp_path):
+    film(tmp_path / "other/a/a.mp4", 0)
+    (tmp_path / "empty").mkdir()
+    prepare(source, out)
+    before = state(tmp_path)
     for arguments, message in [
         ((source, source), "would share"),
         ((source, source / "new/deep"), "would share"),
-        ((source, tmp_path / "link/new"), "would share"),
-        ((source, tmp_path / "linked/new"), "would share"),
         ((source, tmp_path), "would share"),
-        ((source, out), "would share"),
         ((source, tmp_path / "other"), "already holds other files"),
         ((source, tmp_path / "other/a/a.mp4"), "cannot be written"),
         ((tmp_path / "other", out, "--size", "64"), "was prepared with --size 32"),
@@ -279,7 +291,10 @@ def test_two_commands_do_not_share_a_folder(source, out):
         prepare(source, out)
 
 
+@not_on_windows("Windows has no limit on a file's size to stand in for a full disk")
 def test_a_full_disk_leaves_no_partial_file(source, out):
+    import resource
+
     film(source / "a/long.mp4", 0, 200)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
@@ -294,23 +309,20 @@ def test_a_full_disk_leaves_no_partial_file(source, out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [press_ctrl_c, subprocess.Popen.kill])
 def test_it_goes_on_after_a_stop(tmp_path, out, stop):
     source, names = tmp_path / "videos", [f"{c}/{n}.mp4" for c in "ab" for n in range(10)]
     video = film(tmp_path / "a.mp4", 0, 100).read_bytes()
     for number, name in enumerate(names):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_bytes(video + bytes(number))
-    # A shell's background job, such as these tests may be, starts with SIGINT ignored.
-    script = "import signal; signal.signal(2, signal.default_int_handler); "
-    script += "from nlnet.cli.main import main; main()"
-    command = [sys.executable, "-c", script, "prepare", source, out, "--size=32", "--workers=1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command = ["prepare", source, out, "--size=32", "--workers=1"]
+    with start_in_own_terminal(*command, stderr=subprocess.PIPE, text=True) as process:
         while not any(out.glob("[ab]/*")) and process.poll() is None:
             time.sleep(0.002)
-        process.send_signal(stop)
+        stop(process)
         assert "Traceback" not in process.communicate()[1]  # which waits for the workers too
-    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert process.returncode in ([130] if stop is press_ctrl_c else [-9, 1])
 
     done = {name: (out / name).stat().st_mtime_ns for name in names if (out / name).exists()}
     assert 0 < len(done) < len(names)

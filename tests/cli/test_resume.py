@@ -24,6 +24,7 @@ from runs import (
     wait_for,
     write_classes,
 )
+from systems import needs_dev_full
 
 # Everything that has a state or draws random numbers. An epoch is three steps.
 STATEFUL = (
@@ -89,6 +90,7 @@ def test_a_limit_that_leaves_no_batch_is_explained(videos):
     assert "limit_train_batches" in error_of(*options)
 
 
+@needs_dev_full
 def test_a_full_disk_leaves_the_checkpoint_good(videos, tmp_path, monkeypatch):
     train(videos, tmp_path / "unbroken", *STATEFUL)
     folder = tmp_path / "a"

@@ -53,7 +53,7 @@ def test_a_file_is_replaced_only_on_request():
     ("arguments", "complaint"),
     [
         (["--out", "table.xlsx"], r"must end in \.txt"),
-        (["--plot", "/dev/null/a.png"], "cannot be written"),
+        (["--plot", f"{__file__}/a.png"], "cannot be written"),
         (["--plot", "a.png", "--curves", "a.png"], "its own file"),
         (["--baseline", "nobody"], "one of: nl=none; nl=dot_product"),
         (["--columns", "top1,accuracy"], "no column accuracy. Choose from: .*top5"),

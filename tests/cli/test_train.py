@@ -19,6 +19,7 @@ from runs import (
     write_charades,
     write_classes,
 )
+from systems import needs_links
 
 
 def test_the_first_command_generates_the_task_and_solves_it(tmp_path):
@@ -150,6 +151,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_frees_its_folder(videos, tm
     assert not (tmp_path / "a").exists()
 
 
+@needs_links
 def test_a_broken_link_in_place_of_runs_is_an_error(videos, tmp_path):
     (tmp_path / "runs").symlink_to("unmounted")
     assert "Choose another run_dir" in error_of(

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from nlnet.data.cache import DiskCache, open_user_cache
 from nlnet.data.cache_keys import make_key
 from nlnet.errors import InputError
+from nlnet.spawning import worker_context
 
 KILOBYTE = torch.zeros(1, 250)  # With its header, three of these fit into 3,500 bytes.
 
@@ -149,7 +150,7 @@ def test_workers_share_a_cache_and_say_once_what_is_wrong(tmp_path, warnings, st
     cache = DiskCache(tmp_path / "cache", limit, advice="Buy a disk.")
     if state == "a file":
         cache.folder.touch()
-    loader = DataLoader(Squares(cache), num_workers=3, multiprocessing_context="fork")
+    loader = DataLoader(Squares(cache), num_workers=3, multiprocessing_context=worker_context())
     assert [item.unique().item() for item in loader] == [(n // 3 % 10) ** 2 for n in range(90)]
     if reason is None:
         assert sorted(os.listdir(cache.folder)) == sorted(map(make_key, range(10)))

@@ -9,6 +9,7 @@ from nlnet.tables.cells import status
 from nlnet.tables.files import read_tables
 from nlnet.tables.runs import find_runs
 from results import RELEASED, result, write, write_runs, write_sweep
+from systems import needs_links
 
 
 def test_released_results_open():
@@ -23,6 +24,7 @@ def test_released_results_open():
     assert table.rows[1].baseline is table.rows[0]
 
 
+@needs_links
 def test_a_run_reached_twice_counts_once(tmp_path):
     write_runs(tmp_path / "a", *(result(seed) for seed in range(11)))
     (tmp_path / "link").symlink_to(tmp_path / "a")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nlnet.cli.using import say
 from nlnet.console import progress
+from nlnet.container import allowed_cores
 from nlnet.data.clips import Views, video_seconds
 from nlnet.data.samples import Sample
 from nlnet.data.sources.disk import is_frame_folder, walk_videos
@@ -125,7 +126,7 @@ class Batch:
         if self.every:
             yield from ((video, self._windows(video, self.every, doing)) for video in self.videos)
             return
-        with ThreadPoolExecutor(min(READERS, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(READERS, allowed_cores())) as pool:
             ahead: deque[tuple[Sample, Parts]] = deque()
             for video in self.videos:
                 ahead.append((video, _one_part(pool.submit(self._read, video))))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nlnet.cli import using
 from nlnet.cli.arguments import add_config_arguments, importing
+from nlnet.container import limit_threads
 from nlnet.errors import InputError
 from nlnet.files import check_output, save_output
 
@@ -46,6 +47,7 @@ def main(arguments: list[str]) -> None:
         from nlnet.plugins import load_plugins
         from nlnet.weights.checkpoint import read_checkpoint
 
+    limit_threads()
     stored = read_checkpoint(given.checkpoint)
     options = compose_evaluation(
         given.checkpoint, stored.to_dict(), given.overrides, given.config_dir

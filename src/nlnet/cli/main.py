@@ -8,7 +8,8 @@ from importlib import import_module
 
 from nlnet.cli.arguments import parser_for
 from nlnet.console import configure_console, discard_output, is_broken_pipe, use_utf8
-from nlnet.errors import InputError
+from nlnet.container import ensure_writable_cache
+from nlnet.errors import InputError, is_gpu_full
 
 # Each is a module of this package with a `main(arguments)`, imported only when it runs.
 COMMANDS = {
@@ -55,6 +56,7 @@ def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     use_utf8()
+    ensure_writable_cache()
     configure_console()
     try:
         command(arguments)
@@ -67,3 +69,10 @@ def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
             raise
         discard_output(sys.stdout)  # as after `| head`
         sys.exit(141)
+    except RuntimeError as error:
+        if not is_gpu_full(error):
+            raise
+        sys.exit(
+            "Error: The GPU is out of memory. Close other programs that use it, or add "
+            "--device cpu."
+        )

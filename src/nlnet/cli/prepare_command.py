@@ -90,7 +90,8 @@ def _in_parallel(
     make_copy: Callable[["CopyJob"], "CopyOutcome"], jobs: list["CopyJob"], workers: int
 ) -> Generator["CopyOutcome", None, None]:
     """The outcome of each job, as it finishes."""
-    from nlnet.training.processes.children import enter_child, worker_context
+    from nlnet.spawning import worker_context
+    from nlnet.training.processes.children import enter_child
 
     waiting, others = iter(jobs), set(multiprocessing.active_children())
     running: dict[Future[CopyOutcome], str] = {}

@@ -22,6 +22,7 @@ from nlnet.models.base import VideoModel
 from nlnet.options.schema import DataOptions
 from nlnet.runs.intervals import interval
 from nlnet.runs.scores import Scores
+from nlnet.spawning import worker_context
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ def _read(
         sampler=range(count),
         num_workers=workers,
         collate_fn=list,
+        multiprocessing_context=worker_context() if workers else None,
         prefetch_factor=1 if workers else None,  # a video's views can be 80 MB
     )
     unit = "batches" if together > 1 else "videos"

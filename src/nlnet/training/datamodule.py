@@ -1,6 +1,5 @@
 """Loaders for training clips and evaluation views."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,10 +19,12 @@ from nlnet.options.objects import make_augmentation
 from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import DataOptions
 from nlnet.preprocessing import Preprocessing
+from nlnet.spawning import FORKS, worker_context
 from nlnet.training.processes.launch import cores_per_device
 from nlnet.training.processes.stopping import Stopped, outlive_sigterm, stop_request
 
-MAX_WORKERS = 16  # for each device; one reads about 8 Kinetics clips a second
+# For each device. One reads about 8 Kinetics clips a second. Unless forked, it loads its own torch.
+MAX_WORKERS = 16 if FORKS else 4
 PIXELS_PER_BATCH = 2**19  # of the views of videos that are scored together: 64 of 8×32×32
 MIN_BATCHES = 8  # so that a small split still gives every device and worker some
 
@@ -94,8 +95,7 @@ class EvaluationData(LightningDataModule):
             "prefetch_factor": prefetch if workers else None,
             "persistent_workers": workers > 0,
             "worker_init_fn": outlive_sigterm,
-            # Python 3.14 would put a server in between, whose death by SIGTERM ends the workers.
-            "multiprocessing_context": "fork" if workers and sys.platform == "linux" else None,
+            "multiprocessing_context": worker_context() if workers else None,
             "pin_memory": self.trainer.strategy.root_device.type == "cuda",
             # A loader takes a seed from this, and not from the generator that dropout uses.
             "generator": torch.Generator(),

@@ -5,6 +5,7 @@ import pytest
 from catalogs import load_ungrouped
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
+from systems import HAS_LINKS, needs_links
 
 TRAIN = "a1 a2 a3 a4 a5 b1 b2 b3 b4 b5"
 
@@ -107,13 +108,17 @@ def test_too_few_videos_to_hold_out(load):
     assert set(load("a1 b1", None, "a2", holdout=0.2).splits) == {"train", "test"}
 
 
-@pytest.fixture(params=["a1", "./a1", "sub/../a1", "folder_link/a1", "alias", "sub/alias"])
+LINKED = [pytest.param(s, marks=needs_links) for s in ("folder_link/a1", "alias", "sub/alias")]
+
+
+@pytest.fixture(params=["a1", "./a1", "sub/../a1", *LINKED])
 def spelling(request, tmp_path):
     """Another way to name a1.mp4."""
     (tmp_path / "sub").mkdir()
-    (tmp_path / "folder_link").symlink_to(tmp_path)
-    (tmp_path / "alias.mp4").symlink_to(tmp_path / "a1.mp4")
-    (tmp_path / "sub/alias.mp4").symlink_to("../alias.mp4")
+    if HAS_LINKS:
+        (tmp_path / "folder_link").symlink_to(tmp_path)
+        (tmp_path / "alias.mp4").symlink_to(tmp_path / "a1.mp4")
+        (tmp_path / "sub/alias.mp4").symlink_to("../alias.mp4")
     return request.param
 
 

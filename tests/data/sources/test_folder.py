@@ -5,6 +5,7 @@ import pytest
 from catalogs import load_ungrouped
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
+from systems import needs_links
 
 
 def check(root):
@@ -100,6 +101,7 @@ def test_whatever_may_be_a_video_is_named(make, caplog):
     ]
 
 
+@needs_links
 def test_links_are_followed_but_not_in_circles(make, tmp_path):
     root = make("cat/a.mp4", "../elsewhere/b.mp4")
     (root / "dog").symlink_to(tmp_path / "elsewhere")

@@ -1,6 +1,5 @@
 import base64
 import hashlib
-import multiprocessing
 import os
 import uuid
 
@@ -12,6 +11,8 @@ from PIL import Image
 from nlnet.data.video import count_frames, open_video, read_frames
 from nlnet.data.video.folder import list_frames
 from nlnet.errors import VideoError
+from nlnet.spawning import worker_context
+from systems import needs_fifo, needs_links
 from videos import draw_number, read_numbers
 
 
@@ -132,9 +133,9 @@ def test_twelve_bit_colour_in_sixteen_bits(tmp_path, codec, pix_fmt):
     assert abs(read_frames(tmp_path, [0])[0].numpy() - values / 16).max() < 2
 
     # Training opens a few videos, and then forks the loader's workers.
-    worker = multiprocessing.get_context("fork").Process(target=count_frames, args=[tmp_path])
+    worker = worker_context().Process(target=count_frames, args=[tmp_path])
     worker.start()
-    worker.join(30)
+    worker.join(120)
     worker.kill()
     assert worker.exitcode == 0
 
@@ -145,9 +146,9 @@ def test_twelve_bit_colour_in_sixteen_bits(tmp_path, codec, pix_fmt):
         lambda path: path.touch(),
         lambda path: path.write_text("not an image"),
         lambda path: path.write_bytes(path.with_name("0.png").read_bytes()[:100]),
-        lambda path: path.symlink_to("nowhere"),
+        pytest.param(lambda path: path.symlink_to("nowhere"), marks=needs_links),
         lambda path: Image.new("1", (20_000, 1)).save(path),
-        os.mkfifo,
+        pytest.param(lambda path: os.mkfifo(path), marks=needs_fifo),
     ],
     ids=["empty", "text", "truncated", "broken link", "too wide", "fifo"],
 )

@@ -12,6 +12,7 @@ from PIL import Image
 from nlnet.data.video import count_frames, limits, open_video, read_frames
 from nlnet.data.video.picture import Display
 from nlnet.errors import VideoError
+from systems import needs_fifo, needs_links, not_on_windows
 from videos import read_numbers, remux, with_data, write_video
 
 
@@ -58,6 +59,7 @@ def test_two_reads_do_not_disturb_each_other(path):
         assert [read_numbers(pair) for pair in pairs] == [[30, 0], [45, 1], [59, 20]]
 
 
+@not_on_windows("counts the open files in /dev/fd")
 def test_leaving_early_closes_every_file(path):
     open_files = len(os.listdir("/dev/fd"))
     with open_video(path) as video:
@@ -132,9 +134,9 @@ def write_sound(path):
     ("write", "reason"),
     [
         (lambda path: None, "does not exist"),
-        (lambda path: path.symlink_to(path), "cannot be opened"),
+        pytest.param(lambda path: path.symlink_to(path), "cannot be opened", marks=needs_links),
         (lambda path: path.touch(), "is empty"),
-        (os.mkfifo, "not a regular file"),
+        pytest.param(lambda path: os.mkfifo(path), "not a regular file", marks=needs_fifo),
         (lambda path: path.write_text("<html>Not found</html>"), "not a video"),
         (lambda path: path.write_bytes(bytes(100_000)), "not a video"),
         (lambda path: path.write_bytes(random.Random(0).randbytes(100_000)), "not a video"),

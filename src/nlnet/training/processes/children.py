@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import wait
@@ -11,23 +10,15 @@ from typing import Any
 
 import torch
 
-from nlnet.training.processes.spawning import Spawning
+from nlnet.container import allowed_cores
+from nlnet.spawning import FORKS, Spawning
 
 CORES_VARIABLE = "NLNET_JOB_CORES"  # by which a sweep tells a job its share of the machine
-FORKS = sys.platform == "linux"
 
 
 def job_context() -> Any:
     """The multiprocessing context for a process that trains."""
     return fork_server() if FORKS else Spawning()
-
-
-def worker_context() -> Any:
-    """That for a process that reads videos.
-
-    Python 3.14's default would put a server in between, whose death by SIGTERM ends the workers.
-    """
-    return multiprocessing.get_context("fork") if FORKS else Spawning()
 
 
 def fork_server() -> Any:
@@ -65,7 +56,7 @@ def enter_child(environment: dict[str, str], threads: int) -> None:
 def usable_cores() -> int:
     if CORES_VARIABLE in os.environ:
         return int(os.environ[CORES_VARIABLE])
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return allowed_cores()
 
 
 def stop_when_closed(pipe: Any) -> None:

@@ -24,12 +24,12 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from nlnet.console import PipeSafeOutput, configure_console, is_broken_pipe
-from nlnet.errors import InputError
+from nlnet.errors import InputError, is_gpu_full
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
 from nlnet.plugins import load_plugins
+from nlnet.spawning import without_main
 from nlnet.training.processes.children import enter_child, job_context, usable_cores
-from nlnet.training.processes.spawning import without_main
 from nlnet.training.processes.stopping import Stopped, stop_request
 
 K = TypeVar("K", int, str)
@@ -121,14 +121,15 @@ def _run(work: Work, rank: int) -> None:
             f"Cannot write to the run's folder: {error.strerror}. Any earlier checkpoint is whole. "
             "Free some space, and run the command again with that folder as run_dir."
         ) from None
-    except torch.OutOfMemoryError:
-        raise InputError(
-            "The GPU is out of memory. Set model.checkpoint_activations=true, or lower "
-            "recipe.clips_per_device."
-        ) from None
     except MisconfigurationException as error:  # some show only once the videos are counted
         raise InputError(f"Lightning refuses a trainer.* option or a callback: {error}") from None
     except RuntimeError as error:
+        if is_gpu_full(error):
+            raise InputError(
+                "The GPU is out of memory. To train, set model.checkpoint_activations=true or "
+                "lower recipe.clips_per_device. To evaluate, close other programs that use it, or "
+                "set trainer.accelerator=cpu."
+            ) from None
         if str(error).startswith("Early stopping conditioned on"):  # a metric that there is not
             raise InputError(str(error)) from None
         if stop_request.received:  # another process stopped first, and broke the connection

@@ -5,6 +5,7 @@ Otherwise a loader's workers would start one after another.
 """
 
 import io
+import multiprocessing
 import pickle
 import signal
 import sys
@@ -18,6 +19,16 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+
+FORKS = sys.platform == "linux"
+
+
+def worker_context() -> Any:
+    """The multiprocessing context for a process that reads videos.
+
+    Python 3.14's default would put a server in between, whose death by SIGTERM ends the workers.
+    """
+    return multiprocessing.get_context("fork") if FORKS else Spawning()
 
 
 @contextmanager
