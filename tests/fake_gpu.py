@@ -19,10 +19,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from nlnet.training.processes.children import enter_child, fork_server
+from nlnet.training.processes.children import enter_child, job_context
 
 aten = torch.ops.aten
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
+IS_REAL = torch.cuda.is_available()
 PATIENCE = 300  # seconds
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 WAITS = []  # the operations so far at which the host would have waited for the GPU
@@ -35,9 +36,9 @@ def on_gpu(work):
 
     It runs in a process of its own, since torch cannot be made to forget a device.
     """
-    ours, theirs = fork_server().Pipe()
+    ours, theirs = job_context().Pipe()
     arguments = (cloudpickle.dumps(work), dict(os.environ), theirs)
-    process = fork_server().Process(target=_serve, args=arguments)
+    process = job_context().Process(target=_serve, args=arguments)
     process.start()
     theirs.close()
     try:
@@ -75,6 +76,7 @@ def install():
     card = SimpleNamespace(name="Fake GPU", major=9, minor=0)
     answers = {"is_available": True, "device_count": 1, "current_device": 0, "_lazy_init": None}
     answers |= {"get_device_properties": card, "is_current_stream_capturing": False}
+    answers |= {"get_arch_list": ["sm_75", "sm_90"]}
     answers |= {"set_device": None, "synchronize": None, "stream": nullcontext()}
     answers |= dict.fromkeys(("Stream", "current_stream"), SimpleNamespace(wait_stream=id))
     answers |= {"get_rng_state": torch.get_rng_state(), "set_rng_state": None}

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from blocks import each_kind, error, large_case
-from fake_gpu import needs_cuda_build, on_gpu
-from nlnet import build_model, use_plain_form
+from fake_gpu import IS_REAL, needs_cuda_build, on_gpu
+from flash import flash_attention
+from nlnet import build_model, non_local, use_plain_form
 
 pytestmark = pytest.mark.slow
 halves = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -32,6 +33,24 @@ def test_outputs_and_gradients_under_autocast(kind, dtype):
         return found
 
     assert all(found < 0.1 for found in on_gpu(errors))
+
+
+@needs_cuda_build
+def test_the_querys_gradient_survives_fused_attention_when_keys_and_values_have_a_mean():
+    def found():
+        if not IS_REAL:
+            torch.nn.functional.scaled_dot_product_attention = flash_attention
+        torch.manual_seed(0)
+        *inputs, d_y = ((torch.randn(2, 192, 64) + mean).bfloat16() for mean in (0, 3, 3, 0))
+        gradients = []
+        for place in (("cuda", torch.bfloat16), ("cpu", torch.float64)):
+            query, key, value = (each.to(*place) for each in inputs)
+            y = non_local(query.requires_grad_(), key, value, "gaussian", scale=1 / 8)
+            y.backward(d_y.to(*place))
+            gradients.append(query.grad)
+        return error(*gradients)
+
+    assert on_gpu(found) < 0.03
 
 
 @pytest.mark.parametrize("recompute", [False, True])

@@ -1,11 +1,14 @@
 """Types and kernels. In half precision, the features are large enough to overflow."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from blocks import awake_block, devices, each_kind, error, errors, large_case
+from flash import flash_attention
 from nlnet import non_local
-from nlnet.nn import equations
+from nlnet.nn import equations, padding
 from nlnet.nn.fast import operation, precision
 
 
@@ -100,3 +103,45 @@ def test_the_querys_gradient_survives_bfloat16_when_keys_and_values_have_a_mean(
 
     expected = gradient(equations.plain_non_local, torch.float64)
     assert error(gradient(operation.non_local, torch.bfloat16), expected) < 0.03
+
+
+def flash_errors(form, means, sharpness=1, dtype=torch.bfloat16, valid=256):
+    """Of y and its three gradients, beside float64. The keys after `valid` are masked."""
+    torch.manual_seed(0)
+    *inputs, d_y = ((torch.randn(2, 256, 63) + mean).to(dtype) for mean in (*means, 0))
+    scale, mask = sharpness / 8, (torch.arange(256) < valid).expand(2, -1)[..., None]
+
+    def results(operation, dtype):
+        tensors = [each.to(dtype).requires_grad_() for each in inputs]
+        y = operation(*tensors)
+        return y, *torch.autograd.grad(y, tensors, d_y.to(dtype))
+
+    def exact(query, key, value):
+        return (scale * query @ key[:, :valid].mT).softmax(-1) @ value[:, :valid]
+
+    def fused(*tensors):
+        kernel = partial(form, scale=scale, width=64)
+        return padding.over_valid_keys(kernel, "gaussian", *tensors, mask)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.nn.functional, "scaled_dot_product_attention", flash_attention)
+        return max(map(error, results(fused, dtype), results(exact, torch.float64)))
+
+
+@pytest.mark.parametrize(
+    ("means", "dtype", "valid"),
+    [
+        ((0, 3, 3), torch.bfloat16, 256),
+        ((0, 3, 3), torch.bfloat16, 30),
+        ((0, 30, 0), torch.bfloat16, 256),
+        ((0, 1.5, 10), torch.bfloat16, 256),
+        ((0, 10, 10), torch.float16, 256),
+    ],
+)
+def test_a_gpus_fused_attention_is_accurate_only_about_the_means(means, dtype, valid):
+    assert flash_errors(operation._fused, means, dtype=dtype, valid=valid) > 0.03
+    assert flash_errors(operation._fused_about_means, means, dtype=dtype, valid=valid) < 0.015
+
+
+def test_taking_out_the_means_does_not_blur_sharp_attention():
+    assert flash_errors(operation._fused_about_means, (1, 1, 1), sharpness=30) < 0.02

@@ -178,8 +178,29 @@ def _softmax_form(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
         if value.is_cpu:
             q, k, v = map(at_least_float32, (query, key, value))
             return _fused(q, k, v, scale, width).to(value.dtype)
+        if value.dtype.itemsize == 2:
+            return _fused_about_means(query, key, value, scale, width)
         return _fused(query, key, value, scale, width)
     return _InChunks.apply(query, key * scale, value)
+
+
+def _fused_about_means(
+    query: Tensor, key: Tensor, value: Tensor, scale: float, width: int
+) -> Tensor:
+    """`_fused` for a GPU in half precision, whose backward pass reads y after rounding it.
+
+    That puts an error of (mean value) × (mean key) × rounding into θ's gradient, so both means are
+    taken out. This is exact: a softmax ignores a shift of all its keys, and its weights sum to 1.
+    """
+    with torch.no_grad():
+        # The means are under the mean query's weights, in which a masked key has no part.
+        keys, mean_query = key.float(), query.mean(1, keepdim=True, dtype=torch.float32)
+        weights = (scale * mean_query @ keys.mT).softmax(-1)  # [B, 1, M]
+        key_mean, value_mean = weights @ keys, (weights @ value.float()).to(value.dtype)
+        # A shifted key is rounded again, which sharp attention feels unless it has become smaller.
+        shrinks = (keys - key_mean).norm(dim=1, keepdim=True) < keys.norm(dim=1, keepdim=True) / 2
+        key_mean = key_mean.where(shrinks, 0).to(key.dtype)
+    return _fused(query, key - key_mean, value - value_mean, scale, width) + value_mean
 
 
 def _widest_fused(key: Tensor) -> int:
