@@ -4,12 +4,14 @@ from itertools import pairwise
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.backends import cuda, cudnn
 
 import fake_gpu
 from fake_gpu import needs_cuda_build, on_gpu
+from nlnet.errors import InputError
 from nlnet.options.precision import has_bfloat16
-from nlnet.training.gpu import fast_kernels
+from nlnet.training.gpu import deterministic_pooling, fast_kernels
 from nlnet.training.module import VideoClassifier
 from runs import error_of, steps_saved, train, training, weights_of, write_classes
 
@@ -65,7 +67,7 @@ def test_a_run_that_diverges_keeps_its_good_checkpoint(spoil, message, videos, t
 def test_a_card_from_before_ampere_only_emulates_bfloat16():
     def answers():
         ampere = has_bfloat16({"accelerator": "auto"})
-        torch.cuda.get_device_properties(0).major = 7
+        vars(torch.cuda.get_device_properties(0)).update(major=7, minor=5)
         return ampere, has_bfloat16({"accelerator": "auto"})
 
     assert on_gpu(answers) == (True, False)
@@ -84,3 +86,36 @@ def test_fast_kernels_follow_the_users_switches_and_are_put_back(monkeypatch):
     assert switches(precision="bf16-mixed") == (True, False)
     monkeypatch.setattr(cudnn, "allow_tf32", False)
     assert switches() == (True, False)
+
+
+def test_training_leaves_out_cudnns_attention():
+    with fast_kernels({}):
+        assert (cuda.cudnn_sdp_enabled(), cuda.flash_sdp_enabled()) == (False, True)
+    assert cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d], ids=str)
+def test_our_backward_pass_of_pooling_is_torchs_and_is_then_removed(layout):
+    x = torch.randn(2, 3, 5, 9, 8, dtype=torch.float64).contiguous(memory_format=layout)
+    y = F.max_pool3d(x.requires_grad_(), 3, 2, 1)  # whose windows overlap
+    direction = torch.randn_like(y)
+
+    def gradient():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+            (found,) = torch.autograd.grad(y, x, direction, retain_graph=True)
+        return found, "aten::scatter_add_" in {event.name for event in profiler.events()}
+
+    with deterministic_pooling("CPU"):
+        found, during = gradient()
+    expected, after = gradient()
+    assert (during, after) == (True, False)
+    torch.testing.assert_close(found, expected, check_stride=True)
+
+
+def test_a_kernel_that_cannot_be_deterministic_gets_a_remedy():
+    torch.use_deterministic_algorithms(True)
+    try:
+        with pytest.raises(InputError, match=r"needs put_.*deterministic=warn"), fast_kernels({}):
+            torch.zeros(2).put_(torch.tensor([0, 0]), torch.ones(2))
+    finally:
+        torch.use_deterministic_algorithms(False)

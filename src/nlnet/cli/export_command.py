@@ -1,10 +1,12 @@
 """`nlnet export`: write a checkpoint's network as a file to share, or as ONNX."""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from nlnet.cli import using
 from nlnet.cli.arguments import importing
+from nlnet.container import limit_threads
 from nlnet.errors import InputError
 
 ONNX_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
@@ -42,12 +44,13 @@ def _as_onnx(source: str, path: Path) -> None:
     if missing := [name for name in ONNX_PACKAGES if not find_spec(name)]:
         raise InputError(
             f"Writing ONNX needs nlnet's extra [onnx], since Python lacks {', '.join(missing)}. "
-            'In your clone of nlnet, run: pip install -e ".[onnx]"'
+            f'In your clone of nlnet, run: {sys.executable} -m pip install -e ".[onnx]"'
         )
     with importing():
         from nlnet.inference.export import export_onnx
         from nlnet.weights.checkpoint import load_model
 
+    limit_threads()
     model = load_model(source)
     difference, largest = export_onnx(model, path)
     frames, size = model.preprocessing.frames, model.preprocessing.test_size

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from nlnet.cli import arguments
 from nlnet.console import configure_console
+from nlnet.container import limit_threads
 from nlnet.files import check_output
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def add_output(parser: argparse.ArgumentParser, description: str, flag: str = "-
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if there is any)")
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA if it works)")
 
 
 def add_predictor_options(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +72,7 @@ def parse(
 def load_predictor(given: argparse.Namespace) -> "Predictor":
     from nlnet.inference.predictor import Predictor
 
+    limit_threads()
     return Predictor(given.checkpoint, device=given.device, folder_fps=given.folder_fps)
 
 

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nlnet.console import warn_once
 from nlnet.data.clips import Views, read_views, read_windows, views_of_frames
 from nlnet.data.sampling import Segment
 from nlnet.data.sources.disk import has_video_suffix
-from nlnet.errors import InputError
+from nlnet.devices import can_use_cuda, cuda_problem
+from nlnet.errors import InputError, is_gpu_full
 from nlnet.inference.attention.query import Attention, attend
 from nlnet.inference.views import finite, pool_views, score_views
 from nlnet.weights.checkpoint import Checkpoint, read_checkpoint
@@ -28,7 +30,7 @@ class Predictor:
 
     Args:
         checkpoint: a run folder, a checkpoint, a shared file, or "hf:owner/name".
-        device: such as "cpu" or "cuda:1". By default a CUDA GPU if there is one, or the CPU.
+        device: such as "cpu" or "cuda:1". By default a CUDA GPU if torch can use one, or the CPU.
         folder_fps: the frame rate of folders of images. By default the run's `data.folder_fps`.
     """
 
@@ -110,12 +112,19 @@ def _read(checkpoint: str | Path) -> Checkpoint:
 
 def _choose_device(name: str | None) -> torch.device:
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if problem := cuda_problem():
+            warn_once(f"{problem}\nGoing on with the CPU. --device cpu hides this note.")
+        return torch.device("cuda" if can_use_cuda() else "cpu")
     try:
-        torch.zeros(1, device=name).item()
+        device = torch.device(name)
+        if device.type == "cuda" and (problem := cuda_problem([device.index or 0])):
+            raise InputError(f"{problem}\nOr choose the device cpu.")
+        torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:  # by the kind of device
+        if is_gpu_full(error):
+            raise
         raise InputError(
             f"The device {name} cannot be used here. Choose cpu, or a GPU that this machine has, "
             "such as cuda:0."
         ) from error
-    return torch.device(name)
+    return device

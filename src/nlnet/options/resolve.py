@@ -1,5 +1,7 @@
 """From the options to the plan of a run: its network, its clips and its batch."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -7,6 +9,7 @@ import torch
 
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import temporary_seed
+from nlnet.devices import can_use_cuda
 from nlnet.errors import InputError
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
@@ -291,7 +294,17 @@ def accelerator(trainer: dict[str, Any]) -> str:
     """auto is CUDA or the CPU. Apple's MPS has given wrong gradients in our memory layout."""
     if trainer["accelerator"] != "auto":
         return trainer["accelerator"]
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cuda" if can_use_cuda(cards_asked_for(trainer)) else "cpu"
+
+
+def cards_asked_for(trainer: dict[str, Any]) -> Sequence[int]:
+    """The indices that `trainer.devices` stands for on a machine with GPUs."""
+    devices = str(trainer.get("devices", 1))
+    if devices.isdecimal():
+        return range(int(devices))
+    if devices in ("auto", "-1"):
+        return range(torch.cuda.device_count())
+    return [int(index) for index in re.findall(r"\d+", devices)]
 
 
 def count_devices(trainer: dict[str, Any]) -> int:

@@ -1,10 +1,11 @@
-"""What keeps a GPU busy in training. None of it does anything on a CPU.
+"""What keeps a GPU busy and right in training. None of it does anything on a CPU.
 
 The host reads a loss only to log, validate or save. So it waits for the GPU in a step only when
 several GPUs agree on whether to save or stop, or when 16-mixed checks its gradients. The GPU may
 still be busy while the host waits for data, so `data_wait_share` is an upper bound.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -12,7 +13,10 @@ from typing import Any
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
+from torch import Tensor
 from torch.backends import cuda, cudnn
+
+from nlnet.errors import InputError
 
 
 def upload(batch: tuple[Any, ...], device: torch.device) -> Any:
@@ -53,4 +57,44 @@ def fast_kernels(trainer: dict[str, Any]) -> Iterator[None]:
             undo.callback(setattr, cuda.matmul, "fp32_precision", "none")
             undo.callback(setattr, cuda.matmul, "allow_tf32", False)
             cuda.matmul.allow_tf32 = True
+        # cuDNN's attention can give NaN gradients, as for 64 keys modulo 128 (pytorch#196678).
+        undo.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+        cuda.enable_cudnn_sdp(False)
+        if torch.are_deterministic_algorithms_enabled():
+            undo.enter_context(_explaining_refusals())
+            if torch.__version__ < "2.14":
+                undo.enter_context(deterministic_pooling("CUDA"))
         yield
+
+
+@contextmanager
+def deterministic_pooling(backend: str) -> Iterator[None]:
+    """Older releases refuse MaxPool3d's backward pass on CUDA. `scatter_add` does it repeatably."""
+
+    def backward(d_y: Tensor, x: Tensor, *rest: Any) -> Tensor:
+        indices = rest[-1]  # of each maximum, among its channel's T·H·W positions
+        d_x = x.new_zeros(*x.shape[:-3], x.shape[-3:].numel())
+        d_x.scatter_add_(-1, indices.flatten(-3), d_y.flatten(-3))
+        return torch.empty_like(x).copy_(d_x.view(x.shape))
+
+    kernels = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):  # that a kernel is being replaced
+        kernels.impl("max_pool3d_with_indices_backward", backward, backend)
+    try:
+        yield
+    finally:
+        del kernels  # which puts torch's own back
+
+
+@contextmanager
+def _explaining_refusals() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        kernel, found, _ = str(error).partition(" does not have a deterministic implementation")
+        if not found:
+            raise
+        raise InputError(
+            f"This network needs {kernel}, which torch cannot make deterministic. "
+            "Set trainer.deterministic=warn."
+        ) from None

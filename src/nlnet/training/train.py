@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.catalog.stored import StoredSplit, splits_of_checkpoint
 from nlnet.data.levels import with_levels
+from nlnet.devices import check_batch_norm
 from nlnet.models.base import VideoModel
 from nlnet.options.precision import choose_precision
 from nlnet.options.resolve import RunPlan, add_videos, measure
@@ -47,6 +48,8 @@ def train(
     stored = stored_run(Path(run_dir)) if run_dir else None
     options = choose_precision(plan.options, stored)
     trainer = build_trainer(options.trainer)
+    if trainer.strategy.root_device.type == "mps":
+        check_batch_norm(trainer.strategy.root_device)
 
     splits = [split] if split else []
     if run_dir and stored:

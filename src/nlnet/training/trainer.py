@@ -1,5 +1,6 @@
 """Lightning's Trainer from the `trainer.*` options, and the user's callbacks."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from pytorch_lightning.callbacks import (
     WeightAveraging,
 )
 
+from nlnet.console import warn_once
+from nlnet.devices import cuda_problem
 from nlnet.errors import InputError
 from nlnet.options.objects import make
-from nlnet.options.resolve import accelerator
+from nlnet.options.resolve import accelerator, cards_asked_for
 from nlnet.training.callbacks.checkpoint import AtomicCheckpointIO
 from nlnet.training.callbacks.progress import ProgressLines
 from nlnet.training.processes.launch import cluster_environment, launcher
@@ -27,6 +30,7 @@ _REFUSALS = (MisconfigurationException, AttributeError, RuntimeError, TypeError,
 
 def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     """`ours` are the arguments that a run sets itself."""
+    _check_gpu(options)
     callbacks = ours.pop("callbacks", [])
     bars = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if not bars:
@@ -64,6 +68,18 @@ def build_trainer(options: dict[str, Any], **ours: Any) -> Trainer:
     if not launcher() and options.get("num_nodes", 1) > 1:
         raise InputError("trainer.num_nodes above 1 needs a launcher. Use torchrun or srun.")
     return trainer
+
+
+def _check_gpu(options: dict[str, Any]) -> None:
+    """Lightning only counts the cards, and would fail on the first one that torch cannot use."""
+    if options["accelerator"] not in ("auto", "gpu", "cuda"):
+        return
+    problem = cuda_problem(cards_asked_for(options))
+    if problem and options["accelerator"] != "auto":
+        raise InputError(f"{problem}\nOr set trainer.accelerator=cpu.")
+    is_our_child = "LOCAL_RANK" in os.environ and not launcher()  # whose parent has said it
+    if problem and not is_our_child:
+        warn_once(f"{problem}\nGoing on with the CPU. trainer.accelerator=cpu hides this note.")
 
 
 def user_callbacks(configs: dict[str, Any], folder: Path) -> list[Callback]:
