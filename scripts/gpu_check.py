@@ -3,12 +3,13 @@
     python scripts/gpu_check.py [--videos videos/]
 
 Each step has a process and a time limit of its own, so a crash or a hang costs only that step.
+Time that a step leaves over goes to the next. On a slow machine, --slower 3 triples each limit.
 Without a GPU the same steps run on the CPU, much smaller.
 
-The steps train a small network, stop and resume it, compare its predictions with the CPU's, and run
-a sweep, the CUDA tests and the main benchmarks. The report is rewritten after each. If the variable
-OUT names a folder, the report and the log go there too. The network benchmark takes eight clips of
-up to 128 frames, which a small GPU may not hold. On a slow machine, --slower 3 triples each limit.
+The most important steps come first. They train a small network and the default for a user's videos,
+compare their predictions with the CPU's, stop and resume a run, and run the CUDA tests, a sweep and
+the main benchmarks. The report is rewritten after each. If the variable OUT names a folder, the
+report and the log go there too.
 
 The targets, for I3D ResNet-50: five blocks add at most 15% to a step, which is 1.5 times as fast as
 with plain blocks. With 16 cores and prepared videos, under 10% of a step waits for data.
@@ -43,8 +44,7 @@ from unittest import mock
 # Only the steps import torch and nlnet, so that the report outlives whatever those do.
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 560  # for all steps together
-RESERVE = 15  # seconds that each later step is sure to get
+COMPILING = "inductor or compiling"  # in the names of tests
 TOLERANCE = 0.02  # of a probability: by default, cuDNN's float32 convolutions round to TF32
 TAIL = 12  # lines of a failed step's output in the report
 PRELOAD = ["nlnet.training.train"]  # imported once, for all steps
@@ -59,12 +59,16 @@ class Check:
     def machine(self) -> str:
         import torch
 
+        from nlnet.devices import cuda_problem
+
+        if problem := cuda_problem():
+            sys.exit(problem)
         names = ("nlnet", "torch", "pytorch-lightning", "av")
         found = f"Python {platform.python_version()}, "
         found += ", ".join(f"{name} {version(name)}" for name in names)
         if not has_gpu():
             return f"NO GPU, so every step runs small on the CPU. {found}"
-        memory = torch.cuda.mem_get_info()[1] / 2**30
+        memory = gpu_gibibytes()
         cards = f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}, {memory:.0f} GiB"
         return (
             f"{cards}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}. {found}"
@@ -75,16 +79,16 @@ class Check:
 
         if self.videos:
             return f"the videos in {self.videos}"
-        sizes = (1024, 64, 128) if has_gpu() else (8, 4, 4)
-        generate(Path("videos"), dict(zip(("train", "val", "test"), sizes, strict=True)))
-        return f"{sum(sizes)} generated videos"
+        sets = {"videos": (1024, 64, 128), "few": (128, 16, 16)}
+        if not has_gpu():
+            sets = dict.fromkeys(sets, (8, 4, 4))
+        for folder, sizes in sets.items():
+            generate(Path(folder), dict(zip(("train", "val", "test"), sizes, strict=True)))
+        return f"{sum(sets['videos'])} generated videos"
 
     def train(self) -> str:
         nlnet("train", *self._options(), "model.nl=embedded_gaussian", "run_dir=whole")
-        result = result_of("whole")
-        speed = result["training"]["clips_per_second"]
-        where = f"{result['device']} in {result['options']['trainer']['precision']}"
-        return f"top-1 {result['video_top1']:.1f}% on {where}, {speed:.0f} clips/s"
+        return trained("whole")
 
     def stop(self) -> str:
         """The same run, with SIGTERM after its first epoch."""
@@ -116,18 +120,27 @@ class Check:
         return f"top-1 {result['video_top1']:.1f}% in float32 on {result['device']}"
 
     def predict(self) -> str:
-        def probabilities(*options: str) -> list[float]:
-            with redirect_stdout(io.StringIO()) as printed:
-                nlnet("predict", "whole", *self._files()[:4], "--json", "--top=1", *options)
-            return [video["top"][0]["probability"] for video in json.loads(printed.getvalue())]
+        return beside_the_cpu("whole", self.videos or Path("videos"))
 
-        pairs = zip(probabilities(), probabilities("--device=cpu"), strict=True)
-        difference = max(abs(found - expected) for found, expected in pairs)
-        require(difference < TOLERANCE, f"A probability is {difference:.3f} off the CPU's.")
-        return f"probabilities within {difference:.1e} of the CPU's"
+    def default(self) -> str:
+        """The default for a user's videos. DINOv2 gets random weights, which need no download."""
+        import timm
+        from safetensors.torch import save_file
+
+        network, videos = "vit_small_patch14_dinov2", self.videos or Path("few")
+        save_file(timm.create_model(network).state_dict(), "random.safetensors")
+        options = ["data=folder", f"data.root={videos}", "model.nl=embedded_gaussian", workers()]
+        options += ["model.pretrained=random.safetensors", f"model.arch_options.network={network}"]
+        if has_gpu():
+            options += ["recipe.epochs=6"]
+        else:
+            options += ["recipe.epochs=1", "recipe.crop=28", "recipe.batch_size=4"]
+        nlnet("train", *options, "run_dir=default")
+        return f"with random weights, {trained('default')}; {beside_the_cpu('default', videos)}"
 
     def attention(self) -> str:
-        nlnet("attention", "whole", self._files()[0], "--out=attention.png")
+        video = scored_files("whole", self.videos or Path("videos"))[0]
+        nlnet("attention", "whole", video, "--out=attention.png")
         return f"a picture of {Path('attention.png').stat().st_size // 1000} kB"
 
     def sweep(self) -> str:
@@ -140,28 +153,19 @@ class Check:
         return f"two jobs at once, on {' and '.join(devices)}"
 
     def tests(self) -> str:
-        """Those that may skip, in the files that name CUDA."""
-        import pytest
+        return run_tests(f"not ({COMPILING})", "tests.log")
 
-        names_cuda = re.compile(r'cuda|needs_gpu|"device", devices').search
-        files = [f for f in sorted(ROOT.glob("tests/**/test_*.py")) if names_cuda(f.read_text())]
-        options = ["-q", "-rf", "--tb=short", "-m", "skipif", "-p", "no:cacheprovider"]
-        if not has_gpu():  # `make test` runs these on a fake one
-            options += ["-k", "test_hardware"]
-        elif find_spec("xdist"):
-            options += ["--numprocesses=auto", "--maxprocesses=8"]
-        status = pytest.main([*options, "--continue-on-collection-errors", *map(str, files)])
-        require(status == 0, "Some tests failed.")
-        sys.stdout.flush()
-        return Path("tests.log").read_text(errors="replace").strip().splitlines()[-1]
+    def compiler(self) -> str:
+        """The tests of torch.compile, which are slow, and need a C compiler."""
+        return run_tests(COMPILING, "compiler.log")
 
     def block(self) -> str:
         tiny = dict.fromkeys(("res3", "res4"), (1, 8, 1, 4, 4))
         return benchmark("block", ["plain"], STAGES=tiny, FRAMES=(1, 4))
 
     def network(self) -> str:
-        """Its first table has the speed beside plain blocks, and what five blocks add."""
-        return benchmark("network", ["blocks", "long"], WIDTH=2, SIZE=32)
+        """The speed beside plain blocks, and what five blocks add."""
+        return benchmark("network", ["blocks"], WIDTH=2, SIZE=32)
 
     def prepare(self) -> str:
         originals = self.videos or Path("originals")
@@ -180,7 +184,7 @@ class Check:
 
         files = [path for path in sorted(Path("prepared").rglob("[!.]*")) if is_video(path)]
         require(bool(files), "There are no prepared videos.")
-        for number in range(4096 if has_gpu() else 24):
+        for number in range(2048 if has_gpu() else 24):
             source = number % len(files)
             link = Path("many", f"class{source % 2}", f"{number}{files[source].suffix}")
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -194,7 +198,9 @@ class Check:
         if has_gpu():
             options += ["model=i3d_r50", "model.pretrained=null", "model.nl_at=5"]
             options += ["recipe=kinetics_32x2", "recipe.batch_size=8", "recipe.lr=0.0001"]
-            options += ["recipe.precise_bn_batches=0", "trainer.max_steps=200"]
+            options += ["recipe.precise_bn_batches=0", "trainer.max_steps=150"]
+            if gpu_gibibytes() < 20:
+                options += ["recipe.clips_per_device=2"]
         else:
             options += ["model=tiny", "model.width=4", "recipe=builtin", "recipe.batch_size=2"]
             options += ["trainer.max_steps=4", "trainer.log_every_n_steps=1", workers()]
@@ -208,11 +214,6 @@ class Check:
             f"{usable_cores()} cores in {result['options']['trainer']['precision']}"
         )
 
-    def _files(self) -> list[str]:
-        """The videos that the run scored."""
-        with open("whole/predictions.csv", encoding="utf-8", newline="") as file:
-            return [str(Path(self.videos or "videos", row["video"])) for row in DictReader(file)]
-
     def _options(self) -> list[str]:
         options = ["data=folder", f"data.root={self.videos or 'videos'}", workers()]
         options += ["model=tiny", "recipe=builtin"]  # which need no download
@@ -221,29 +222,37 @@ class Check:
         return [*options, "model.width=4", "recipe.batch_size=4"]
 
 
-# The most seconds for each. The first also waits for the import of torch and Lightning.
+# The seconds that each is sure to get. With the start of Python, all end within ten minutes.
 STEPS = {
-    Check.machine: 90,
-    Check.data: 30,
-    Check.train: 60,
-    Check.stop: 40,
-    Check.resume: 60,
-    Check.evaluate: 30,
-    Check.predict: 30,
-    Check.attention: 30,
-    Check.sweep: 90,
-    Check.tests: 200,
-    Check.block: 60,
-    Check.network: 90,
-    Check.prepare: 60,
-    Check.waiting: 120,
+    Check.machine: 40,  # which waits for the import of torch and Lightning
+    Check.data: 10,
+    Check.train: 25,
+    Check.predict: 10,
+    Check.default: 40,
+    Check.evaluate: 10,
+    Check.stop: 15,
+    Check.resume: 15,
+    Check.tests: 130,
+    Check.attention: 10,
+    Check.sweep: 30,
+    Check.network: 50,
+    Check.prepare: 15,
+    Check.waiting: 50,
+    Check.block: 20,
+    Check.compiler: 80,
 }
 
 
 def has_gpu() -> bool:
+    from nlnet.devices import can_use_cuda
+
+    return can_use_cuda()
+
+
+def gpu_gibibytes() -> float:
     import torch
 
-    return torch.cuda.is_available()
+    return torch.cuda.get_device_properties(0).total_memory / 2**30
 
 
 def workers() -> str:
@@ -260,6 +269,54 @@ def result_of(folder: str) -> dict:
     result = json.loads(Path(folder, "result.json").read_text())
     require(result["device"] != "cpu" or not has_gpu(), f"{folder} did not use the GPU.")
     return result
+
+
+def trained(folder: str) -> str:
+    result = result_of(folder)
+    speed = result["training"]["clips_per_second"]
+    where = f"{result['device']} in {result['options']['trainer']['precision']}"
+    return f"top-1 {result['video_top1']:.1f}% on {where}, {speed:.0f} clips/s"
+
+
+def scored_files(run: str, videos: Path) -> list[str]:
+    with open(Path(run, "predictions.csv"), encoding="utf-8", newline="") as file:
+        return [str(videos / row["video"]) for row in DictReader(file)]
+
+
+def beside_the_cpu(run: str, videos: Path) -> str:
+    def probabilities(*options: str) -> list[float]:
+        with redirect_stdout(io.StringIO()) as printed:
+            nlnet("predict", run, *scored_files(run, videos)[:4], "--json", "--top=1", *options)
+        return [video["top"][0]["probability"] for video in json.loads(printed.getvalue())]
+
+    pairs = zip(probabilities(), probabilities("--device=cpu"), strict=True)
+    difference = max(abs(found - expected) for found, expected in pairs)
+    require(difference < TOLERANCE, f"A probability is {difference:.3f} off the CPU's.")
+    return f"probabilities within {difference:.1e} of the CPU's"
+
+
+def run_tests(names: str, log: str) -> str:
+    """Of those that may skip, in the files that name CUDA, the ones that fit pytest's -k."""
+    import pytest
+
+    names_cuda = re.compile(r'cuda|needs_gpu|"device", devices').search
+    files = [f for f in sorted(ROOT.glob("tests/**/test_*.py")) if names_cuda(f.read_text("utf-8"))]
+    options = ["-q", "-rf", "--tb=short", "-m", "skipif", "-p", "no:cacheprovider"]
+    if not has_gpu():  # `make test` runs the others on a fake one
+        names = f"test_hardware and ({names})"
+    elif find_spec("xdist"):
+        # Each process takes a share of the GPU's memory, and so does each that it starts.
+        options += [
+            "--numprocesses=auto",
+            f"--maxprocesses={min(round(gpu_gibibytes() / 4) or 1, 12)}",
+        ]
+        options += ["--dist=worksteal"]
+    status = pytest.main(
+        [*options, "-k", names, "--continue-on-collection-errors", *map(str, files)]
+    )
+    require(status == 0, "Some tests failed.")
+    sys.stdout.flush()
+    return Path(log).read_text("utf-8", errors="replace").strip().splitlines()[-1]
 
 
 def require(condition: bool, complaint: str) -> None:
@@ -293,6 +350,7 @@ def write_pan(path: Path, seed: int, frames: int, height: int, width: int) -> No
 
 def benchmark(name: str, parts: list[str], **tiny: object) -> str:
     """Run benchmarks/`name`.py. Without a GPU, `tiny` replaces its sizes."""
+    from nlnet.errors import is_gpu_full
     from nlnet.training.gpu import fast_kernels
 
     sys.path.insert(0, str(ROOT / "benchmarks"))
@@ -302,8 +360,13 @@ def benchmark(name: str, parts: list[str], **tiny: object) -> str:
         mock.patch.multiple(script, **tiny).start()
         mock.patch("measuring.MATRIX_SIDE", 64).start()
     gc.freeze()  # or each measurement would first search all of torch for garbage
-    with fast_kernels({}):  # as in training, and for all contenders
-        script.main()
+    try:
+        with fast_kernels({}):  # as in training, and for all contenders
+            script.main()
+    except RuntimeError as error:
+        if not is_gpu_full(error):
+            raise
+        return "not measured, since the paper's batch does not fit this GPU"
     return "see below" if has_gpu() else "at toy sizes, whose times mean nothing"
 
 
@@ -347,6 +410,7 @@ def _ring(*_: object) -> None:
 def _enter(step: Callable[[], str], folder: Path) -> None:
     os.setsid()
     os.chdir(folder)
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")  # so that nothing is found, or left
     with open(f"{step.__name__}.log", "ab") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
@@ -354,9 +418,9 @@ def _enter(step: Callable[[], str], folder: Path) -> None:
     Path(f"{step.__name__}.found").write_text(step(), "utf-8")
 
 
-def run_all(steps: dict[Callable[[], str], float], outs: list[Path], seconds: float) -> bool:
+def run_all(steps: dict[Callable[[], str], float], outs: list[Path]) -> bool:
     """Whether all steps passed. Each of `outs` has report.md and log.txt at all times."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic()
     rows = {step.__name__: "not run | |" for step in steps}
     details, log = [], []
 
@@ -371,12 +435,12 @@ def run_all(steps: dict[Callable[[], str], float], outs: list[Path], seconds: fl
 
     scratch = Path(tempfile.mkdtemp(prefix="gpu-check-"))
     try:
-        for number, (step, limit) in enumerate(steps.items(), 1):
+        for step, limit in steps.items():
             name, began = step.__name__, time.monotonic()
             rows[name] = "started | |"
             write()
-            spare = deadline - began - RESERVE * (len(steps) - number)
-            outcome, found = run_step(step, scratch, max(min(limit, spare), 0.1))
+            deadline += limit
+            outcome, found = run_step(step, scratch, max(deadline - began, 0.1))
             rows[name] = f"{outcome} | {time.monotonic() - began:.0f} | {found}"
             print(f"{name}: {outcome}. {found}", flush=True)
 
@@ -423,7 +487,7 @@ def main() -> None:
     check = Check(given.videos and given.videos.resolve())
     steps = {getattr(check, step.__name__): given.slower * most for step, most in STEPS.items()}
     try:
-        sys.exit(0 if run_all(steps, outs, given.slower * SECONDS) else 1)
+        sys.exit(0 if run_all(steps, outs) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
 

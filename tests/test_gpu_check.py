@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -30,13 +31,17 @@ def hangs():
     subprocess.Popen(["sleep", "600"], pass_fds=[os.open(os.environ["PIPE"], os.O_WRONLY)])
     time.sleep(600)
 
+def waits():
+    time.sleep(0.3)
+    return "on the time that others left"
+
 def reads():
     return Path(os.environ["OUT"], "report.md").read_text().replace("\\n", " ").replace("|", "/")
 
 if __name__ == "__main__":
     gpu_check.PRELOAD = []
-    steps = {fails: 100, crashes: 100, leaves: 100, hangs: 2, reads: 100}
-    sys.exit(not gpu_check.run_all(steps, [Path(os.environ["OUT"])], 600))
+    steps = {hangs: 3, fails: 100, crashes: 100, leaves: 100, waits: 0.1, reads: 100}
+    sys.exit(not gpu_check.run_all(steps, [Path(os.environ["OUT"])]))
 """
 
 
@@ -45,14 +50,19 @@ def outcomes(folder):
     return dict(re.findall(r"^\| (\w+) \| (.*?) \|", report.split("\n## ")[0], re.MULTILINE)[1:])
 
 
+def test_the_limits_leave_a_margin_in_ten_minutes():
+    assert sum(runpy.run_path(SCRIPTS / "gpu_check.py")["STEPS"].values()) < 560
+
+
+@pytest.mark.slow
 def test_every_step_passes_on_a_cpu(tmp_path):
     environment = os.environ | {"OUT": str(tmp_path / "copy"), "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, SCRIPTS / "gpu_check.py", "--slower=5"]
     ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout + ended.stderr
 
-    steps = "machine data train stop resume evaluate predict attention sweep tests block network"
-    steps += " prepare waiting"
+    steps = "machine data train predict default evaluate stop resume tests attention sweep network"
+    steps += " prepare waiting block compiler"
     assert outcomes(tmp_path / "runs/gpu-check") == dict.fromkeys(steps.split(), "ok")
     report = (tmp_path / "copy/report.md").read_text("utf-8")
     assert report == (tmp_path / "runs/gpu-check/report.md").read_text("utf-8")
@@ -62,6 +72,7 @@ def test_every_step_passes_on_a_cpu(tmp_path):
 
 
 @needs_fifo
+@pytest.mark.slow
 def test_it_carries_on_past_failures_and_hangs_and_reports_as_it_goes(tmp_path):
     (tmp_path / "steps.py").write_text(BAD_STEPS)
     os.mkfifo(pipe := tmp_path / "pipe")
@@ -71,7 +82,7 @@ def test_it_carries_on_past_failures_and_hangs_and_reports_as_it_goes(tmp_path):
 
     assert ended.returncode == 1
     failed = dict.fromkeys(["fails", "crashes", "leaves"], "FAILED")
-    assert outcomes(tmp_path) == failed | {"hangs": "TIMED OUT", "reads": "ok"}
+    assert outcomes(tmp_path) == failed | {"hangs": "TIMED OUT", "waits": "ok", "reads": "ok"}
     report = (tmp_path / "report.md").read_text()
     assert "ValueError: a reason" in report
     assert re.search("/ hangs / TIMED OUT /.*/ reads / started /", report)

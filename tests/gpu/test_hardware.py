@@ -17,6 +17,7 @@ two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than 
 RUN = [
     *("trainer.accelerator=cuda", "trainer.log_every_n_steps=1", "data.holdout=0.4"),
     *("model.nl=embedded_gaussian", "recipe.optimiser=sgd", "recipe.lr=0.001"),
+    "trainer.precision=32-true",  # bfloat16 would round away the digits that are compared
 ]
 
 
@@ -58,6 +59,14 @@ def test_workers_forked_after_cuda_has_started_give_the_same_batches(videos, tmp
     alone = losses(videos, tmp_path / "alone", *options)
     forked = losses(videos, tmp_path / "forked", *options, "data.workers=2")
     assert forked == pytest.approx(alone, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["embedded_gaussian", "concatenation"])
+def test_a_deterministic_run_repeats_exactly(kind, videos, tmp_path):
+    options = ["trainer.deterministic=true", "trainer.precision=auto", f"model.nl={kind}"]
+    first, again = (losses(videos, tmp_path / name, *options) for name in "ab")
+    assert first
+    assert again == first
 
 
 def test_compiling_changes_no_loss(videos, tmp_path):
