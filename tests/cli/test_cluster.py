@@ -11,7 +11,7 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 from nlnet.training.datamodule import count_workers
 from nlnet.training.processes import launch
 from nlnet.training.trainer import build_trainer
-from runs import PATIENCE, nlnet, result_of, rows_of, start, train, training
+from runs import PATIENCE, error_of, nlnet, result_of, rows_of, start, train, training
 
 
 def srun(monkeypatch, tasks, rank=0, job="bash", **others):
@@ -96,14 +96,29 @@ FAKE_SLURM = {
 }
 
 
-@pytest.mark.slow
-def test_multirun_submits_one_array_and_tables_its_jobs(videos, tmp_path, monkeypatch):
+@pytest.fixture
+def fake_slurm(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     for name, script in FAKE_SLURM.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
 
+
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [
+        ("time=2", "3 minutes"),
+        ("time=1:00", "in minutes"),
+        ("signal_delay_s=2m", "seconds"),
+    ],
+)
+def test_a_time_in_which_no_job_could_train_is_refused(fake_slurm, videos, setting, remedy):
+    assert remedy in error_of(*training(videos, "a", "-m", "--slurm", f"slurm.{setting}"))
+
+
+@pytest.mark.slow
+def test_multirun_submits_one_array_and_tables_its_jobs(fake_slurm, videos, tmp_path):
     settings = ("slurm.partition=short", "slurm.cpus_per_task=6")
     nlnet(*training(videos, "a", "-m", "--slurm", "model.nl=none,gaussian", *settings))
     lines = (tmp_path / "ran.sh").read_text().splitlines()

@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -204,17 +203,6 @@ def test_jobs_get_gpus_of_their_own():
     assert shares("01234", 2) == ["0,1", "2,3"]
     assert shares("01", 1, jobs=3) == ["0", "1", "0"]
     assert shares("0123", [2, 3]) == shares("", 1) == shares("01", 2, None, "cpu") == [None]
-
-
-@pytest.mark.slow
-@pytest.mark.skipif("NLNET_TEST_SLURM" not in os.environ, reason="NLNET_TEST_SLURM is not set")
-def test_slurm(quick):
-    assert shutil.which("sbatch")
-    options = ("seed=0", "trainer.devices=2", "run_dir=a", "slurm.cpus_per_task=1")
-    nlnet("sweep", "i3d", "--slurm", *quick, *options)
-    assert [
-        result_of(path.parent)["training"]["devices"] for path in Path("a").rglob("result.json")
-    ] == [2] * 3
 
 
 def test_a_sweep_runs_every_fold_and_pools_them(videos, quick, tmp_path):

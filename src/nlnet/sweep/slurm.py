@@ -1,12 +1,15 @@
 """Jobs on a Slurm cluster, as job arrays made by submitit."""
 
 import logging
+import math
+import os
 import shutil
 import signal
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +27,21 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 10
 MOST_REQUEUES = 100
-DEFAULTS = {"time": 240, "cpus_per_task": 8}  # minutes; a job that needs more is queued again
+# A job is warned `signal_delay_s` before its `time` in minutes is up, and is then queued again.
+DEFAULTS = {"time": 240, "signal_delay_s": 90, "cpus_per_task": 8}
+LEAST_SECONDS = 90  # before the warning, which Slurm may send a minute early
+# Variables that say how to reach the cluster, and so describe no allocation.
+CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 class Slurm:
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         if shutil.which("sbatch") is None:
             raise InputError("sbatch is not here. Run this on a login node, or leave out --slurm.")
-        if type(settings.get("time", 0)) is not int:
-            raise InputError(f"slurm.time={settings['time']} is not valid. Give it in minutes.")
         self.logs = folder / "slurm"
         self.name = f"nlnet-{digest(str(folder))}"
         self.settings = DEFAULTS | settings
+        _check_times(self.settings)
         self._executor({})  # so that a misspelt setting shows before anything is written
 
     def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
@@ -48,7 +54,8 @@ class Slurm:
                 arrays[tuple(_resources(job).items())].append(job)
         for resources, array in arrays.items():
             try:
-                self._executor(dict(resources)).map_array(_SlurmTask(), array)
+                with _environment_of_jobs():
+                    self._executor(dict(resources)).map_array(_SlurmTask(), array)
             except FailedJobError as error:
                 raise InputError(
                     f"Slurm refuses the jobs. Set slurm.* to suit it.\n{error}"
@@ -76,14 +83,48 @@ class Slurm:
 
     def _wait(self) -> None:
         # submitit's own wait asks sacct, and never ends on a cluster without accounting.
-        command = ["squeue", "--noheader", f"--name={self.name}"]
+        command = ["squeue", "--noheader", "--all", f"--name={self.name}"]
+        # The user's default filters would hide jobs, which would then count as ended.
+        unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
         while True:
-            queue = subprocess.run(command, capture_output=True)
+            queue = subprocess.run(command, capture_output=True, env=unfiltered)
             if queue.returncode != 0:
                 log.warning("squeue failed, and will be asked again: %s", queue.stderr.decode())
             elif not queue.stdout:
                 return
             time.sleep(POLL_SECONDS)
+
+
+def _check_times(settings: dict[str, Any]) -> None:
+    for key, unit in (("time", "minutes"), ("signal_delay_s", "seconds")):
+        if type(settings[key]) is not int:
+            raise InputError(f"slurm.{key}={settings[key]} is not valid. Give it in {unit}.")
+    least = math.ceil((settings["signal_delay_s"] + LEAST_SECONDS) / 60)
+    if 0 < settings["time"] < least:  # 0 is no limit
+        raise InputError(
+            f"With slurm.time={settings['time']}, a job would be told to stop as it starts. "
+            f"Give it {least} minutes or more."
+        )
+
+
+@contextmanager
+def _environment_of_jobs() -> Iterator[None]:
+    """sbatch passes on every variable, and srun would obey those of an allocation that we are in.
+
+    Its binding to cores, for one, fails every job that gets other cores.
+    """
+    names = ["SBATCH_JOB_NAME"]  # it would replace the name by which we find the jobs
+    if "SLURM_JOB_ID" in os.environ:
+        names += [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_", "SRUN_"))]
+    hidden = {
+        name: os.environ.pop(name)
+        for name in names
+        if name in os.environ and name not in CLUSTER_VARIABLES
+    }
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _resources(job: Job) -> dict[str, int]:
