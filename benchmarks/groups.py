@@ -125,7 +125,7 @@ def report_hold_out(title: str, named: dict[str, Video], *overrides: str) -> Non
     try:
         catalog = listed(named, *overrides)
     except InputError as error:
-        print(f"| {title} | stops: {error} | | | | |")
+        print(f"| {title} | stops: {error} | | | | | |")
         return
     train, val = catalog.splits["train"], catalog.splits["val"]
     trained = {named[video.name].source for video in train}
@@ -133,7 +133,8 @@ def report_hold_out(title: str, named: dict[str, Video], *overrides: str) -> Non
     print(
         f"| {title} | {len({video.group for video in train + val})} "
         f"| {'yes' if has_true_groups(catalog, named) else 'no'} | {len(val) / len(named):.0%} "
-        f"| {leaked:.0%} | {copying_score(catalog, named):.0f}% |",
+        f"| {leaked:.0%} | {copying_score(catalog, named):.0f}% "
+        f"| {'yes' if catalog.caveats else 'no'} |",
         flush=True,
     )
 
@@ -148,8 +149,8 @@ def outcome(named: dict[str, Video]) -> str:
 
 def report_real_sets(data: Path) -> None:
     sets = {name: decode(data / name, pattern) for name, (pattern, _) in SOURCES.items()}
-    print("| names | groups | the true ones | held out | of those leaked | copying a label |")
-    print("|---|--:|---|--:|--:|--:|")
+    print("| names | groups | the true ones | held out | leaked | copying a label | a caveat |")
+    print("|---|--:|---|--:|--:|--:|---|")
     for name, videos in sets.items():
         report_hold_out(name, as_given(videos))
         for seed in range(2):

@@ -75,6 +75,8 @@ def test_labels_go_by_name_in_a_folder_with_fewer_classes(run, tmp_path):
 
     shutil.rmtree("new/ant")
     rows = evaluate(run, tmp_path / "some", "data=folder", "data.root=new")
+    for row in rows + everything:
+        del row["group"]  # which depends on what the other videos look like
     assert rows == everything[3:]
     right = sum(row["label"] == row["predicted"] for row in rows)
     assert result_of(tmp_path / "some")["video_top1"] == pytest.approx(100 * right / 6)

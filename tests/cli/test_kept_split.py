@@ -113,6 +113,24 @@ def test_a_sweeps_new_seeds_and_rows_get_its_split(root, tmp_path, group_by, lat
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (["seed=0"], ["seed=1"]),
+        (["data.folds=3", "data.fold=0"], ["data.folds=3", "data.fold=1", "seed=1"]),
+    ],
+)
+def test_a_sweep_takes_no_new_job_once_its_videos_changed(root, tmp_path, group_by, first, later):
+    folder = tmp_path / "sweep"
+    nlnet(*sweep(root, folder, *first))
+    write_video(root / "ant/ant7.mp4", 12, first=0x0123)
+    assert "videos or labels have changed" in error_of(*sweep(root, folder, *later))
+    (root / "ant/ant7.mp4").unlink()
+    nlnet(*sweep(root, folder, *later))
+    assert len(job_folders(folder)) == 2
+
+
+@pytest.mark.slow
 def test_folds_that_never_began_complete_the_others_or_are_refused(root, tmp_path, group_by):
     folder = tmp_path / "sweep"
     command = sweep(root, folder, "data.folds=3")

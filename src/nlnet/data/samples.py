@@ -96,6 +96,8 @@ class Catalog:
     is_split_kept: bool = False  # the splits are those that an earlier command chose
     repeated: list[Repeat] = field(default_factory=list)
     grouped_by: str | None = None  # in words, such as "the column 'speaker'"; None: by nothing
+    # By column of a list: its pairs of a video's name and a value.
+    possible_groups: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)  # sentences that must go with the score
     refusals: list[str] = field(default_factory=list)  # why a run would stop; only a check goes on
     scored: str = "val"  # the split that gives the final score

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from nlnet.data.catalog.choose import list_videos
-from nlnet.data.catalog.stored import StoredSplit, split_of
+from nlnet.data.catalog.load import SOURCES
+from nlnet.data.catalog.stored import StoredSplit, split_in_record, split_of
 from nlnet.data.samples import Catalog
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
@@ -32,6 +33,8 @@ class Videos:
         key = data.model_dump_json(), job.plan.pretrained, val
         if key not in self._catalogs:
             self._catalogs[key] = self._list(job, val)
+            if not begun:  # `check_folders` compares one that has begun with its own record
+                self._check_unchanged(job, self._catalogs[key])
         return self._catalogs[key]
 
     def split_of(self, job: Job) -> StoredSplit:
@@ -61,6 +64,33 @@ class Videos:
                     runs[folder] = record
         return dict(sorted(runs.items(), key=lambda run: not isinstance(run[1], Result)))
 
+    def _check_unchanged(self, job: Job, catalog: Catalog) -> None:
+        """A new seed, row or fold on other videos could not join the table of the earlier ones."""
+        if catalog.is_split_kept:
+            return
+        data = job.options.data
+        keys = ("name", "split", "allow_missing", "score_on", *SOURCES[data.name].options)
+        for folder, record in self._begun.items():
+            then = record.options["data"]
+            if any(then.get(key) != getattr(data, key) for key in keys):
+                continue
+            if _starts_elsewhere(record, job):
+                continue
+            split = split_in_record(record)
+            if not split.has_options(_with_fold(data, then["fold"])):
+                continue
+            if then["fold"] == data.fold:
+                is_same = split.has_videos(catalog, catalog.splits)
+            else:
+                is_same = (
+                    bool(record.upgraded_from) or record.folds_digest == catalog.folds_digest()
+                )
+            if not is_same:
+                raise InputError(
+                    f"The videos or labels have changed since the run in {folder} began. "
+                    "Restore them, or choose another run_dir."
+                )
+
     def _stored(self, job: Job, data: DataOptions, val: str | None = None) -> list[StoredSplit]:
         """The splits that the job could take. `val` is its digest, if the job has begun."""
         splits: list[StoredSplit] = []
@@ -71,8 +101,7 @@ class Videos:
                 continue
             if val is not None and digests.get("val") != val:
                 continue
-            # A fine-tuned network needs a val that shares no group with what it was trained on.
-            if job.plan.origin and record.options["model"]["pretrained"] != job.plan.pretrained:
+            if _starts_elsewhere(record, job):
                 continue
             if any(split.digests == digests and split.groups for split in splits):
                 continue  # which spares reading its checkpoint
@@ -124,6 +153,11 @@ class Videos:
                 if catalog.is_split_kept:
                     folds[fold] = catalog
         return folds
+
+
+def _starts_elsewhere(record: Record, job: Job) -> bool:
+    """A fine-tuned network needs a val that shares no group with what it was trained on."""
+    return bool(job.plan.origin) and record.options["model"]["pretrained"] != job.plan.pretrained
 
 
 def _is_still_chosen(begun: Catalog, fold: int, job: Job) -> bool:

@@ -17,6 +17,7 @@ from nlnet.data import content
 from nlnet.data.catalog import groups as groups_module
 from nlnet.data.catalog import looks
 from nlnet.errors import InputError
+from nlnet.options.compose import compose_values
 
 PEOPLE = ["ann", "bob", "cy", "di", "eve"]
 CLASSES = ["sit", "run"]
@@ -55,15 +56,21 @@ def in_one_room(person):
 
 
 @pytest.fixture
-def load(make, monkeypatch):
+def load(make, write, monkeypatch):
     """Lists empty files as if each showed its background, which spares encoding them."""
 
-    def load(backgrounds, *arguments, **options):
+    def load(backgrounds, *arguments, columns=None, **options):
+        """`columns` makes it a list. Each is a function from a name to its cell."""
         shown = {name: filmed(each, n) for n, (name, each) in enumerate(backgrounds.items())}
         monkeypatch.setattr(
             groups_module, "read_thumbnails", lambda _, names, __: map(shown.get, names)
         )
-        return load_catalog("folder", make(*shown), *arguments, **{"holdout": 0.2, **options})
+        if columns:
+            rows = [["path", "label", *columns]]
+            rows += [[n, n.split("/")[0], *(of(n) for of in columns.values())] for n in shown]
+            options["list"] = write("a.csv", "\n".join(",".join(row) for row in rows))
+        source = "list" if columns else "folder"
+        return load_catalog(source, make(*shown), *arguments, **{"holdout": 0.2, **options})
 
     return load
 
@@ -75,6 +82,7 @@ def named(layout, source="{p}", takes=3):
         counter = (15 * k + 3 * i + n) * 7 % 31
         words = {"c": c, "k": k, "p": p, "i": i, "n": n, "counter": counter}
         words |= {"trait": ["fast", "slow", "calm"][n], "prefix": ["", "flip_", "my_own_"][n]}
+        words |= {"C": c.title(), "P": p.title(), "padded": f"{i:0{n + 1}}", "rank": (i + k) % 5}
         truth[layout.format(**words)] = source.format(**words)
     return truth
 
@@ -84,9 +92,9 @@ def backgrounds_of(truth, draw=scene):
     return {name: draw(sources.index(source)) for name, source in truth.items()}
 
 
-def assert_true_groups(catalog, truth):
+def assert_true_groups(catalog, truth, caveats=0):
     assert partition(truth, groups_in(catalog).get) == partition(truth, truth.get)
-    assert (len(catalog.splits["val"]), catalog.caveats) == (len(truth) // 5, [])
+    assert (len(catalog.splits["val"]), len(catalog.caveats)) == (len(truth) // 5, caveats)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +112,10 @@ def assert_true_groups(catalog, truth):
         "{c}/{p}{n}.mp4",
         "{c}/raw/{p}/day{n}/video.mp4",
         "{c}/take{n}/{p}.mp4",
+        "{c}/{P}{C}{n}.mp4",
+        "{c}/{trait}{P}{C}.mp4",
+        "{c}/{prefix}{C}{P}Take{n}.mp4",
+        "{c}/s{padded}_{trait}.mp4",
         "{c}/{counter}_受试者{i}.mp4",
     ],
 )
@@ -124,8 +136,78 @@ def test_a_person_who_does_each_action_once(load):
 def test_where_names_say_nothing_look_alikes_are_linked(load, layout, source):
     truth = named(layout, source)
     catalog = load(backgrounds_of(truth))
-    assert_true_groups(catalog, truth)
+    assert_true_groups(catalog, truth, caveats=1)
     assert catalog.grouped_by.startswith("their looks")
+    assert "looks can miss a person or an edited copy" in catalog.caveats[0]
+
+
+@pytest.mark.parametrize("layout", ["{c}/{p}{c}_{n}.mp4", "{c}/s{rank}_{n}.mp4"])
+def test_a_field_that_holds_only_within_each_class_has_a_caveat(load, layout):
+    (caveat,) = load(backgrounds_of(named(layout), in_one_room)).caveats
+    assert "only within each class" in caveat
+
+
+def test_edited_copies_that_lack_the_field_have_a_caveat(load):
+    videos = backgrounds_of(named("{c}/rec_{p}_{n}.mp4"), in_one_room)
+    videos |= {f"sit/{n}.mp4": 1.3 * np.roll(in_one_room(n), 3, 0) for n in range(5)}
+    assert "5 videos name no group" in load(videos).caveats[0]
+
+
+def take(name):
+    return name[-5]
+
+
+@pytest.mark.parametrize("header", ["session", "group", "user", "recording_id", "source"])
+@pytest.mark.parametrize(
+    "cell",
+    [take, lambda name: "pre" if take(name) == "0" else "post", lambda name: name[:3], str],
+)
+def test_a_column_that_is_no_source_does_not_hide_the_people(load, header, cell):
+    truth = named("{c}/{p}_{n}.mp4")
+    assert_true_groups(load(backgrounds_of(truth, in_one_room), columns={header: cell}), truth)
+
+
+def test_an_honest_split_may_share_such_a_column(load):
+    truth = named("{c}/{p}_{n}.mp4")
+    columns = {"session": take, "split": lambda name: "test" if "eve" in name else "train"}
+    assert load(backgrounds_of(truth), columns=columns, holdout=0).caveats == []
+
+
+@pytest.mark.parametrize("header", ["user", "person"])
+def test_the_column_of_the_people_is_chosen_among_others(load, header):
+    truth = named("{c}/{counter}_{n}.mp4")
+    catalog = load(backgrounds_of(truth, in_one_room), columns={"group": take, header: truth.get})
+    assert groups_in(catalog) == truth
+    assert catalog.grouped_by.startswith(f"the column {header!r}")
+
+
+def test_a_group_column_that_looks_cannot_confirm_stays_whole(load):
+    truth = named("{c}/{counter}.mp4")
+    videos = {name: scene(n) for n, name in enumerate(truth)}
+    catalog = load(videos, columns={"group": truth.get})
+    assert groups_in(catalog) == truth
+    assert "do not confirm the column 'group'" in catalog.caveats[0]
+    assert load(videos, columns={"group": truth.get}, group="group").caveats == []
+
+    columns = {"group": truth.get, "split": lambda name: "test" if take(name) < "3" else "train"}
+    assert "shares values of 'group'" in load(videos, columns=columns, holdout=0).caveats[-1]
+
+
+@pytest.mark.parametrize("blank", ["", "Unknown", "N/A", "?"])
+@pytest.mark.parametrize("options", [{}, {"group": "person"}])
+def test_the_paths_fill_in_a_column_of_people(load, blank, options):
+    truth = named("{c}/s{i}_{n}.mp4")
+    columns = {"person": lambda name: blank if take(name) == "0" else truth[name]}
+    catalog = load(backgrounds_of(truth, in_one_room), columns=columns, **options)
+    assert (groups_in(catalog), catalog.caveats) == (truth, [])
+
+
+def test_people_who_stay_unknown_have_a_caveat(load):
+    truth = named("{c}/{counter}_{n}.mp4")
+    columns = {"person": lambda name: "" if take(name) == "0" else truth[name]}
+    catalog = load(backgrounds_of(truth), columns=columns)
+    assert groups_in(catalog) == truth
+    assert "10 videos name no group" in catalog.caveats[0]
 
 
 def test_links_are_found_without_comparing_all_pairs(load, monkeypatch):
@@ -159,26 +241,54 @@ def test_a_file_that_lacks_the_field_joins_its_look_alikes(load):
     assert groups_in(load(backgrounds_of(truth))) == truth
 
 
-def crossed_cameras(cameras):
-    return {
-        f"{c}/cam{camera}_{p}_{n}.mp4": 0.6 * scene([camera, 1]) + 0.4 * scene(i)
-        for c in CLASSES
-        for camera in range(cameras)
-        for i, p in enumerate(PEOPLE)
-        for n in range(2)
-    }
+def crossed_cameras(cameras, layout="{c}/cam{camera}_{p}_{n}.mp4"):
+    videos = {}
+    for c, camera, (i, p), n in itertools.product(CLASSES, range(cameras), enumerate(PEOPLE), "01"):
+        name = layout.format(c=c, camera=camera, p=p, P=p.title(), n=n, setup=5 * camera + i)
+        videos[name] = 0.6 * scene([camera, 1]) + 0.4 * scene(i)
+    return videos
 
 
-def test_two_readings_stop_and_each_printed_option_works(load):
+def groups_by_each_option(load, videos, **columns):
     with pytest.raises(InputError, match="ways that give different splits") as error:
-        load(crossed_cameras(4))
+        load(videos, columns=columns)
+    assert load(videos, "check", columns=columns).refusals == [str(error.value)]
     found = []
-    for line in str(error.value).splitlines():
-        if "data.group_pattern=" in line:
-            pattern = shlex.split(line)[0].partition("=")[2]
-            found.append(set(groups_in(load(crossed_cameras(4), group_pattern=pattern)).values()))
-    assert sorted(map(sorted, found)) == [PEOPLE, ["cam0", "cam1", "cam2", "cam3"]]
-    assert load(crossed_cameras(4), "check").refusals == [str(error.value)]
+    for line in str(error.value).splitlines()[:-1]:
+        if "data.group" in line:
+            data = compose_values(shlex.split(line))["data"]
+            options = {key: data[key] for key in ("group", "group_pattern")}
+            groups = groups_in(load(videos, columns=columns, **options)).values()
+            found.append(sorted({group.lower() for group in groups}))
+    return sorted(found)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{c}/cam{camera}_{p}_{n}.mp4",
+        "{c}/cam{camera}{P}_{n}.mp4",
+        "{c}/{setup}_cam{camera}_{p}_{n}.mp4",
+    ],
+)
+def test_two_readings_stop_and_each_printed_option_works(load, layout):
+    found = groups_by_each_option(load, crossed_cameras(4, layout))
+    assert found == [PEOPLE, ["cam0", "cam1", "cam2", "cam3"]]
+
+
+def test_a_reading_that_shows_only_within_another_comes_last_and_says_so(load):
+    videos = {
+        f"{c}/day{day}_{p}_{n}.mp4": 0.7 * scene(i) + 0.3 * scene([i, day, 1])
+        for c, day, (i, p), n in itertools.product(CLASSES, range(6), enumerate(PEOPLE), "01")
+    }
+    with pytest.raises(InputError, match=r"(?s)\(ann, bob, cy, …\).*\(day0.*only within the"):
+        load(videos)
+
+
+def test_a_column_can_be_one_of_two_readings(load):
+    videos = crossed_cameras(4, "{c}/{setup}x{n}_{p}.mp4")
+    camera = {name: str(n // 10 % 4) for n, name in enumerate(videos)}
+    assert groups_by_each_option(load, videos, source=camera.get) == [[*"0123"], PEOPLE]
 
 
 def test_two_cameras_are_too_few_to_be_the_groups(load):
@@ -214,7 +324,7 @@ def test_a_class_with_one_source_is_still_trained_and_scored(load, layout):
     catalog = load(backgrounds_of(truth))
     for split in ("train", "val"):
         assert {video.label for video in catalog.splits[split]} == {*CLASSES, "hop"}
-    assert "such as 'hop', have only one source" in catalog.caveats[0]
+    assert "such as 'hop', have only one source" in catalog.caveats[-1]
 
 
 def encode(path, frames, quality="3"):
@@ -304,7 +414,7 @@ def test_an_honest_split_runs_with_its_groups(load, layout):
     truth = in_splits(named(layout), lambda _, source: source in ("ann", "bob"))
     catalog = load(backgrounds_of(truth), holdout=0)
     assert partition(truth, groups_in(catalog).get) == partition(truth, truth.get)
-    assert catalog.caveats == []
+    assert len(catalog.caveats) == ("counter" in layout)
 
 
 def test_a_counter_that_starts_again_in_each_split_is_no_leak(load):
@@ -312,7 +422,7 @@ def test_a_counter_that_starts_again_in_each_split_is_no_leak(load):
         f"{split}/{c}/scene{i}_{n}.mp4": (split, i)
         for split, c, i, n in itertools.product(["train", "test"], CLASSES, range(5), range(3))
     }
-    assert load(backgrounds_of(truth), holdout=0).caveats == []
+    assert len(load(backgrounds_of(truth), holdout=0).splits["test"]) == 30
 
 
 def test_a_split_by_person_may_share_its_cameras(load):
@@ -322,7 +432,7 @@ def test_a_split_by_person_may_share_its_cameras(load):
 
 def test_a_given_split_from_one_fixed_camera_runs_and_says_what_was_checked(load):
     videos = {f"{'test' if n < 20 else 'train'}/{'ab'[n % 2]}/{n}.mp4": scene(0) for n in range(80)}
-    assert "checked only for close look-alikes" in load(videos, holdout=0).caveats[0]
+    assert "look too alike to tell people apart" in load(videos, holdout=0).caveats[0]
 
 
 def test_near_copies_across_a_given_split_stop(with_copies, write):

@@ -162,6 +162,22 @@ def test_new_clips_of_a_trained_person_are_not_scored(tmp_path):
     assert {name[2:-6] for name in scored} == {person, "cy"}
 
 
+def test_another_folder_is_checked_by_its_paths_or_has_a_caveat(tmp_path):
+    def folder(name, *people):
+        return film(tmp_path / name, [f"{c}/{p}_{name}.mp4" for c in "ab" for p in people])
+
+    people = {"group_pattern": "/([a-z]+)_"}
+    first = folder("first", "ann", "bob", "cy")
+    origin = origin_of(load_catalog("folder", first, holdout=0, **people))
+    same, other = folder("same", "ann", "di"), folder("other", "di", "eve")
+    with pytest.raises(InputError, match=r"2 of 4 val(?s:.*)'ann' with a/ann_first\.mp4"):
+        val_of(same, origin, **people)
+    assert load_catalog("folder", other, "evaluate", origin, **people).caveats == []
+    assert "not checked" in load_catalog("folder", same, "evaluate", origin).caveats[0]
+    shutil.copytree(other, first, dirs_exist_ok=True)
+    assert load_catalog("folder", first, "evaluate", origin).caveats == []
+
+
 def test_only_segments_that_overlap_were_trained_on(first, write):
     def load(rows, *arguments):
         file = write("a.csv", f"path,label,start,end,split\n{rows}".replace("V", "a/a0.mp4"))

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from catalogs import DEFAULTS
+from catalogs import DEFAULTS, load_catalog
 from nlnet.data.sources.lists import read_lists
 from nlnet.errors import InputError
 from nlnet.options.compose import compose_values
@@ -218,3 +218,11 @@ def test_one_of_the_columns_can_be_the_only_label(load, options):
 def test_unclear_columns_of_0_and_1_stop(load, header, cells, message):
     with pytest.raises(InputError, match=message):
         load(header, cells)
+
+
+@pytest.mark.parametrize(("header", "cell"), [("split,type", "train,"), ("group", "")])
+def test_a_constant_split_or_a_possible_group_hides_no_split(make, write, header, cell):
+    rows = [f"{n}.mp4,{'ab'[n % 2]},{cell}{'train' if n < 6 else 'test'}" for n in range(8)]
+    file = write("a.csv", "\n".join([f"path,label,{header}", *rows]))
+    with pytest.raises(InputError, match=f"'{header.split(',')[-1]}' looks like a split"):
+        load_catalog("list", make(*(f"{n}.mp4" for n in range(8))), list=file)

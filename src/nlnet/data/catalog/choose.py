@@ -76,6 +76,8 @@ def list_videos(
         catalog.scored = load.scored_split(catalog, data, purpose)
         catalog.has_score = purpose != "train" or not load.is_final_network(catalog, data)
         unseen.check_unlisted_training(catalog, data, purpose, origin)
+    if purpose == "evaluate":
+        unseen.check_absent_training(catalog, data)
     return catalog
 
 
@@ -165,8 +167,8 @@ def _restore_caveats(catalog: Catalog, data: DataOptions, split: StoredSplit) ->
     is_benchmark = load.SOURCES[data.name].is_benchmark
     if split.is_of_earlier_release and is_drawn and not is_named and not is_benchmark:
         catalog.add_caveat(
-            "An earlier release chose val by the videos' paths alone, so it may share people or "
-            "scenes with the training videos."
+            "An earlier release chose val without looking at the videos, so it may share people "
+            "or scenes with the training videos."
         )
 
 

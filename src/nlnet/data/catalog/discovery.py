@@ -94,37 +94,63 @@ class Sources(NamedTuple):
     doubtful: list[Field]  # the readings that the user must choose from, if there are any
     is_one_setting: bool  # no field, and so many files look alike that looks tell little apart
     divided_classes: list[str]  # those that had only one source, so that it had to be divided
+    columns: list[Field]  # possible groups that looks did not bear out, but that are kept whole
+    lacks_field: np.ndarray  # mask of the files that the field does not place
 
 
-def find_sources(files: Files, looks: Looks, known: Field | None) -> Sources:
-    """`known` is a field that needs no evidence, but which some files lack."""
+def find_sources(files: Files, looks: Looks, known: Field | None, columns: list[Field]) -> Sources:
+    """`known` is a field that needs no evidence, but which some files lack.
+
+    `columns` are a list's possible groups, which need evidence as the fields of the paths do.
+    """
     links = looks.links(files.classes)
     in_long_chain = files.in_large_group(links.scenes) & files.is_divided
     is_one_chain = bool(2 * in_long_chain.sum() > files.is_divided.sum())
     by_looks = _link_look_alikes(files, links, is_one_chain=is_one_chain)
 
-    fields = [known] if known else _choose_fields(files, looks, links)
+    # A copy shares every field of its original, or none. So the two first count as one video.
+    fields, settings = _usable_fields(files, columns, looks, links, links.sure_copies)
+    alone = np.arange(len(files.names))
+    if not fields and links.sure_copies.max() < alone.max():
+        fields, settings = _usable_fields(files, columns, looks, links, alone)
+    fields = [_completed(known, fields)] if known else _choose(files, looks, fields, settings)
     if not fields:
         is_one_setting = is_one_chain or looks.has_one_background()
         divided = [] if is_one_setting else files.undivided_classes(links.scenes)
-        return Sources(by_looks, links, None, [], is_one_setting, divided)
+        sets, kept = _join_with_columns(files, by_looks, columns)
+        return Sources(sets, links, None, [], is_one_setting, divided, kept, alone >= 0)
 
-    is_doubtful = len(fields) > 1 or files.in_large_group(fields[0].sets).any()
+    field = fields[0]
+    is_doubtful = len(fields) > 1 or files.in_large_group(field.sets).any()
     asks = is_doubtful and not known and files.is_divided.sum() >= MIN_FILES_TO_ASK
-    sets = _join_with_links(files, fields[0], links, by_looks)
+    # A value that no other file has tells nothing, and a copy of a named file needs none.
+    is_named = np.bincount(field.sets)[field.sets] > 1
+    if known:
+        is_named = np.array([value is not None for value in field.values])
+    lacks_field = ~np.isin(links.sure_copies, links.sure_copies[is_named])
+    sets = _join_with_links(files, field, links, by_looks, lacks_field)
     divided = files.undivided_classes(sets)
     # A class with one source could not be both trained and scored, so its files go by looks.
     sets = _replace(sets, files.of_classes(divided), by_looks)
-    return Sources(sets, links, fields[0], fields if asks else [], False, divided)
+    sets, kept = _join_with_columns(files, sets, columns)
+    return Sources(sets, links, field, fields if asks else [], False, divided, kept, lacks_field)
 
 
-def _choose_fields(files: Files, looks: Looks, links: Links) -> list[Field]:
+def _completed(known: Field, fields: list[Field]) -> Field:
+    """A file that lacks a known group takes that of the files whose fields it shares."""
+    has_value = np.array([value is not None for value in known.values])
+    sets = known.sets
+    for field in fields:
+        trial = joined(sets, field.sets)
+        if lies_within(trial[has_value], sets[has_value]):  # and not across groups, as a camera
+            sets = trial
+    pairs = zip(sets.tolist(), known.values, strict=True)
+    value_of = {number: value for number, value in pairs if value}
+    return known._replace(sets=sets, values=[value_of.get(number) for number in sets.tolist()])
+
+
+def _choose(files: Files, looks: Looks, fields: list[Field], settings: list[Field]) -> list[Field]:
     """The field that names the source, or several with the best first, or none."""
-    # A copy shares every field of its original, or none. So the two first count as one video.
-    fields, settings = _usable_fields(files, looks, links, links.sure_copies)
-    alone = np.arange(len(files.names))
-    if not fields and links.sure_copies.max() < alone.max():
-        fields, settings = _usable_fields(files, looks, links, alone)
     fields = readings(fields, files.names, looks, files.classes) or settings[:1]
 
     # A split that the user gave shows which reading they mean, such as by person or by camera.
@@ -135,11 +161,11 @@ def _choose_fields(files: Files, looks: Looks, links: Links) -> list[Field]:
 
 
 def _usable_fields(
-    files: Files, looks: Looks, links: Links, copies: np.ndarray
+    files: Files, columns: list[Field], looks: Looks, links: Links, copies: np.ndarray
 ) -> tuple[list[Field], list[Field]]:
     """The fields that look-alikes share: those with small groups, and those of large scenes."""
     fields, settings = [], []
-    for field in visible_fields(files.names, looks, files.classes, copies):
+    for field in visible_fields(files.names, columns, looks, files.classes, copies):
         sets = field.sets
         if 2 * files.of_classes(files.undivided_classes(sets)).sum() > files.is_divided.sum():
             continue  # It names the class, or the split.
@@ -162,15 +188,14 @@ def _link_look_alikes(files: Files, links: Links, *, is_one_chain: bool) -> np.n
     return sets
 
 
-def _join_with_links(files: Files, named: Field, links: Links, by_looks: np.ndarray) -> np.ndarray:
+def _join_with_links(
+    files: Files, named: Field, links: Links, by_looks: np.ndarray, lacks_field: np.ndarray
+) -> np.ndarray:
     """The field's groups, joined by as many of the links as leave them small enough."""
     with_scenes = joined(named.sets, links.scenes)
     if not files.in_large_group(with_scenes, MAX_JOINED_SHARE).any():
         return with_scenes
     alone = np.arange(len(by_looks))
-    # A value that no other file has tells nothing, and a copy of a named file needs none.
-    is_named = np.bincount(named.sets)[named.sets] > 1
-    lacks_field = ~np.isin(links.sure_copies, links.sure_copies[is_named])
     near_nameless = _replace(alone, np.isin(by_looks, by_looks[lacks_field]), by_looks)
     among_nameless = _replace(alone, lacks_field, by_looks)
     for linked in (near_nameless, among_nameless):
@@ -178,6 +203,21 @@ def _join_with_links(files: Files, named: Field, links: Links, by_looks: np.ndar
         if files.in_large_group(sets).sum() <= files.in_large_group(named.sets).sum():
             return sets
     return named.sets
+
+
+def _join_with_columns(
+    files: Files, sets: np.ndarray, columns: list[Field]
+) -> tuple[np.ndarray, list[Field]]:
+    """Looks cannot show every group, so a column is kept whole too where a split allows it."""
+    kept, alone = [], np.arange(len(sets))
+    for column in columns:
+        undivided = files.of_classes(files.undivided_classes(joined(sets, column.sets)))
+        wider = joined(sets, _replace(column.sets, undivided, alone))
+        fits = files.in_large_group(wider).sum() <= files.in_large_group(sets).sum()
+        if fits and wider.max() < sets.max():
+            sets = wider
+            kept.append(column)
+    return sets, kept
 
 
 def _replace(sets: np.ndarray, mask: np.ndarray, others: np.ndarray) -> np.ndarray:

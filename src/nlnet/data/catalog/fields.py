@@ -1,12 +1,15 @@
 """Finding the part of the paths that names a source, such as s3 in a01/a1_s3_t2.mp4.
 
 No word means anything here. A field is a source if a video's closest look-alike shares it far more
-often than chance. Each field is a regular expression, which the user can give as an option.
+often than chance. Each field is a regular expression or a list's column, which the user can give as
+an option.
 """
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +25,12 @@ MIN_COVERED = 0.3  # of the paths, which must have a field
 MAX_PLACES = 12  # words or folders, from either end
 
 WORD, GAP = r"[^\W_]+", r"[\W_]+"
+FILE_NAME = r"^(?:.*/)?+[\W_]*"  # all that comes before its first word
 LETTERS = r"[^\W\d_]"
 # A word, its leading letters (ann in ann2), and its last number (03 in fast03).
 WORD_PARTS = (f"({WORD})", rf"({LETTERS}+)\d[^\W_]*", rf"{LETTERS}+(\d+)")
+PIECE = r"(?>[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|\d+)"  # each of Ann, Walk and 2 in AnnWalk2
+LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
 NUMBER_PREFIX = re.compile(rf"({LETTERS}+)[ _-]?\d")
 
 
@@ -34,6 +40,7 @@ class Agreement(NamedTuple):
     videos: int = 0
     shared: int = 0
     by_chance: float = 0
+    holds_across_classes: bool = False
 
     @property
     def strength(self) -> float:
@@ -53,10 +60,14 @@ class Field(NamedTuple):
     values: list[str | None]  # for each video; None where its path lacks the field
     sets: np.ndarray  # the values as numbers. Each None has a number of its own.
     agreement: Agreement = Agreement()
+    column: str | None = None  # of a list, in place of a pattern
+    shows_alone: bool = True  # and not only together with a rival
 
     def describe(self, names: list[str]) -> str:
+        if self.column:
+            return f"the column {self.column!r}"
         video = int(np.argmax(np.bincount(self.sets)[self.sets] > 1))  # the first that shares it
-        return f"{self.values[video]!r} in {names[video]}"
+        return f"the field {self.values[video]!r} in {names[video]}"
 
 
 class Neighbours:
@@ -97,9 +108,13 @@ class Neighbours:
             agreement = Agreement(
                 int(could_share.sum()), int(shares.sum()), int(millionths.sum()) / 10**6
             )
-            if agreement.strength >= MIN_STRENGTH and self._luck(agreement) <= MAX_LUCK:
-                found.append(agreement)
-        return max(found, key=lambda agreement: agreement.strength, default=None)
+            is_real = agreement.strength >= MIN_STRENGTH and self._luck(agreement) <= MAX_LUCK
+            found.append(agreement if is_real else Agreement())
+        best = max(found, key=lambda agreement: agreement.strength)
+        if not best.strength:
+            return None
+        holds = found[1].strength >= RIVAL_STRENGTH * best.strength
+        return best._replace(holds_across_classes=holds)
 
     def _luck(self, agreement: Agreement) -> float:
         findings = agreement.videos // self._videos_a_finding
@@ -139,21 +154,27 @@ def value_of(pattern: re.Pattern[str], name: str) -> str | None:
     return "/".join(part for part in parts if part) or None
 
 
+def spelt_alike(values: Sequence[str | None]) -> list[str | None]:
+    """Ann and ann are one person, and so are s1 and s01."""
+    key_of = {value: LEADING_ZEROS.sub("", value.casefold()) for value in set(values) if value}
+    spelling = {key: value for value, key in sorted(key_of.items())}
+    return [spelling[key_of[value]] if value else None for value in values]
+
+
 def read_field(pattern: str, names: list[str]) -> Field:
     compiled = re.compile(pattern)
     found = (value_of(compiled, name) for name in names)
-    values = [value.casefold() if value else None for value in found]
+    values = spelt_alike([value.casefold() if value else None for value in found])
     return Field(pattern, values, numbered(values))
 
 
 def visible_fields(
-    names: list[str], looks: Looks, classes: np.ndarray, copies: np.ndarray
+    names: list[str], columns: list[Field], looks: Looks, classes: np.ndarray, copies: np.ndarray
 ) -> list[Field]:
     """Every field that look-alikes share. The videos of one set of `copies` count as one."""
     neighbours = Neighbours(looks, classes, copies)
     fields, seen = [], set()
-    for pattern in _patterns(names):
-        field = read_field(pattern, names)
+    for field in chain(columns, (read_field(pattern, names) for pattern in _patterns(names))):
         division = field.sets.tobytes()
         if division in seen:
             continue
@@ -171,8 +192,48 @@ def readings(
     if len(fields) < 2:
         return fields
 
+    def showing(candidates: list[Field], apart_from: np.ndarray) -> list[Field]:
+        """Those that look-alikes share even if they are not in one of these sets."""
+        beyond = Neighbours(looks, classes, apart_from) if candidates else None
+        return [field for field in candidates if beyond and beyond.agreement(field.sets)]
+
+    def widest(field: Field) -> list[Field]:
+        """A recording lies within a person, who is the source if their recordings look alike."""
+        wider = [other for other in fields if _is_wider(other, field)]
+        shown = showing(wider, field.sets)
+        if not shown:
+            return [field]
+        finest = max(shown, key=lambda other: other.sets.max())
+        # It also lies within a camera, whose look may hide that of the person.
+        crossing = showing([f for f in wider if not _are_nested(f, finest)], finest.sets)
+        return [found for other in _rivals(finest, crossing, names) for found in widest(other)]
+
     # Start from the field that most videos share with their look-alike, beyond chance.
     best = max(fields, key=lambda field: field.agreement.shared - field.agreement.by_chance)
+    rivals = _rivals(best, fields, names)
+
+    # A month and a day are one date, unless one of them shows by itself, as a camera would.
+    if len(rivals) > 1:
+        shown = showing(rivals, reduce(crossed, [field.sets for field in rivals]))
+        if shown:
+            rivals = _by_evidence(rivals, shown + showing(rivals, shown[0].sets))
+        elif not any(field.column for field in rivals):
+            date = read_field("^" + "".join(f"(?=.*?{field.pattern})" for field in rivals), names)
+            agreement = Neighbours(looks, classes, np.arange(len(names))).agreement(date.sets)
+            rivals = [date._replace(agreement=agreement)] if agreement else rivals
+
+    found = [wide for field in rivals for wide in widest(field)]
+    return _rivals(found[0], found, names)
+
+
+def _by_evidence(rivals: list[Field], shown: list[Field]) -> list[Field]:
+    """Those that show by themselves come first. The others may be mere numbers of days or takes."""
+    marked = [f._replace(shows_alone=any(f is other for other in shown)) for f in rivals]
+    return sorted(marked, key=lambda field: not field.shows_alone)
+
+
+def _rivals(best: Field, fields: list[Field], names: list[str]) -> list[Field]:
+    """`best`, and the fields that show nearly as well and would give other splits."""
     least = RIVAL_STRENGTH * best.agreement.strength
     rivals = [best]
     for field in sorted(fields, key=lambda field: -field.sets.max()):
@@ -180,25 +241,7 @@ def readings(
             continue
         if not any(_are_nested(field, r) or _read_same_text(field, r, names) for r in rivals):
             rivals.append(field)
-
-    # A month and a day are one date, unless one of them shows by itself, as a camera would.
-    if len(rivals) > 1:
-        together = read_field("^" + "".join(f"(?=.*?{field.pattern})" for field in rivals), names)
-        beyond = Neighbours(looks, classes, together.sets)
-        agreement = Neighbours(looks, classes, np.arange(len(names))).agreement(together.sets)
-        if not agreement or any(beyond.agreement(field.sets) for field in rivals):
-            return rivals
-        best = together._replace(agreement=agreement)
-
-    # A recording lies within a person. The person is the source if their recordings look alike.
-    while True:
-        wider = [field for field in fields if _is_wider(field, best)]
-        if wider:
-            beyond = Neighbours(looks, classes, best.sets)
-            wider = [field for field in wider if beyond.agreement(field.sets)]
-        if not wider:
-            return [best]
-        best = max(wider, key=lambda field: field.sets.max())
+    return rivals
 
 
 def lies_within(narrow: np.ndarray, wide: np.ndarray) -> bool:
@@ -215,6 +258,8 @@ def _are_nested(first: Field, second: Field) -> bool:
 
 def _read_same_text(first: Field, second: Field, names: list[str]) -> bool:
     """Whether many paths have both in one place, as when a prefix shifts the words of some."""
+    if first.column or second.column:
+        return False
     some, overlaps = _some(names), 0
     for name in some:
         one, other = re.search(first.pattern, name), re.search(second.pattern, name)
@@ -243,11 +288,18 @@ def _patterns(names: list[str]) -> list[str]:
     for place in range(MAX_PLACES):
         patterns.append(f"([^/]+)(?:/[^/]+){{{place + 1}}}$")  # folders, from the file upwards
         patterns.append(f"^(?:[^/]+/){{{place}}}([^/]+)/")
+    # A shorter name lacks the field. Its suffix or its folder must not stand in for it.
+    not_suffix = r"(?=.*\.)" if all("." in name.rpartition("/")[2] for name in some) else ""
     for part in WORD_PARTS:
         for place in range(MAX_PLACES):
             before, after = f"(?:{WORD}{GAP}){{{place}}}", f"(?:{GAP}{WORD}){{{place}}}"
-            patterns.append(rf"^(?:.*/)?+[\W_]*{before}{part}")  # words of the file's name
-            patterns.append(rf"(?<![^\W_]){part}{after}[\W_]*$")  # words from the path's end
+            patterns.append(f"{FILE_NAME}{before}{not_suffix}{part}")
+            for where in ("(?!.*/)", "(?=.*/)"):  # from the path's end: in the name, in a folder
+                patterns.append(rf"(?<![^\W_]){where}{part}{after}[\W_]*$")
+    pieces = rf"(?:{PIECE}[\W_]*)"
+    for place in range(MAX_PLACES):
+        patterns.append(f"{FILE_NAME}{pieces}{{{place}}}{not_suffix}({PIECE})")
+        patterns.append(rf"{FILE_NAME}{pieces}*?({PIECE})[\W_]*{pieces}{{{place}}}$")
 
     useful = []
     for pattern in patterns:

@@ -6,11 +6,11 @@ Otherwise `discovery.py` finds them from what the videos show.
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from nlnet.data.catalog import load
 from nlnet.data.catalog.discovery import Files, find_sources
-from nlnet.data.catalog.fields import Field, numbered, value_of
+from nlnet.data.catalog.fields import Field, numbered, spelt_alike, value_of
 from nlnet.data.catalog.findings import (
     MAY_LEAK,
     caveats_of,
@@ -62,14 +62,17 @@ def assign_groups(
     by_stem = is_benchmark and data.group != "none"
     for video, group in zip(videos, known, strict=True):
         groups.append(group or (stem_of(video.name).lower() if by_stem else video.name))
-    _set_groups(catalog, _with_files_undivided(groups, videos, twins))
+    if twins or any(video.segment for video in videos):
+        groups = _with_files_undivided(groups, [twins.get(v.name, v.name) for v in videos])
+    _set_groups(catalog, groups)
     leaks = leaks_by_group(catalog.splits[scored], catalog.splits["train"]) if is_given else {}
     unchecked: set[str] = set()
 
     if None in known and not is_benchmark and data.group != "none":
         files = Files(catalog.splits, twins, scored if is_given else None, will_divide_train)
         looks = Looks(read_thumbnails(catalog, files.names, data.workers), len(files.names))
-        sources = find_sources(files, looks, _known_field(catalog, files, known))
+        columns = [_column_field(files, *column) for column in catalog.possible_groups.items()]
+        sources = find_sources(files, looks, _known_field(catalog, files, known), columns)
         group_of = name_groups(files, sources)
         _set_groups(catalog, [group_of[files.number_of[video.name]] for video in videos])
         catalog.grouped_by = catalog.grouped_by or describe_groups(files, sources)
@@ -98,6 +101,14 @@ def assign_groups(
         report_leaks(catalog, scored, checked, leaks, purpose)
 
 
+def groups_in_paths(names: list[str], data: DataOptions) -> Sequence[str | None]:
+    """What an option or a published style of names makes of these paths. None if nothing."""
+    if data.group_pattern:
+        pattern = re.compile(data.group_pattern)
+        return spelt_alike([value_of(pattern, name) for name in names])
+    return _published_groups(names)[0]
+
+
 def _check_options(data: DataOptions) -> None:
     if data.group and data.group_pattern:
         raise InputError("Set either data.group or data.group_pattern, and not both.")
@@ -114,22 +125,25 @@ def _known_groups(
     """Each video's group as far as it is known without looking, and what those groups are."""
     if data.group_pattern:
         groups = _by_pattern(videos, data.group_pattern)
-        return _spelt_alike(groups), f"the pattern {data.group_pattern}"
+        return spelt_alike(groups), f"the pattern {data.group_pattern}"
     if data.group == "folder":
-        return _spelt_alike(_folders(videos)), "their folder"
+        return spelt_alike(_folders(videos)), "their folder"
     if data.group == "none":
         return [None] * len(videos), None
 
-    column = [video.group for video in videos]
+    column = spelt_alike([video.group for video in videos])
     if catalog.grouped_by and (data.group or len(set(column) - {None}) > 1):
         return column, catalog.grouped_by
+    return _published_groups([video.name for video in videos])
 
-    stems = [stem_of(video.name).lower() for video in videos]
+
+def _published_groups(names: list[str]) -> tuple[Sequence[str | None], str | None]:
+    stems = [stem_of(name).lower() for name in names]
     some = stems[:: len(stems) // 100 + 1]
     for description, pattern in PUBLISHED_NAMES.items():
         if 2 * sum(bool(pattern.search(stem)) for stem in some) > len(some):
             return [value_of(pattern, stem) for stem in stems], description
-    return [None] * len(videos), None
+    return [None] * len(names), None
 
 
 def _by_pattern(videos: list[Sample], pattern: str) -> list[str]:
@@ -147,12 +161,6 @@ def _by_pattern(videos: list[Sample], pattern: str) -> list[str]:
             raise InputError(f"{problem} It must match a part of every path.")
         groups.append(group)
     return groups
-
-
-def _spelt_alike(groups: list[str]) -> list[str]:
-    """Ann and ann are one person."""
-    spelling = {group.casefold(): group for group in sorted(set(groups))}
-    return [spelling[group.casefold()] for group in groups]
 
 
 def _folders(videos: list[Sample]) -> list[str]:
@@ -183,13 +191,8 @@ def _set_groups(catalog: Catalog, groups: list[str]) -> None:
         catalog.splits[split] = [video._replace(group=next(remaining)) for video in videos]
 
 
-def _with_files_undivided(
-    groups: list[str], videos: list[Sample], twins: dict[str, str]
-) -> list[str]:
-    """Groups that share a file, or identical files, become one, under the first of their names."""
-    if not twins and not any(video.segment for video in videos):
-        return groups
-    files = [twins.get(video.name, video.name) for video in videos]
+def _with_files_undivided(groups: list[str], files: Sequence[Hashable]) -> list[str]:
+    """Groups that share a file become one, under the first of their names."""
     sets = joined(numbered(groups), numbered(files)).tolist()
     name_of: dict[int, str] = {}
     for group, number in sorted(zip(groups, sets, strict=True)):
@@ -204,3 +207,15 @@ def _known_field(catalog: Catalog, files: Files, known: Sequence[str | None]) ->
         if group:
             values[files.number_of[video.name]] = video.group
     return Field("", values, numbered(values)) if any(values) else None
+
+
+def _column_field(files: Files, column: str, pairs: set[tuple[str, str]]) -> Field:
+    """`pairs` have a video's name and its value. A file's segments may have several values."""
+    present = sorted((files.number_of[n], value) for n, value in pairs if n in files.number_of)
+    values: list[str | None] = [None] * len(files.names)
+    if present:
+        numbers, cells = map(list, zip(*present, strict=True))
+        for number, value in zip(numbers, _with_files_undivided(cells, numbers), strict=True):
+            values[number] = value
+    values = spelt_alike(values)
+    return Field("", values, numbered(values), column=column)

@@ -71,7 +71,8 @@ def leaks_by_looks(
         across = Neighbours(looks, files.classes, alone, (files.is_scored, files.is_trained))
         if across.agreement(field.sets):
             for file, other in _sharing(field.sets, queries, pool):
-                leaks[file] = Leak(names[other], f"shares {field.values[file]!r} with")
+                shared = repr(field.values[file]) if field.values[file] else "its source"
+                leaks[file] = Leak(names[other], f"shares {shared} with")
 
     is_passed_over = files.is_scored & looks.readable
     is_passed_over[queries] = False

@@ -100,18 +100,21 @@ def _split_in_checkpoint(origin: dict[str, Any]) -> StoredSplit | None:
     )
 
 
+def split_in_record(record: Record) -> StoredSplit:
+    """A record has the options and the digests, but does not name the videos."""
+    return StoredSplit(
+        options=record.options["data"],
+        digests=record.data_digests,
+        held_out=frozenset(),
+        groups={},
+        caveats=record.caveats,
+        is_of_earlier_release=bool(record.upgraded_from),
+    )
+
+
 def split_in_folder(folder: Path, record: Record, origin: dict[str, Any] | None) -> StoredSplit:
     """`origin` is that of the run's checkpoint, unless it has none yet or that was deleted."""
-    split = _split_in_checkpoint(origin or {})
-    if split is None:
-        split = StoredSplit(
-            options=record.options["data"],
-            digests=record.data_digests,
-            held_out=frozenset(),
-            groups={},
-            caveats=record.caveats,
-            is_of_earlier_release=bool(record.upgraded_from),
-        )
+    split = _split_in_checkpoint(origin or {}) or split_in_record(record)
     scores = Scores.read(folder) if isinstance(record, Result) and not split.groups else None
     if scores is None:
         return split

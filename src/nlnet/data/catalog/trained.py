@@ -103,6 +103,11 @@ def held_out_in(record: TrainedOn) -> frozenset[str]:
     return frozenset(_as_sample(names[row], spans[row]).id for row in rows)
 
 
+def trained_names(record: TrainedOn) -> list[str]:
+    """The name of each video or segment that the record's run trained on."""
+    return _unpack(record["names"])[: record["trained"]]
+
+
 def stored_groups(record: TrainedOn) -> dict[str, str]:
     """The group of each val and test video, by id. Records before 0.4.0 have none."""
     if "groups" not in record:
@@ -238,6 +243,7 @@ def _match_in_same_folder(
     folder, recorded_root = str(root), os.path.join(record["root"], "")
     for name in names:
         key = os.path.join(folder, without_suffix(name)).removeprefix(recorded_root)
+        key = key.replace(os.sep, "/")
         if key in rows_of:
             yield name, rows_of[key]
 

@@ -3,7 +3,15 @@
 from typing import Any
 
 from nlnet.data.catalog import load
-from nlnet.data.catalog.trained import Known, lacks_record, lacks_users_videos
+from nlnet.data.catalog.groups import NEARLY_ALL, groups_in_paths
+from nlnet.data.catalog.leaks import leaks_by_group, report_leaks
+from nlnet.data.catalog.trained import (
+    Known,
+    lacks_record,
+    lacks_users_videos,
+    recognise,
+    trained_names,
+)
 from nlnet.data.samples import Catalog, Purpose, Sample
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
@@ -54,6 +62,31 @@ def val_without_test(catalog: Catalog, val: list[Sample]) -> list[Sample]:
         if (repeat.split, repeat.first_split) == ("val", "test"):
             in_test.add(repeat.video.id)
     return [video for video in val if video.id not in in_test]
+
+
+def check_absent_training(catalog: Catalog, data: DataOptions) -> None:
+    """Without the checkpoint's training videos at hand, only their paths can show a source."""
+    is_own_split = catalog.is_split_kept or load.SOURCES[data.name].is_benchmark
+    if is_own_split or catalog.scored == "train" or not catalog.trained_before:
+        return
+    names = trained_names(catalog.trained_before[-1])
+    scored = catalog.splits[catalog.scored]
+    known = recognise(catalog, catalog.splits.get("train", []) + scored)
+    if len(known.trained) >= NEARLY_ALL * len(names) or known.held_out.issuperset(scored):
+        return
+
+    groups = groups_in_paths(names + [video.name for video in scored], data)
+    if data.group != "none":
+        videos = [Sample(name, None) for name in names] + scored
+        videos = [video._replace(group=group) for video, group in zip(videos, groups, strict=True)]
+        train = [video for video in videos[: len(names)] if video.group]
+        leaks = leaks_by_group(videos[len(names) :], train)
+        report_leaks(catalog, catalog.scored, scored, leaks, "evaluate")
+    if data.group == "none" or None in groups:
+        catalog.add_caveat(
+            "The checkpoint's training videos are not in this data, so the scored videos were not "
+            "checked for people, scenes or near copies that they share with those."
+        )
 
 
 def check_unlisted_training(

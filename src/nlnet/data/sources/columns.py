@@ -22,10 +22,11 @@ class Columns:
 
     of: dict[str, int]  # by kind: path, label, split, group, start or end
     classes: list[int] = field(default_factory=list)  # each with a 0 or 1 for one class
+    possible_groups: list[int] = field(default_factory=list)
 
     def unused(self, table: Table) -> list[int]:
         """Without those that have neither a name nor a value."""
-        used = {*self.of.values(), *self.classes}
+        used = {*self.of.values(), *self.classes, *self.possible_groups}
         others = [column for column in range(len(table.header)) if column not in used]
         return [column for column in others if table.header[column] or any(table.values(column))]
 
@@ -67,6 +68,9 @@ def choose_columns(table: Table, options: ListOptions, *, may_lack_split: bool) 
             columns.of.pop("label", None)
         elif "label" not in columns.of:
             raise _no_such_column(table, options, "label")
+    if options.needs_groups and not options.named.get("group"):
+        found = options.find(table.header, "possible group")
+        columns.possible_groups = [column for column in found if column not in columns.classes]
     return columns
 
 
@@ -78,6 +82,8 @@ def describe(table: Table, columns: Columns) -> str:
             uses.append(f"{table.name(columns.of[kind])!r} as the {kind}")
     if columns.classes:
         uses.append(f"a 0 or 1 for each of the classes {names_of(table, columns.classes)}")
+    if columns.possible_groups:
+        uses.append(f"{names_of(table, columns.possible_groups)} as a possible group")
     unused = names_of(table, columns.unused(table)) or "none"
     return f"Columns of {table.file.name}: {', '.join(uses)}. Not used: {unused}."
 

@@ -9,6 +9,7 @@ from nlnet.options.schema import DataOptions
 
 _SECONDS = "(time|clip|segment|t)?({})(time|timestamp)?(seconds|secs?|s)?"
 _FRAMES = "frames?({0})|({0})frames?(idx|index|no|number)?"
+_WHO = "({})(id|name|no|number)?"
 _PEOPLE = ("person", "subject", "speaker", "participant", "patient", "actor", "signer", "performer")
 # In lower case without spaces or punctuation. Of each kind, the first pattern that fits counts.
 HEADERS = {
@@ -26,10 +27,9 @@ HEADERS = {
         "behaviou?rs?",
     ],
     "split": ["split", "subset", "set", "partition"],
-    "group": [
-        f"{name}(id|name|no|number)?"
-        for name in ("group", *_PEOPLE, "user", "session", "recording", "source")
-    ],
+    "group": [_WHO.format(name) for name in _PEOPLE],
+    # These may as well hold a condition or a visit's number, so the videos must bear them out.
+    "possible group": [_WHO.format("group|user|session|recording|source")],
     "start": [_SECONDS.format("start|begin|onset")],
     "end": [_SECONDS.format("end|stop|offset")],
 }

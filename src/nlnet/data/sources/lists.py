@@ -3,7 +3,9 @@
 import logging
 import math
 import os
+import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from nlnet.options.schema import DataOptions
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
+NO_GROUP = re.compile(rf"{NO_VALUE.pattern}|unknown|none|null|na|-1|\W+")
 
 
 class ListedVideo(NamedTuple):
@@ -201,14 +204,26 @@ def _check_not_measurements(listed: VideoList) -> None:
         )
 
 
+def _groups_in(cells: Iterable[str]) -> dict[str, str]:
+    """The group that each cell names. A cell that says that it is not known has none."""
+    groups = {cell: clean(cell).casefold() for cell in set(cells)}
+    return {cell: group for cell, group in groups.items() if not NO_GROUP.fullmatch(group)}
+
+
 def _add_samples(
     catalog: Catalog, key: str, listed: VideoList, labels: dict[str, list[str]]
 ) -> None:
-    groups = {}
+    table, groups = listed.table, {}
     if "group" in listed.columns.of:
-        catalog.grouped_by = f"the column {listed.table.name(listed.columns.of['group'])!r}"
-        for cell in {video.group for video in listed.videos}:
-            groups[cell] = clean(cell).casefold() or "(blank)"
+        catalog.grouped_by = f"the column {table.name(listed.columns.of['group'])!r}"
+        groups = _groups_in(video.group for video in listed.videos)
+    for column in listed.columns.possible_groups:
+        cell_of = dict(zip(table.rows, table.values(column), strict=True))
+        values = _groups_in(cell_of.values())
+        pairs = catalog.possible_groups.setdefault(table.name(column), set())
+        for video in listed.videos:
+            if cell_of[video.line] in values:
+                pairs.add((video.name, values[cell_of[video.line]]))
     intervals = {}
     if catalog.multi_label:
         for cell, found in labels.items():

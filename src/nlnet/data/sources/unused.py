@@ -13,6 +13,7 @@ from nlnet.data.sources.columns import (
     flags_in,
     follows_from,
     names_of,
+    split_cells,
     split_in_name,
 )
 from nlnet.data.sources.folder import SPLIT_OF_FOLDER
@@ -45,16 +46,19 @@ def check_unused(
         return
     understood = options.find(table.header, "label") + options.find(table.header, "group")
     unused = {}
-    for column in columns.unused(table):
+    for column in sorted(columns.unused(table) + columns.possible_groups):
         if column not in understood and not options.ignores(table.name(column)):
             unused[column] = table.values(column)
     if not unused:
         return
 
     doubts = []
+    is_divided = len(set(split_cells(table, columns))) > 1
+    if options.needs_labels and not is_divided:
+        doubts += _like_a_split(table, unused)
+    for column in options.find(table.header, "possible group"):
+        unused.pop(column, None)  # It may hold a split, but no labels or times.
     if options.needs_labels:
-        if "split" not in columns.of:
-            doubts += _like_a_split(table, unused)
         is_split_known = "split" in columns.of or has_other_splits
         doubts += _like_flags(table, columns, options, _without(unused, doubts), is_split_known)
         doubts += _like_labels(table, columns, _without(unused, doubts))
