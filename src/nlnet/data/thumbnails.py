@@ -1,6 +1,5 @@
 """The thumbnails of many videos: decoded on threads, and kept in the user's cache."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from nlnet.console import progress
+from nlnet.container import allowed_cores
 from nlnet.data import content
 from nlnet.data.cache import open_user_cache
 from nlnet.data.cache_keys import DECODER_CODE, code_key, make_key
@@ -26,7 +26,7 @@ def read_thumbnails(
 ) -> Iterator[np.ndarray | None]:
     """Each video's `thumbnail_frames`, in order. None for one that cannot be read."""
     if workers is None:
-        workers = min(os.cpu_count() or 1, MAX_THREADS)
+        workers = min(allowed_cores(), MAX_THREADS)
     return progress(_read_all(catalog, names, max(workers, 1)), len(names), "Finding groups")
 
 
