@@ -110,7 +110,7 @@ def _random_colours(strength: float, rng: np.random.Generator) -> FrameTransform
     saturation, brightness, contrast = 1 + strength * rng.uniform(-1, 1, 3)
     tint = 1 + strength / 2 * rng.uniform(-1, 1, (3, 1))
     if rng.random() < strength / 2:
-        saturation = 0.0
+        saturation = np.float64(0)
     mix = saturation * np.eye(3) + (1 - saturation) * np.array(LUMA)
     matrix = torch.tensor(contrast * brightness * tint * mix, dtype=torch.float32)
     shift = float((1 - contrast) * MID_GREY)
