@@ -37,3 +37,24 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make ${{ matrix.target }} PYTHON=python
+
+  # The commands of docs/machines.md, which need no make.
+  pip:
+    name: quick tests on ${{ matrix.system }}
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-latest, macos-latest]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
+      - run: python -m pytest --numprocesses auto -m "not slow"
+      - run: python -m pytest -m slow tests/cli/test_systems.py tests/cli/test_prepare.py
+      - run: python train.py model.nl=embedded_gaussian

@@ -101,7 +101,7 @@ def test_where_paths_are_looked_for(load, make, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     paths = [root / "cat/a 1.mp4", "dog/b.avi", "here.mp4", "beside.mp4", tmp_path / "far/c.mp4"]
     catalog = load("".join(f"{path},{number}\n" for number, path in enumerate(paths)))
-    outside = [str(tmp_path / name) for name in ("work/here.mp4", "beside.mp4", "far/c.mp4")]
+    outside = [(tmp_path / n).as_posix() for n in ("work/here.mp4", "beside.mp4", "far/c.mp4")]
     assert [v.name for v in catalog.splits["train"]] == ["cat/a 1.mp4", "dog/b.avi", *outside]
 
 

@@ -75,7 +75,13 @@ def test_the_callers_errors_are_not_blamed_on_the_video(path):
         raise OSError("disk full")
 
 
-@pytest.mark.parametrize("name", ["concat:b.mp4", "pipe:0", "%d.mp4", "%03d.avi", "é ?#.mp4"])
+FORBIDDEN_ON_WINDOWS = [
+    pytest.param(name, marks=not_on_windows("a name cannot have : or ? on Windows"))
+    for name in ("concat:b.mp4", "pipe:0", "a?.mp4")
+]
+
+
+@pytest.mark.parametrize("name", ["%d.mp4", "%03d.avi", "é 雪#.mp4", *FORBIDDEN_ON_WINDOWS])
 def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     write_video(tmp_path / "a.mp4", 5).rename(name)
