@@ -96,7 +96,8 @@ def test_the_example_configs_work(tmp_path):
     plan = plan_sweep("pooling", ["data=lab", "recipe=lab", "seed=0"], tmp_path, slurm=False)
     last = plan.jobs[-1]
     assert (last.plan.model.nl_subsample, last.options.recipe.frames) == ("after", 16)
-    assert (last.options.data.root, last.options.data.holdout) == ("/data/lab_videos", "auto")
+    assert Path(last.options.data.root) == Path("/data/lab_videos").absolute()
+    assert last.options.data.holdout == "auto"
 
 
 def test_the_way_to_the_equation_lists_the_files_on_the_stack(tmp_path, monkeypatch):

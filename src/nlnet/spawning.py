@@ -10,7 +10,8 @@ import pickle
 import signal
 import sys
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing.context import SpawnContext, SpawnProcess
@@ -29,6 +30,15 @@ def worker_context() -> Any:
     Python 3.14's default would put a server in between, whose death by SIGTERM ends the workers.
     """
     return multiprocessing.get_context("fork") if FORKS else Spawning()
+
+
+def worker_pool(
+    workers: int, enter: Callable[..., None] | None = None, *arguments: Any
+) -> ProcessPoolExecutor:
+    """Each process first calls `enter` with the arguments."""
+    if sys.platform == "win32":
+        workers = min(workers, 61)  # the most that it can wait for
+    return ProcessPoolExecutor(workers, worker_context(), enter, arguments)
 
 
 @contextmanager

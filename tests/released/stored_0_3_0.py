@@ -1,6 +1,7 @@
 """Working on a copy of the files that 0.3.0 wrote."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from released.commands_0_3_0 import unpack
 
 STORED = Path(__file__).parent / "0.3.0"
 VALUES = json.loads((STORED / "values.json").read_text())
+PREFIX = f"{PLACE.as_posix()}/"
 
 
 def slow(*values):
@@ -25,16 +27,21 @@ def moved(value, place):
         return {key: moved(item, place) for key, item in value.items()}
     if isinstance(value, list):
         return [moved(item, place) for item in value]
-    if isinstance(value, str) and value.startswith(f"{PLACE}/"):
+    if isinstance(value, str) and value.startswith(PREFIX):
         return str(place / Path(value).relative_to(PLACE))
     return value
 
 
 def copy_files(untouched, place):
-    """A copy of the unpacked files, as if they had been written in `place`."""
+    """A copy of a release's files, as if they had been written in `place`."""
+
+    def respelt(match):
+        return json.dumps(moved(match[0], place))[1:-1]
+
     shutil.copytree(untouched, place)
     for path in [*place.rglob("*.json"), *place.rglob("*.yaml")]:
-        path.write_text(path.read_text().replace(f"{PLACE}/", f"{place}/"))
+        text = path.read_text("utf-8")
+        path.write_text(re.sub(rf'{PREFIX}[^"\s]*', respelt, text), "utf-8")
     for path in place.rglob("*.ckpt"):
         contents = torch.load(path, weights_only=True)
         contents["origin"] = moved(contents["origin"], place)
@@ -61,4 +68,5 @@ def place(untouched, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(place / "hub"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     yield place
+    monkeypatch.chdir(tmp_path)  # Windows cannot delete the working folder
     shutil.rmtree(place)  # pytest would keep 10 MB for each test

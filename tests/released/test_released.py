@@ -1,14 +1,14 @@
 """Files that 0.2.0 wrote, and losses that it computed. None of these may ever be written again."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
-from released.commands import LOSSES, PLACE, SWEEP, logits, losses, training
+from released.commands import LOSSES, SWEEP, logits, losses, training
 from released.splits import use_split_of
+from released.stored_0_3_0 import copy_files
 from runs import nlnet, result_of, rows_of, weights_of
 
 STORED = Path(__file__).parent / "0.2.0"
@@ -25,19 +25,7 @@ def close_to(values):
 @pytest.fixture
 def place(tmp_path, monkeypatch):
     """A copy of the files, as if they had been written here."""
-    place = shutil.copytree(STORED, tmp_path / "data")
-
-    def moved(value):
-        if isinstance(value, dict):
-            return {key: moved(item) for key, item in value.items()}
-        is_path = isinstance(value, str) and value.startswith(f"{PLACE}/")
-        return f"{tmp_path}{value}" if is_path else value
-
-    for path in [*place.rglob("*.json"), *place.rglob("*.yaml")]:
-        path.write_text(path.read_text().replace(f"{PLACE}/", f"{place}/"))
-    for path in place.rglob("*.ckpt"):
-        contents = torch.load(path, weights_only=True)
-        torch.save(contents | {"origin": moved(contents["origin"])}, path)
+    place = copy_files(STORED, tmp_path / "data")
     monkeypatch.chdir(place)
     monkeypatch.setenv("XDG_CACHE_HOME", str(place))
     return place

@@ -336,7 +336,7 @@ def test_an_evaluation_that_recorded_no_training_is_named_by_its_checkpoint(tmp_
     run = write(tmp_path / "run", result())
     scored = [evaluation(result(), run / name, recorded=False) for name in ("a.ckpt", "b.ckpt")]
     (table,) = tables_of(tmp_path / "scored", *scored)
-    assert names(table) == [f"checkpoint={run}/{name}.ckpt" for name in "ab"]
+    assert names(table) == [f"checkpoint={run / name}.ckpt" for name in "ab"]
 
 
 def test_imported_checkpoints_have_no_seed_and_can_be_compared(tmp_path):

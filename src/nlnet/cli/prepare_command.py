@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Generator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from itertools import islice
@@ -90,15 +90,13 @@ def _in_parallel(
     make_copy: Callable[["CopyJob"], "CopyOutcome"], jobs: list["CopyJob"], workers: int
 ) -> Generator["CopyOutcome", None, None]:
     """The outcome of each job, as it finishes."""
-    from nlnet.spawning import worker_context
+    from nlnet.spawning import worker_pool
     from nlnet.training.processes.children import enter_child
 
     waiting, others = iter(jobs), set(multiprocessing.active_children())
     running: dict[Future[CopyOutcome], str] = {}
     workers = max(min(workers, len(jobs)), 1)
-    if sys.platform == "win32":
-        workers = min(workers, 61)  # the most that it can wait for
-    with ProcessPoolExecutor(workers, worker_context(), enter_child, (dict(os.environ), 1)) as pool:
+    with worker_pool(workers, enter_child, dict(os.environ), 1) as pool:
         try:
             while True:
                 for job in islice(waiting, 2 * workers - len(running)):

@@ -11,7 +11,7 @@ from PIL import Image
 from nlnet.data.video import count_frames, open_video, read_frames
 from nlnet.data.video.folder import list_frames
 from nlnet.errors import VideoError
-from nlnet.spawning import worker_context
+from nlnet.spawning import FORKS, worker_context
 from systems import needs_fifo, needs_links
 from videos import draw_number, read_numbers
 
@@ -132,12 +132,12 @@ def test_twelve_bit_colour_in_sixteen_bits(tmp_path, codec, pix_fmt):
     (tmp_path / f"1.{codec}").write_bytes(bytes(packet))
     assert abs(read_frames(tmp_path, [0])[0].numpy() - values / 16).max() < 2
 
-    # Training opens a few videos, and then forks the loader's workers.
-    worker = worker_context().Process(target=count_frames, args=[tmp_path])
-    worker.start()
-    worker.join(120)
-    worker.kill()
-    assert worker.exitcode == 0
+    if FORKS:  # Training opens a few videos, and then forks the loader's workers.
+        worker = worker_context().Process(target=count_frames, args=[tmp_path])
+        worker.start()
+        worker.join(30)
+        worker.kill()
+        assert worker.exitcode == 0
 
 
 @pytest.mark.parametrize(
