@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import pytest
 import torch
@@ -88,6 +89,16 @@ def test_a_failure_is_raised_with_its_cause(fail, message):
     with pytest.raises(InputError, match=message) as raised:
         load(lambda items: fail() if items == [1] else torch.tensor(items), timeout=120)
     assert "Traceback" not in str(raised.value)
+
+
+@forks
+def test_a_worker_that_dies_while_the_loader_starts_is_explained():
+    def slow_order():
+        time.sleep(1)
+        yield from range(4)
+
+    with pytest.raises(InputError, match=r"^A loader worker died \(exit status 3\)"):
+        load(list, sampler=slow_order(), worker_init_fn=lambda worker: os._exit(3))
 
 
 @forks

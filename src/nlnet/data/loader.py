@@ -6,6 +6,7 @@ itself, so that a failure is raised. On Linux the tensors go into an anonymous f
 counts only against the limit on all memory. Other systems have no limit like that of /dev/shm.
 """
 
+import copy
 import ctypes
 import io
 import mmap
@@ -17,7 +18,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import reduction
 from multiprocessing.process import BaseProcess
@@ -47,16 +48,20 @@ class Loader(DataLoader):
 
     def __init__(self, dataset: Dataset, collate_fn: Callable[[list], Any], **options: Any) -> None:
         super().__init__(dataset, collate_fn=partial(_collate_and_pack, collate_fn), **options)
-
-    def __iter__(self) -> Any:
-        others = set(multiprocessing.active_children())
-        batches = super().__iter__()
-        _workers.difference_update([worker for worker in _workers if worker.exitcode == 0])
-        _workers.update(set(multiprocessing.active_children()) - others)
-        return batches
+        if self.num_workers:
+            context: Any = copy.copy(self.multiprocessing_context or multiprocessing.get_context())
+            context.Process = partial(_new_worker, context.Process)
+            self.multiprocessing_context = context
 
     def check_worker_number_rationality(self) -> None:
         """Torch would warn, for each loader, of more workers than cores. The user chose them."""
+
+
+def _new_worker(make: Callable[..., BaseProcess], **arguments: Any) -> BaseProcess:
+    """It is noted before it starts, since it may die before the others have started."""
+    _workers.difference_update([worker for worker in _workers if worker.exitcode == 0])
+    _workers.add(worker := make(**arguments))
+    return worker
 
 
 @contextmanager
@@ -89,8 +94,10 @@ def _cause_of_death(error: Exception) -> str | None:
     if isinstance(error, InputError):
         return None
     deadline = time.monotonic() + DYING_SECONDS
-    for worker in _workers:
-        worker.join(max(deadline - time.monotonic(), 0))
+    with suppress(RuntimeError):  # which torch's signal handler raises as one ends
+        for worker in _workers:
+            if worker.is_alive():
+                worker.join(max(deadline - time.monotonic(), 0))
     for worker in _workers:
         status = worker.exitcode
         if status is None or status in (0, _DISMISSED):
