@@ -25,6 +25,8 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 MailProg=/bin/true
 MessageTimeout=60
+# Tests ask about jobs that have ended.
+MinJobAge=3600
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -42,7 +44,11 @@ def what_is_missing():
         return "Slurm's daemons need root"
     if not 2 <= len(os.sched_getaffinity(0)) == os.cpu_count():
         return "Slurm needs all of the machine's cores, and two or more"
-    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+    try:
+        address = socket.gethostbyname(socket.gethostname())
+    except socket.gaierror:
+        return "This machine's name has no address"
+    if not address.startswith("127."):
         return "Slurm would listen on the network, where this machine's name points"
     return None
 
