@@ -292,26 +292,30 @@ def test_predict_and_evaluate_give_the_runs_scores(train, videos, tmp_path):
 
 @pytest.mark.slow
 def test_only_what_has_changed_is_extracted_again(train, videos, tmp_path, monkeypatch):
-    everything = train("first").extracted
+    def extracted_by(name, *overrides):
+        """Groups by looks would give another split once a video is edited."""
+        return train(name, "data.group=none", *overrides).extracted
+
+    everything = extracted_by("first")
     others = "seed=1", "model.nl=none", "recipe.lr=0.01", "model.head=mean"
     moved = shutil.copytree(videos, tmp_path / "moved")
-    assert train("others", *others, f"data.root={moved}").extracted == 0
-    assert train("mirrored", "recipe.flip=true").extracted == TRAINING_CLIPS
-    assert train("larger", "recipe.test_size=48").extracted == SCORED_VIEWS
+    assert extracted_by("others", *others, f"data.root={moved}") == 0
+    assert extracted_by("mirrored", "recipe.flip=true") == TRAINING_CLIPS
+    assert extracted_by("larger", "recipe.test_size=48") == SCORED_VIEWS
 
     path = videos / "ant/ant0.mp4"
     before = path.stat()
     write_video(path, 12, first=0x5500)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert train("edited").extracted in (2, 3)  # as a video of train, or of val
+    assert extracted_by("edited") in (2, 3)  # as a video of train, or of val
 
     forward = Patches.forward
     monkeypatch.setattr(Patches, "forward", lambda layer, images: 2 * forward(layer, images))
-    assert train("layer").extracted == everything
+    assert extracted_by("layer") == everything
     monkeypatch.setattr("nlnet.data.features.CLIP_CODE", "edited")
-    assert train("loader").extracted == everything
+    assert extracted_by("loader") == everything
     save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
-    assert train("weights").extracted == everything
+    assert extracted_by("weights") == everything
 
 
 @pytest.mark.slow
