@@ -13,7 +13,6 @@ from torch.profiler import ProfilerActivity, profile
 from nlnet import NonLocalBlock, use_plain_form
 from nlnet.nn.equations import KINDS
 from nlnet.nn.registry import build_block
-from systems import WINE
 
 RELATIVES = ("squeeze_excite", "global_context", "disentangled", "double_attention")
 each_block = pytest.mark.parametrize("kind", [*KINDS, *RELATIVES])
@@ -71,8 +70,6 @@ def peak_bytes(work, device):
         before = torch.cuda.memory_allocated()
         work()
         return torch.cuda.max_memory_allocated() - before
-    if WINE:
-        pytest.skip("torch's profiler crashes under Wine")
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         work()
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda e: e.start_ns())

@@ -1,6 +1,5 @@
 """What some systems lack, as marks for the tests that need it, and a real Ctrl-C on each."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -9,7 +8,6 @@ import sys
 import pytest
 
 WINDOWS = sys.platform == "win32"
-WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 HAS_LINKS = not WINDOWS
 
 

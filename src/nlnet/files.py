@@ -83,10 +83,18 @@ def check_output(
         if os.path.lexists(path) and not overwrite:
             remedy = "move that file away" if overwrite is None else "add --overwrite"
             raise InputError(f"{path} already exists. Choose another {option}, or {remedy}.")
-        # On Windows, `tempfile` would try for ever in a folder that is closed to the user.
-        trial = next(filter(os.path.lexists, path.absolute().parents)) / f".{uuid.uuid4().hex}"
-        trial.touch()
-        trial.unlink()
+        _try_writing(path.name, next(filter(os.path.lexists, path.absolute().parents)))
+
+
+def _try_writing(name: str, folder: Path) -> None:
+    """On Windows, `tempfile` would try for ever in a folder that is closed to the user."""
+    trial = folder / f".{uuid.uuid4().hex[:8]}"
+    trial.mkdir()
+    try:
+        (trial / name).touch()  # which fails for a name that the system forbids
+        (trial / name).unlink()
+    finally:
+        trial.rmdir()
 
 
 def save_output(path: Path, contents: bytes | memoryview | str) -> None:

@@ -12,6 +12,7 @@ from nlnet.training.datamodule import count_workers
 from nlnet.training.processes import launch
 from nlnet.training.trainer import build_trainer
 from runs import PATIENCE, error_of, nlnet, result_of, rows_of, start, train, training
+from systems import needs_shell
 
 
 def srun(monkeypatch, tasks, rank=0, job="bash", **others):
@@ -28,6 +29,7 @@ def test_each_device_gets_the_workers_of_its_cores(monkeypatch, visible, under_s
     if under_srun:
         srun(monkeypatch, 8, CPUS_ON_NODE=64)
     monkeypatch.setattr(launch, "usable_cores", lambda: visible)
+    monkeypatch.setattr("nlnet.training.datamodule.MAX_WORKERS", 16)  # as on Linux
     assert count_workers(None, build_trainer({"accelerator": "cpu", "devices": 8})) == 8
 
 
@@ -113,11 +115,13 @@ def fake_slurm(tmp_path, monkeypatch):
         ("signal_delay_s=2m", "seconds"),
     ],
 )
+@needs_shell
 def test_a_time_in_which_no_job_could_train_is_refused(fake_slurm, videos, setting, remedy):
     assert remedy in error_of(*training(videos, "a", "-m", "--slurm", f"slurm.{setting}"))
 
 
 @pytest.mark.slow
+@needs_shell
 def test_multirun_submits_one_array_and_tables_its_jobs(fake_slurm, videos, tmp_path):
     settings = ("slurm.partition=short", "slurm.cpus_per_task=6")
     nlnet(*training(videos, "a", "-m", "--slurm", "model.nl=none,gaussian", *settings))

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from runs import error_of, nlnet, result_of, rows_of, train, write_classes
+from systems import needs_two_devices
 from videos import write_video
 
 QUIET = ("data.workers=0", "trainer.accelerator=cpu", "trainer.enable_progress_bar=false")
@@ -85,6 +86,7 @@ def test_labels_go_by_name_in_a_folder_with_fewer_classes(run, tmp_path):
     assert "'wasp'" in error_of("evaluate", run, "data=folder", "data.root=new")
 
 
+@needs_two_devices
 def test_uneven_shares_of_videos_give_the_same_predictions(run, tmp_path):
     write_classes(tmp_path / "new", videos=1, first=5)
     data = ("data=folder", "data.root=new")

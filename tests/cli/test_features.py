@@ -5,6 +5,7 @@ import torch
 from checkpoints import write_checkpoint
 from nlnet import load_model, read_frames
 from runs import error_of, nlnet
+from systems import not_on_windows
 from videos import write_video
 
 
@@ -46,8 +47,8 @@ def test_an_old_file_is_replaced_only_on_request_and_by_a_whole_one(checkpoint, 
     [
         ("f.csv", "must end in .npz"),
         (".", "is a folder"),
-        ("file/f.npz", "cannot be written (Not a directory)"),
-        ("~f.csv", "~f.csv must end in"),
+        ("file/f.npz", "f.npz cannot be written"),
+        pytest.param("~f.csv", "~f.csv must end in", marks=not_on_windows("any ~name is a home")),
         ("f" * 300 + ".npz", "cannot be written"),
     ],
     ids=["suffix", "folder", "under a file", "tilde", "too long"],

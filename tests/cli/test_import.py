@@ -33,7 +33,7 @@ def test_import_says_what_it_found(theirs, tmp_path, capsys):
     assert "nl from the only choice that slowfast published; frames from --frames" in printed
     assert "res3.1, res3.3, res4.1, res4.3, res4.5" in printed
     assert "8 frames, stride 8 at 30 fps" in printed
-    assert f"model.pretrained={out}" in printed
+    assert f"model.pretrained={out}" in printed.replace("'", "")
     assert nlnet.load_model(out).class_names == ["0", "1", "2"]
     origin = read_checkpoint(out).origin
     assert (origin["imported_from"], origin["file"]) == ("slowfast", "theirs.pyth")

@@ -21,6 +21,7 @@ from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
 from nlnet.training.module import VideoClassifier
 from runs import assert_same_run, error_of, nlnet, rows_of, stop_in, train, training, weights_of
+from systems import needs_two_devices
 
 EACH_STEP = "trainer.log_every_n_steps=1"
 V2, LIGHTNING = "torchvision.transforms.v2", "pytorch_lightning.callbacks"
@@ -86,6 +87,7 @@ def test_lightnings_callbacks_work_across_a_resume(videos, tmp_path, capsys):
     nlnet("evaluate", best, "data.workers=0")
 
 
+@needs_two_devices
 def test_early_stopping_on_two_processes(videos, tmp_path):
     stop = f"callbacks.stop={{_target_:{LIGHTNING}.EarlyStopping,monitor:train_loss,min_delta:9}}"
     options = (stop, "callbacks.stop.patience=1", "recipe.epochs=9", "trainer.devices=2")

@@ -44,7 +44,7 @@ def test_scores_are_evaluations(run, videos, capsys):
     assert len(records) == 15
     assert rows
     for row in rows:
-        record = records[str(videos / row["video"])]
+        record = records[(videos / row["video"]).as_posix()]
         assert record["predicted"] == record["top"][0]["class"] == row["predicted"]
         assert record["top"][0]["probability"] == pytest.approx(float(row["probability"]), abs=1e-6)
 

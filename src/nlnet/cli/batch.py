@@ -58,6 +58,8 @@ def find_videos(words: Iterable[str], root: Path | None, folder_fps: float) -> l
             videos += read_samples(Path(path), root or Path(path).parent, options, folder_fps)
         else:
             videos.append(Sample(path, None))
+    # So that a result names its video in one way on every system.
+    videos = [video._replace(name=video.name.replace(os.sep, "/")) for video in videos]
     return list({video.id: video for video in videos}.values())
 
 

@@ -12,7 +12,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from blocks import error
 from nlnet import build_model
 from nlnet.nn.fast.convolution import convolve, guarded_convolutions
-from systems import WINE
 
 
 def worst_error(actual, expected, x, weight):
@@ -139,7 +138,6 @@ def test_nor_does_one_of_a_frozen_layer():
     assert watch.calls == 1
 
 
-@pytest.mark.skipif(WINE, reason="under Wine, plain torch crashes as it raises this in autocast")
 def test_an_input_that_is_too_small_is_still_refused():
     x = torch.randn(1, 4, 2, 8)
     with torch.autocast("cpu"), guarded_convolutions(x), pytest.raises(RuntimeError, match="size"):
