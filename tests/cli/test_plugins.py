@@ -88,6 +88,7 @@ def test_evaluation_makes_no_object_that_the_checkpoint_names(videos, tmp_path):
     assert "my_lab" not in sys.modules
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_a_result_records_the_commit_of_the_plugin(videos, tmp_path, plugin):
     git = ["git", "-c", "user.name=nlnet", "-c", "user.email=nlnet@localhost"]
     for command in (["init"], ["add", "my_lab.py"], ["commit", "-m", "Add a block"]):
