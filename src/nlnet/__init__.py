@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nlnet.models.base import VideoModel as VideoModel
     from nlnet.models.build import build_model as build_model
     from nlnet.models.build import register_backbone as register_backbone
+    from nlnet.models.streams import Streams as Streams
     from nlnet.nn.block import NonLocalBlock as NonLocalBlock
     from nlnet.nn.block import use_plain_form as use_plain_form
     from nlnet.nn.fast.operation import non_local as non_local
@@ -32,6 +33,7 @@ _HOMES = {
     "insert_non_local": "nlnet.nn.insert",
     "register_block": "nlnet.nn.registry",
     "VideoModel": "nlnet.models.base",
+    "Streams": "nlnet.models.streams",
     "register_backbone": "nlnet.models.build",
     "build_model": "nlnet.models.build",
     "load_imagenet": "nlnet.weights.pretrained",

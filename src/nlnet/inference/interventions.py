@@ -202,19 +202,24 @@ class IntervenedNetwork:
         pairs = zip(frames, slots.to(self.device), strict=True)
         return torch.stack([clip.index_select(0, order) for clip, order in pairs]).movedim(-1, 1)
 
+    def _resumes_exactly(self, inputs: dict[str, Tensor], logits: Tensor) -> bool:
+        """A side goes round the blocks, and a backbone's `forward` may do more than its layers."""
+        if self.spec.side_channels:
+            return False
+        unchanged = dict(self.model.non_local.items())
+        try:
+            again = self._run_from(inputs, unchanged) if unchanged else logits
+        except RuntimeError:
+            return False
+        return torch.allclose(again, logits, rtol=1e-5, atol=1e-7)
+
     def _plan(self) -> list[Intervention]:
         """Find out on a clip of noise what this network and its blocks can do."""
         side = self.preprocessing.test_size
         shape = (1, 3, self.preprocessing.frames, side, side)
         noise = torch.from_numpy(self.rng.standard_normal(shape, np.float32))
         logits, inputs, _ = self._run_as_trained(noise.to(self.device))
-        # A backbone's own `forward` may do more than run its layers.
-        unchanged = dict(self.model.non_local.items())
-        try:
-            again = self._run_from(inputs, unchanged) if unchanged else logits
-            self.can_resume = torch.allclose(again, logits, rtol=1e-5, atol=1e-7)
-        except RuntimeError:
-            self.can_resume = False
+        self.can_resume = self._resumes_exactly(inputs, logits)
 
         rows = [Intervention("", "as trained")]
         for place, block in self.blocks.items():

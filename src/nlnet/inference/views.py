@@ -10,6 +10,7 @@ from nlnet.data.clips import Views
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.models.spec import ModelSpec
+from nlnet.models.streams import averaged, tensors
 
 PIXELS_PER_PASS = 2**23  # four views of 32×256×256: less than a training batch needs
 CPU_PIXELS_PER_PASS = 2**20  # Larger maps get fresh pages, whose clearing takes a quarter more.
@@ -39,9 +40,12 @@ def pool_logits(spec: ModelSpec, logits: Tensor) -> Tensor:
 
 
 def pool_views(model: VideoModel, views: Views) -> Tensor:
-    """A video's feature vector: the last map, averaged over positions and views, [channels]."""
-    pooled = _run_each_view(lambda x: model.features(x).float().mean((2, 3, 4)), model, views)
-    return pooled.mean(0)
+    """A video's feature vector: the last layer's output, averaged over positions and views."""
+
+    def pooled(clips: Tensor) -> Tensor:
+        return torch.cat([averaged(part.float()) for part in tensors(model.features(clips))], 1)
+
+    return _run_each_view(pooled, model, views).mean(0)
 
 
 def finite(values: Tensor) -> Tensor:

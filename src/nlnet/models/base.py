@@ -11,6 +11,7 @@ from nlnet.models.block_options import block_arguments
 from nlnet.models.head import Head, MotionHead
 from nlnet.models.spec import ModelSpec
 from nlnet.models.speedups import recomputed
+from nlnet.models.streams import Features, map_of, run_layer
 from nlnet.nn.fast.convolution import guarded_convolutions
 from nlnet.nn.norm import BATCH_NORMS, FrozenBatchNorm
 from nlnet.nn.registry import build_block
@@ -37,14 +38,14 @@ class VideoModel(nn.Module):
     preprocessing: Any = None
 
     def layers(self) -> Layers:
-        """Named modules, in the order that they run. Each returns [B, C, T, H, W]."""
+        """Named modules, in the order that they run. Each returns [B, C, T, H, W], or `Streams`."""
         raise NotImplementedError(f"{type(self).__name__} needs a method `layers`.")
 
     def forward(self, clips: Tensor) -> Tensor:
         return self.head(self.features(clips))
 
-    def features(self, clips: Tensor) -> Tensor:
-        """[B, 3, T, H, W] -> the last layer's map, [B, C, T', H', W']."""
+    def features(self, clips: Tensor) -> Features:
+        """[B, 3, T, H, W] -> the last layer's map, [B, C, T', H', W'], or its `Streams`."""
         return self.run(self.layers(), clips.contiguous())
 
     def use_fastest_layout(self) -> Self:
@@ -65,29 +66,29 @@ class VideoModel(nn.Module):
             self.freeze(self.frozen)
         return self
 
-    def through_frozen(self, clips: Tensor) -> Tensor:
+    def through_frozen(self, clips: Tensor) -> Features:
         """The output of the layers in `frozen_prefix`."""
         return self._run([*self.with_blocks(self.layers())][: len(self.frozen_prefix)], clips)
 
-    def from_frozen(self, x: Tensor) -> Tensor:
+    def from_frozen(self, x: Features) -> Tensor:
         """The logits, from the output of those layers."""
         rest = [*self.with_blocks(self.layers())][len(self.frozen_prefix) :]
         return self.head(self._run(rest, x))
 
-    def run(self, layers: Layers, x: Tensor) -> Tensor:
+    def run(self, layers: Layers, x: Features) -> Features:
         """x through these layers of the backbone, and the blocks that follow them."""
         return self._run(self.with_blocks(layers), x)
 
-    def _run(self, layers: Layers, x: Tensor) -> Tensor:
+    def _run(self, layers: Layers, x: Features) -> Features:
         recompute = self.checkpoint_activations and torch.is_grad_enabled()
         for name, layer in layers:
             if name in self.frozen_prefix:
-                with torch.no_grad(), guarded_convolutions(x):
-                    x = layer(x)
+                with torch.no_grad(), guarded_convolutions(map_of(x)):
+                    x = run_layer(name, layer, x)
             else:  # a block holds little, and running it again would run its hooks again
                 keep = not recompute or name.startswith("non_local.")
-                with guarded_convolutions(x):
-                    x = layer(x) if keep else recomputed(layer, layer, x)
+                with guarded_convolutions(map_of(x)):
+                    x = run_layer(name, layer, x) if keep else recomputed(layer, layer, x)
         return x
 
     def with_blocks(self, layers: Layers) -> Iterator[tuple[str, nn.Module]]:

@@ -13,6 +13,7 @@ from nlnet.models.base import VideoModel, block_after, block_key
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.spec import RESNETS, ModelSpec
+from nlnet.models.streams import from_tensors, run_layer, tensors
 from nlnet.models.timm_nets import TimmConvNet, timm_cut
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.models.vit import VisionTransformer
@@ -96,13 +97,19 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     spec = replace(
         spec,
         nl_options=nl_options,
+        side_channels={},
         arch_options=BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options"),
         plugins=sorted(name for name in modules if not name.startswith("nlnet.")),
     )
     if spec.arch == "timm":
         spec = replace(spec, timm_cut=timm_cut(spec))
     if spec.arch not in RESNETS:
-        spec = replace(spec, channels=_channels(spec, frames))
+        rows = _measure(spec, frames)
+        spec = replace(
+            spec,
+            channels={row.name: row.shape[0] for row in rows},
+            side_channels={row.name: row.side_shape[0] for row in rows if row.side_shape},
+        )
     if spec.nl_options:  # only the block knows which values it takes
         try:
             with torch.random.fork_rng(devices=[]):
@@ -112,7 +119,7 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     return spec
 
 
-def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
+def _measure(spec: ModelSpec, frames: int) -> list["Layer"]:
     with torch.random.fork_rng(devices=[]):
         with torch.device("meta" if is_ours(spec.arch) else "cpu"):
             layers = list(_backbone(spec).eval().layers())
@@ -126,11 +133,11 @@ def _channels(spec: ModelSpec, frames: int) -> dict[str, int]:
     if not rows or len({block_key(row.name) for row in rows}) < len(rows):
         raise ValueError(f"arch={spec.arch} must give one or more `layers`, each of its own name.")
     for row in rows:
-        if len(row.shape) != 4:
+        if len(row.shape) != 4 or len(row.side_shape) not in (0, 4):
             raise ValueError(
                 f"arch={spec.arch}: {row.name} must return [B, C, T, H, W], not scores."
             )
-    return {row.name: row.shape[0] for row in rows}
+    return rows
 
 
 def _backbone(spec: ModelSpec) -> VideoModel:
@@ -148,6 +155,7 @@ class Layer(NamedTuple):
     shape: tuple[int, ...]  # of one clip's output
     parameters: int
     multiply_adds: int
+    side_shape: tuple[int, ...] = ()  # if it returns `Streams`
 
 
 def summarise(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
@@ -169,17 +177,20 @@ def _trace(
     layers: list[tuple[str, nn.Module]], shape: tuple[int, ...], *, on_cpu: bool
 ) -> list[Layer]:
     """Our own layers compute nothing, on the meta device. A user's may need real numbers."""
-    rows = []
+    rows, shapes = [], [shape]
     for name, layer in layers:
         device = "cpu" if on_cpu and not type(layer).__module__.startswith("nlnet.") else "meta"
         try:
             with FlopCounterMode(display=False) as counter:
-                y = layer.to(device)(torch.randn(1, *shape, device=device))
+                x = from_tensors(*(torch.randn(1, *each, device=device) for each in shapes))
+                outputs = tensors(run_layer(name, layer.to(device), x))
         except (AssertionError, RuntimeError, ValueError) as error:
             raise ValueError(f"{name} fails on {list(shape)}: {str(error).strip('. ')}") from error
-        if not isinstance(y, Tensor) or (name.startswith("non_local.") and y.shape[1:] != shape):
+        are_tensors = all(isinstance(y, Tensor) for y in outputs)
+        if not are_tensors or (name.startswith("non_local.") and outputs[0].shape[1:] != shape):
             raise ValueError(f"{name} must return one tensor, and a block one of its input's shape")
-        shape = tuple(y.shape[1:])
+        shapes = [tuple(y.shape[1:]) for y in outputs]
+        shape = shapes[0]
         parameters = sum(parameter.numel() for parameter in layer.parameters())
-        rows.append(Layer(name, shape, parameters, counter.get_total_flops() // 2))
+        rows.append(Layer(name, shape, parameters, counter.get_total_flops() // 2, *shapes[1:]))
     return rows

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nlnet.models.spec import ModelSpec
+from nlnet.models.streams import Features, averaged, map_of, tensors
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
 
 # What `MotionHead` takes of each channel. All but the first two weigh each position by w, the
@@ -33,7 +34,8 @@ class Head(nn.Module):
     """Average, dropout, linear: [B, C, T, H, W] -> logits [B, classes].
 
     With a `window`, testing is fully convolutional: each window×window patch of a larger map is
-    classified, and the result is the logits of the patches' mean probabilities.
+    classified, and the result is the logits of the patches' mean probabilities. The channels of
+    a side follow the map's, and with a window it must have the map's height and width.
     """
 
     def __init__(self, spec: ModelSpec, window: int | None = None) -> None:
@@ -41,17 +43,18 @@ class Head(nn.Module):
         self.window = window
         self.multi_label = spec.multi_label
         self.dropout = nn.Dropout(spec.dropout)
-        self.fc = nn.Linear([*spec.layers.values()][-1], spec.num_classes)
+        self.fc = nn.Linear(sum(spec.last_channels), spec.num_classes)
         nn.init.normal_(self.fc.weight, std=0.01)
         nn.init.zeros_(self.fc.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[3:]
+    def forward(self, x: Features) -> Tensor:
+        height, width = map_of(x).shape[3:]
         if self.training or self.window is None or max(height, width) <= self.window:
-            return self.fc(self.dropout(x.mean((2, 3, 4))))
+            return self.fc(self.dropout(averaged(x)))
 
         window = (min(self.window, height), min(self.window, width))
-        patches = F.avg_pool2d(x.mean(2), window, stride=1).flatten(2).mT
+        image = torch.cat([part.mean(2) for part in tensors(x)], 1)
+        patches = F.avg_pool2d(image, window, stride=1).flatten(2).mT
         logits = at_least_float32(self.fc(patches))  # [B, patches, classes]
         if self.multi_label:
             return F.logsigmoid(logits).logsumexp(1) - F.logsigmoid(-logits).logsumexp(1)
@@ -62,22 +65,26 @@ class MotionHead(nn.Module):
     """Statistics of what moves, batch norm, dropout, linear: [B, C, T, H, W] -> [B, classes].
 
     A plain average is mostly background, and the same for a video and its reverse. A backbone that
-    pools each frame first, as arch=timm does, leaves this head only frames to weigh.
+    pools each frame first, as arch=timm does, leaves this head only frames to weigh. Of a side,
+    such as the class tokens, it takes the average.
     """
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        channels = [*spec.layers.values()][-1]
-        self.norm = nn.BatchNorm1d(len(STATISTICS) * channels)
+        channels, side_channels = spec.last_channels
+        of_map = len(STATISTICS) * channels
+        self.norm = nn.BatchNorm1d(of_map + side_channels)
         self.dropout = nn.Dropout(spec.dropout)
-        self.fc = nn.Linear(len(STATISTICS) * channels, spec.num_classes)
+        self.fc = nn.Linear(of_map + side_channels, spec.num_classes)
         nn.init.constant_(self.norm.weight[:channels], 0.5)  # the plain mean overfits the most
+        nn.init.constant_(self.norm.weight[of_map:], 2.0)  # or ten statistics would outvote it
         nn.init.zeros_(self.fc.weight)
         nn.init.zeros_(self.fc.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        with without_autocast(x):  # a spread is a small difference of large sums
-            statistics = motion_statistics(at_least_float32(x)).flatten(1)
+    def forward(self, x: Features) -> Tensor:
+        with without_autocast(map_of(x)):  # a spread is a small difference of large sums
+            main, *side = map(at_least_float32, tensors(x))
+            statistics = torch.cat([motion_statistics(main).flatten(1), *map(averaged, side)], 1)
             if self.norm.training:
                 self._initialise_statistics(statistics)
             return self.fc(self.dropout(self.norm(statistics)))

@@ -12,6 +12,7 @@ from nlnet.models.head import Head
 from nlnet.models.shift import temporal_shift
 from nlnet.models.spec import STAGES, UNPOOLED_GEOMETRY, ModelSpec
 from nlnet.models.speedups import conv_norm, conv_norm_pool, recomputed
+from nlnet.models.streams import Features
 
 TOTAL_STRIDE = 32  # input pixels to one position of res5
 
@@ -46,7 +47,7 @@ class VideoResNet(VideoModel):
         yield "pool1", self.pool1
         yield from self._stages()
 
-    def features(self, clips: Tensor) -> Tensor:
+    def features(self, clips: Tensor) -> Features:
         """The same layers, with the first two fused."""
         recompute = self.checkpoint_activations and torch.is_grad_enabled()
         x = recomputed(self._stem, self.bn1, clips) if recompute else self._stem(clips)

@@ -12,6 +12,7 @@ UNPOOLED, UNPOOLED_GEOMETRY = ("tsm", "slow"), "slowfast_nopool"
 FROM_TIMM = ("timm", "vit")
 FRAME_POOL = "frame_pool"  # a last layer that leaves one vector a frame, and is in no stage
 WITH_SHIFT = " with shift"
+MEASURED = ("channels", "side_channels", "plugins", "timm_cut")  # fields that nobody chooses
 STAGES = ("res2", "res3", "res4", "res5")
 # The residual blocks in each stage, by depth.
 DEPTHS = {
@@ -50,8 +51,9 @@ class ModelSpec:
     nl_position: str | None = "none"
     arch_options: dict[str, Any] = field(default_factory=dict)
     nl_options: dict[str, Any] = field(default_factory=dict)
-    # `complete` fills in these three.
+    # `complete` fills in these four.
     channels: dict[str, int] = field(default_factory=dict)  # after each layer, unless a ResNet
+    side_channels: dict[str, int] = field(default_factory=dict)  # of the layers with `Streams`
     plugins: list[str] = field(default_factory=list)  # the modules of a user's block or backbone
     # The paths of the modules in each layer of arch=timm, so that a change in timm moves no block.
     timm_cut: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -135,6 +137,12 @@ class ModelSpec:
         }
 
     @property
+    def last_channels(self) -> tuple[int, int]:
+        """What the head receives: the channels of the last map, and of its side or else 0."""
+        name, channels = [*self.layers.items()][-1]
+        return channels, self.side_channels.get(name, 0)
+
+    @property
     def stages(self) -> dict[str, list[str]]:
         """The layers of each stage, which is the part of their names before a dot."""
         stages: dict[str, list[str]] = {}
@@ -160,7 +168,7 @@ class ModelSpec:
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
         values = asdict(self)
-        for key in ("num_classes", "multi_label", "train_crop", "channels", "plugins", "timm_cut"):
+        for key in ("num_classes", "multi_label", "train_crop", *MEASURED):
             del values[key]
         arch_options, nl_options = values.pop("arch_options"), values.pop("nl_options")
         values["nl_at"] = self.places

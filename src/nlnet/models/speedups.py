@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from nlnet.models.streams import Features, map_of
 from nlnet.nn.fast.convolution import Sizes, convolve, guarded_convolutions
 from nlnet.nn.fast.precision import is_unaltered
 from nlnet.nn.norm import BATCH_NORMS, BufferCopies, FrozenBatchNorm
@@ -76,15 +77,16 @@ def _other_settings(layer: Any) -> tuple[Sizes, Sizes, int]:
     return layer.padding, layer.dilation, layer.groups
 
 
-def recomputed(function: Callable[[Tensor], Tensor], module: nn.Module, x: Tensor) -> Tensor:
+def recomputed(function: Callable[[Any], Features], module: nn.Module, x: Features) -> Features:
     """function(x), which keeps only x for the backward pass. `module` holds its batch norms."""
 
-    def guarded(x: Tensor) -> Tensor:  # the second pass is outside any guard of the caller's
-        with guarded_convolutions(x):
+    def guarded(x: Features) -> Features:  # the second pass is outside any guard of the caller's
+        with guarded_convolutions(map_of(x)):
             return function(x)
 
     if torch.compiler.is_compiling():  # the compiler moves updates out of what it computes again
-        with guarded_convolutions(x):  # it takes a guard inside a checkpoint only under another
+        # It takes a guard inside a checkpoint only under another.
+        with guarded_convolutions(map_of(x)):
             return checkpoint(guarded, x, use_reentrant=False)
     # Torch keeps the random state, so dropout draws the same mask both times.
     contexts = nullcontext(), BufferCopies(module)  # of the first pass, and of the second

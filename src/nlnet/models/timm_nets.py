@@ -14,6 +14,7 @@ from nlnet.models.base import Layers, VideoModel
 from nlnet.models.cutting import branch_start, cut, watch
 from nlnet.models.frames import EachFrame, FrameShift
 from nlnet.models.spec import FRAME_POOL, ModelSpec
+from nlnet.models.streams import Features
 
 PLAIN_NORM = "plain_norm"  # in our keys, but not in timm's
 
@@ -71,7 +72,7 @@ class TimmBackbone(VideoModel):
         """timm's published weights, in the shapes that `net` has."""
         return state
 
-    def features(self, clips: Tensor) -> Tensor:
+    def features(self, clips: Tensor) -> Features:
         return self.run(self.layers(), clips.contiguous(memory_format=torch.channels_last_3d))
 
     def use_fastest_layout(self) -> Self:

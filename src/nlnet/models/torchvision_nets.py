@@ -14,6 +14,7 @@ from nlnet.models.base import Layers, VideoModel
 from nlnet.models.resnet import conv
 from nlnet.models.spec import STAGES, ModelSpec
 from nlnet.models.speedups import conv_norm
+from nlnet.models.streams import Features
 
 TORCHVISION_NETS = ("r3d_18", "mc3_18", "r2plus1d_18")
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
@@ -40,7 +41,7 @@ class TorchvisionNet(VideoModel):
             for index, block in enumerate(self.get_submodule(f"layer{number}").children()):
                 yield f"{stage}.{index}", block
 
-    def features(self, clips: Tensor) -> Tensor:
+    def features(self, clips: Tensor) -> Features:
         return self.run(self.layers(), clips.contiguous(memory_format=torch.channels_last_3d))
 
     def use_fastest_layout(self) -> Self:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,12 +13,15 @@ from nlnet.data.cache_keys import code_key, make_key
 from nlnet.data.clips import Views
 from nlnet.inference.views import pool_logits, score_videos
 from nlnet.models.base import VideoModel
-from nlnet.models.build import is_ours
+from nlnet.models.build import is_ours, summarise
+from nlnet.models.streams import Features, Streams
 from nlnet.options.schema import Recipe
 
 log = logging.getLogger(__name__)
 
 _THIS_CODE = code_key([Path(__file__)])
+
+Shapes = tuple[tuple[int, ...], ...]  # [C, T, H, W] of each stream
 
 
 def freeze_early_layers(model: VideoModel, recipe: Recipe, loaded: set[nn.Parameter]) -> None:
@@ -76,11 +80,16 @@ class OnFeatures:
 
     def __init__(self, model: VideoModel) -> None:
         self.model = model
-        self.logits = model.from_frozen
+        self.stream_shapes = _stream_shapes(model)
 
     def prepare(self, features: Tensor) -> Tensor:
-        """[B, T, H, W, C] -> what `logits` takes, [B, C, T, H, W]."""
+        """[B, T, H, W, C] -> what `logits` takes, [B, C, T, H, W]. Packed streams stay [B, L]."""
         return features.movedim(-1, 1)
+
+    def logits(self, features: Tensor) -> Tensor:
+        if self.stream_shapes:
+            return self.model.from_frozen(_unpack(features, self.stream_shapes[features.shape[1]]))
+        return self.model.from_frozen(features)
 
     def score(self, views: Views | Tensor, videos: int) -> Tensor:
         """The probabilities [videos, classes]."""
@@ -109,7 +118,7 @@ class FeatureExtractor:
         self._probe = _hash_tensors([self._through_layers(noise, cpu_dtype)])
 
     def __call__(self, clips: Tensor) -> Tensor:
-        """uint8 [N, T, H, W, 3] -> [N, T', H', W', C], both on the CPU.
+        """uint8 [N, T, H, W, 3] -> [N, T', H', W', C] or packed streams [N, L], on the CPU.
 
         Kernels round differently in batches of another size. The clips go through one at a time,
         so that their features do not depend on which others were missing from the cache.
@@ -131,11 +140,37 @@ class FeatureExtractor:
         return make_key(_THIS_CODE, self._probe, _hash_tensors(weights), hardware, self.dtype)
 
     def _through_layers(self, clip: Tensor, dtype: torch.dtype) -> Tensor:
-        """uint8 [T, H, W, 3] -> [T', H', W', C]."""
+        """uint8 [T, H, W, 3] -> [T', H', W', C], or [L]."""
         is_mixed = dtype != torch.float32
         with torch.autocast(clip.device.type, dtype if is_mixed else None, enabled=is_mixed):
             x = self.model.through_frozen(self.model.preprocessing.normalise(clip[None]))
-        return x[0].movedim(0, -1)
+        return _pack(x)[0]
+
+
+def _pack(x: Features) -> Tensor:
+    """One tensor for each clip, as the cache holds it: channels last, and two streams in a row."""
+    if isinstance(x, Streams):
+        return torch.cat([_pack(part).flatten(1) for part in x], 1)
+    return x.movedim(1, -1)
+
+
+def _unpack(rows: Tensor, shapes: Shapes) -> Streams:
+    parts = rows.split([math.prod(shape) for shape in shapes], 1)
+    pairs = zip(parts, shapes, strict=True)
+    return Streams(*(part.unflatten(1, (*s[1:], s[0])).movedim(-1, 1) for part, s in pairs))
+
+
+def _stream_shapes(model: VideoModel) -> dict[int, Shapes]:
+    """Of the frozen layers' `Streams` in training and in testing, by their packed length."""
+    spec, clip, last = model.spec, model.preprocessing, model.frozen_prefix[-1]
+    if not spec.side_channels:
+        return {}
+    found: dict[int, Shapes] = {}
+    for size in {spec.train_crop or clip.test_size, clip.test_size}:
+        (row,) = (row for row in summarise(spec, clip.frames, size) if row.name == last)
+        if row.side_shape:
+            found[math.prod(row.shape) + math.prod(row.side_shape)] = (row.shape, row.side_shape)
+    return found
 
 
 def _hash_tensors(tensors: Iterable[Tensor]) -> str:

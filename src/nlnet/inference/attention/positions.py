@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlnet.models.base import VideoModel
+from nlnet.models.streams import map_of
 
 
 class Axis(NamedTuple):
@@ -46,7 +47,7 @@ def layer_axes(model: VideoModel, place: str, shape: tuple[int, int, int]) -> li
             x = layer(x)
             if name == place:
                 break
-    return [tracker.axis(dim, x.shape[dim]) for dim in (-3, -2, -1)]
+    return [tracker.axis(dim, map_of(x).shape[dim]) for dim in (-3, -2, -1)]
 
 
 class _StrideTracker(TorchDispatchMode):
