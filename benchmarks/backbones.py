@@ -1,6 +1,6 @@
 """Each backbone beside the library that it comes from: a training step with SGD, and inference.
 
-    python benchmarks/backbones.py [--device cuda] [--parts tsm slow timm torchvision]
+    python benchmarks/backbones.py [--device cuda] [--parts tsm slow slowfast x3d timm torchvision]
 
 A peer is timed as its library builds it, and again with channels last in memory, as ours run.
 """
@@ -17,11 +17,13 @@ from network import inference_step, training_step
 from torch import Tensor, nn
 
 from nlnet import build_model
+from nlnet.models.slowfast import slow_frames
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
 
-PARTS = ("tsm", "slow", "timm", "torchvision")
+PARTS = ("tsm", "slow", "slowfast", "x3d", "timm", "torchvision")
 TIMM = ("resnet18", "resnet50_clip", "convnext_tiny", "mobilenetv3_large_100")
 CLASSES, FRAMES, GPU_CLIPS = 400, 8, 8
+CLIPS = {"slowfast": (32, 224), "x3d": (13, 160), "torchvision": (16, 112)}  # frames and size
 
 
 class OnFrames(nn.Module):
@@ -35,6 +37,17 @@ class OnFrames(nn.Module):
         return self.net(clips.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(clips), -1)).mean(1)
 
 
+class OnPathways(nn.Module):
+    """pytorchvideo's SlowFast leaves the choice of slow frames to its caller."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.net([clips[:, :, slow_frames(clips.shape[2], alpha=4)], clips])
+
+
 def shift(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     """The usual way: copy three slices into zeros."""
     x = inputs[0].unflatten(0, (-1, FRAMES))
@@ -43,6 +56,14 @@ def shift(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     y[:, 1:, part : 2 * part] = x[:, :-1, part : 2 * part]
     y[:, :, 2 * part :] = x[:, :, 2 * part :]
     return y.flatten(0, 1)
+
+
+def awake(model: nn.Module) -> nn.Module:
+    """With no batch norm whose scale starts at 0, since zeros can be faster."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm3d):
+            nn.init.ones_(layer.weight)
+    return model
 
 
 def pairs(part: str) -> Iterator[tuple[str, nn.Module, nn.Module]]:
@@ -55,6 +76,11 @@ def pairs(part: str) -> Iterator[tuple[str, nn.Module, nn.Module]]:
             yield f"TSM R{depth} (torchvision's ResNet)", OnFrames(net), build_model("tsm", depth)
     if part == "slow" and (hub := measuring.import_peer("pytorchvideo.models.hub.resnet")):
         yield "slow-only R50 (pytorchvideo)", hub.slow_r50(), build_model("slow", 50)
+    if part == "slowfast" and (hub := measuring.import_peer("pytorchvideo.models.hub.slowfast")):
+        peer = OnPathways(hub.slowfast_r50())
+        yield "SlowFast R50 (pytorchvideo)", peer, awake(build_model("slowfast_r50"))
+    if part == "x3d" and (hub := measuring.import_peer("pytorchvideo.models.hub.x3d")):
+        yield "X3D-S (pytorchvideo)", hub.x3d_s(), awake(build_model("x3d_s"))
     for name in TIMM if part == "timm" else ():
         peer = OnFrames(timm.create_model(name, num_classes=CLASSES))
         yield f"{name} (timm)", peer, build_model("timm", arch_options={"network": name})
@@ -72,7 +98,7 @@ def with_channels_last(model: nn.Module) -> nn.Module:
 
 
 def compare(machine: Machine, part: str) -> None:
-    frames, size = (16, 112) if part == "torchvision" else (FRAMES, 224)
+    frames, size = CLIPS.get(part, (FRAMES, 224))
     count, rows = GPU_CLIPS if machine.is_gpu else 2, []
     clips = torch.randn(count, 3, frames, size, size, device=machine.device)
     for name, peer, ours in pairs(part):

@@ -16,6 +16,26 @@ needs:
   mc3_18: ${needs.r3d_18}
   r2plus1d_18: ${needs.r3d_18}
 
+  # The clips on which PySlowFast trained these.
+  slowfast_r50:
+    frames: 32
+    stride: 2
+    crop: 224
+    short_side: [256, 320]
+    test_size: 256
+  x3d_s:
+    frames: 13
+    stride: 6
+    crop: 160
+    short_side: [182, 228]
+    test_size: 182
+  x3d_m:
+    frames: 16
+    stride: 5
+    crop: 224
+    short_side: [256, 320]
+    test_size: 256
+
   # A vision transformer takes the clip of recipe=frozen, and is fine-tuned gently, or it forgets.
   vit:
     sampling: uniform

@@ -12,11 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from nlnet.models.base import VideoModel, block_after, block_key
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.resnet import VideoResNet
+from nlnet.models.slowfast import SlowFast
 from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.models.streams import from_tensors, run_layer, tensors
 from nlnet.models.timm_nets import TimmConvNet, timm_cut
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
 from nlnet.models.vit import VisionTransformer
+from nlnet.models.x3d import X3D, X3D_NETS
 from nlnet.nn.block import use_plain_form
 from nlnet.nn.options import KINDS, check_choice
 from nlnet.nn.registry import BLOCKS, Factory, Registry
@@ -36,6 +38,9 @@ for _arch in RESNETS:
     register_backbone(_arch)(VideoResNet)
 for _arch in TORCHVISION_NETS:
     register_backbone(_arch)(TorchvisionNet)
+register_backbone("slowfast_r50")(SlowFast)
+for _arch in X3D_NETS:
+    register_backbone(_arch)(X3D)
 register_backbone("timm")(TimmConvNet)
 register_backbone("vit")(VisionTransformer)
 

@@ -17,7 +17,19 @@ from nlnet.models.streams import Features
 TOTAL_STRIDE = 32  # input pixels to one position of res5
 
 
-class VideoResNet(VideoModel):
+class ChannelsLastNet(VideoModel):
+    """A network of 3D convolutions, which are fastest with the channels last in memory."""
+
+    def features(self, clips: Tensor) -> Features:
+        return self.run(self.layers(), clips.contiguous(memory_format=torch.channels_last_3d))
+
+    def use_fastest_layout(self) -> Self:
+        for _, layer in self.layers():
+            layer.to(memory_format=torch.channels_last_3d)
+        return self
+
+
+class VideoResNet(ChannelsLastNet):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         assert spec.width is not None
@@ -53,21 +65,21 @@ class VideoResNet(VideoModel):
         x = recomputed(self._stem, self.bn1, clips) if recompute else self._stem(clips)
         return self.run(self._stages(), x)
 
-    def use_fastest_layout(self) -> Self:
-        for _, layer in self.layers():
-            layer.to(memory_format=torch.channels_last_3d)
-        return self
-
     def _stem(self, clips: Tensor) -> Tensor:
         x = clips.contiguous(memory_format=torch.channels_last_3d)
         return conv_norm_pool(self.conv1, self.bn1, self.pool1, x)
 
     def _stages(self) -> Layers:
-        for stage in STAGES:
-            for index, block in enumerate(self.get_submodule(stage).children()):
-                yield f"{stage}.{index}", block
-            if stage == "res2":
-                yield "pool2", self.pool2
+        yield from residual_blocks(self, STAGES[:1])
+        yield "pool2", self.pool2
+        yield from residual_blocks(self, STAGES[1:])
+
+
+def residual_blocks(model: nn.Module, stages: tuple[str, ...] = STAGES) -> Layers:
+    """The children of the modules that are named after these stages."""
+    for stage in stages:
+        for index, block in enumerate(model.get_submodule(stage).children()):
+            yield f"{stage}.{index}", block
 
 
 def conv(

@@ -11,6 +11,7 @@ RESNETS = ("c2d", "i3d", "i3d_3x3x3", "tsm", "slow")
 UNPOOLED, UNPOOLED_GEOMETRY = ("tsm", "slow"), "slowfast_nopool"
 FROM_TIMM = ("timm", "vit")
 FRAME_POOL = "frame_pool"  # a last layer that leaves one vector a frame, and is in no stage
+CLIP_POOL = "clip_pool"  # likewise, one vector a clip
 WITH_SHIFT = " with shift"
 MEASURED = ("channels", "side_channels", "plugins", "timm_cut")  # fields that nobody chooses
 STAGES = ("res2", "res3", "res4", "res5")
@@ -147,7 +148,7 @@ class ModelSpec:
         """The layers of each stage, which is the part of their names before a dot."""
         stages: dict[str, list[str]] = {}
         for name in self.layers:
-            if name != FRAME_POOL:
+            if name not in (FRAME_POOL, CLIP_POOL):
                 stages.setdefault(name.partition(".")[0], []).append(name)
         return stages
 

@@ -5,23 +5,20 @@ CPU, and one seed would give them other weights.
 """
 
 from collections.abc import Iterator
-from typing import Self
 
-import torch
 from torch import Tensor, nn
 
-from nlnet.models.base import Layers, VideoModel
-from nlnet.models.resnet import conv
+from nlnet.models.base import Layers
+from nlnet.models.resnet import ChannelsLastNet, conv
 from nlnet.models.spec import STAGES, ModelSpec
 from nlnet.models.speedups import conv_norm
-from nlnet.models.streams import Features
 
 TORCHVISION_NETS = ("r3d_18", "mc3_18", "r2plus1d_18")
 KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
 KINETICS_STD = (0.22803, 0.22145, 0.216989)
 
 
-class TorchvisionNet(VideoModel):
+class TorchvisionNet(ChannelsLastNet):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         if spec.arch == "r2plus1d_18":
@@ -40,14 +37,6 @@ class TorchvisionNet(VideoModel):
         for number, stage in enumerate(STAGES, 1):
             for index, block in enumerate(self.get_submodule(f"layer{number}").children()):
                 yield f"{stage}.{index}", block
-
-    def features(self, clips: Tensor) -> Features:
-        return self.run(self.layers(), clips.contiguous(memory_format=torch.channels_last_3d))
-
-    def use_fastest_layout(self) -> Self:
-        for _, layer in self.layers():
-            layer.to(memory_format=torch.channels_last_3d)
-        return self
 
 
 class Block(nn.Module):

@@ -6,6 +6,7 @@ from pathlib import Path
 from pytorch_lightning import Trainer
 
 from nlnet.data.samples import Catalog
+from nlnet.models.x3d import X3D_NETS
 from nlnet.options.objects import targets_in
 from nlnet.options.resolve import RunPlan
 from nlnet.runs.records import Result
@@ -19,6 +20,10 @@ ABOUT_THE_DEFAULT = (
     "With a GPU or thousands of videos, try recipe=finetune. For the paper's networks, set "
     "model=c2d_r18 or model=i3d_r50. See docs/training.md."
 )
+RANDOM_WEIGHTS = (
+    "%s starts from random weights, which need a data set of Kinetics' size. For a smaller one, "
+    "convert PySlowFast's checkpoint with `nlnet import` and set model.pretrained to the result."
+)
 MOST_CLASSES = 8  # that are printed by name
 
 
@@ -27,6 +32,8 @@ def describe_run(plan: RunPlan, catalog: Catalog, trainer: Trainer) -> None:
     log.info("Model: %s", plan.model)
     if _is_the_default(plan):
         log.info(ABOUT_THE_DEFAULT)
+    if plan.model.arch in ("slowfast_r50", *X3D_NETS) and not plan.pretrained:
+        log.warning(RANDOM_WEIGHTS, plan.model.arch)
     log.info("Clips: %s.", _clips(plan))
     log.info("Augmentation: %s.", _augmentation(plan))
     log.info("Recipe: %s. %s.", plan.options.recipe.name, _batch(plan, trainer))

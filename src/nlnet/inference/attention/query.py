@@ -16,6 +16,7 @@ from nlnet.inference.attention.positions import Axis, layer_axes
 from nlnet.inference.block_statistics import positions_in_reach
 from nlnet.inference.views import finite, pool_logits
 from nlnet.models.base import VideoModel, block_key
+from nlnet.models.slowfast import SlowFast, slow_frames
 from nlnet.nn.attention import NoWeights
 from nlnet.preprocessing import Levels
 
@@ -107,9 +108,12 @@ def attend(
         )
     clip_length, size = model.preprocessing.frames, model.preprocessing.test_size
     time, rows, columns = layer_axes(model, place, (clip_length, size, size))
+    centres = time.centres
+    if isinstance(model, SlowFast):  # no stride tells its slow frames, which are unevenly spaced
+        centres = np.array(slow_frames(clip_length, model.conv1.alpha))
     # For each time step, the one or two frames nearest to its centre that the network reads.
     read = np.arange(0, clip_length, model.spec.frame_step)
-    nearest_read = [read[row == row.min()] for row in abs(time.centres[:, None] - read)]
+    nearest_read = [read[row == row.min()] for row in abs(centres[:, None] - read)]
 
     with open_video(path, model.preprocessing.levels) as video:
         if frame is not None and not 0 <= frame < video.frames:
@@ -169,7 +173,7 @@ def attend(
         cell=(key_columns.step, key_rows.step),
         query=VideoPosition(int(frames[t]), float(columns.centres[w]), float(rows.centres[h]), t),
         query_index=(t, h, w),
-        times=np.interp(time.centres, read, clip[read]),
+        times=np.interp(centres, read, clip[read]),
         clip=clip,
         crop=(x0, y0, x0 + size * x_scale, y0 + size * y_scale),
         levels=model.preprocessing.levels,
