@@ -8,7 +8,7 @@ import nlnet
 from nlnet.cli.import_command import main
 from nlnet.errors import InputError
 from nlnet.weights.checkpoint import read_checkpoint
-from nlnet.weights.peers.slowfast import LAYOUT
+from nlnet.weights.peers.slowfast_names import RESNET
 from nlnet.weights.pretrained import transfer
 
 
@@ -16,7 +16,7 @@ from nlnet.weights.pretrained import transfer
 def theirs(tmp_path_factory):
     model = nlnet.build_model("i3d", width=2, num_classes=3, nl="embedded_gaussian", nl_at=5)
     path = tmp_path_factory.mktemp("import") / "theirs.pyth"
-    torch.save({"model_state": {LAYOUT.name(k): v for k, v in model.state_dict().items()}}, path)
+    torch.save({"model_state": {RESNET.name(k): v for k, v in model.state_dict().items()}}, path)
     return path
 
 

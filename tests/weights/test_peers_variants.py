@@ -13,7 +13,7 @@ import yaml
 import nlnet
 from nlnet.errors import InputError
 from nlnet.preprocessing import IMAGENET_MEAN, Preprocessing
-from nlnet.weights.peers import caffe2, slowfast
+from nlnet.weights.peers import caffe2, slowfast_names
 from nlnet.weights.peers.convert import convert
 
 BLOCKS = {"nl": "embedded_gaussian", "nl_at": ("res3.1", "res4.0")}
@@ -52,7 +52,7 @@ def as_convolutions(state):
 
 
 def slowfast_weights(state):
-    return {slowfast.LAYOUT.name(key): tensor for key, tensor in as_convolutions(state)}
+    return {slowfast_names.RESNET.name(key): tensor for key, tensor in as_convolutions(state)}
 
 
 def mmaction2_weights(state):

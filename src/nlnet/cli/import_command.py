@@ -15,6 +15,7 @@ from nlnet.nn.options import KINDS
 _KINDS = ("none", *KINDS)
 _EXAMPLES = """examples:
   nlnet import --from slowfast --classes kinetics400.txt I3D_NLN_8x8_R50.pkl i3d_nl.ckpt
+  nlnet import --from slowfast --alpha 8 SLOWFAST_4x16_R50.pkl slowfast.ckpt
   nlnet import --from caffe2 --frames 32 i3d_nonlocal_32x2_IN_pretrain_400k.pkl i3d_nl.ckpt
   nlnet import --from mmaction2 --nl dot_product i3d_nl_dot_product.pth i3d_nl.ckpt"""
 
@@ -29,11 +30,11 @@ def main(arguments: list[str]) -> None:
     names = _read_class_names(given.classes) if given.classes else None
 
     with importing():
+        from nlnet.options.compose import recipes_adapt_to
         from nlnet.weights.peers.convert import convert
 
-    checkpoint = convert(
-        given.input, given.source, nl=given.nl, frames=given.frames, pool2=given.pool2
-    )
+    settings = {name: getattr(given, name) for name in ("nl", "frames", "pool2", "alpha")}
+    checkpoint = convert(given.input, given.source, **settings)
     if names is not None:
         if len(names) != checkpoint.spec.num_classes:
             raise InputError(
@@ -47,6 +48,8 @@ def main(arguments: list[str]) -> None:
     clip, origin, classes = checkpoint.preprocessing, checkpoint.origin, checkpoint.class_names
     rate = f" at {clip.fps:g} fps" if clip.fps else ""
     reasons = "; ".join(f"{key} from {reason}" for key, reason in origin["settled_by"].items())
+    arch = checkpoint.spec.arch
+    model = f"model=checkpoint model.arch={arch}" if recipes_adapt_to(arch) else "model=checkpoint"
     print(
         f"Network:  {checkpoint.spec}\n"
         f"Clip:     {clip.frames} frames, stride {clip.stride}{rate}\n"
@@ -58,7 +61,7 @@ def main(arguments: list[str]) -> None:
         f"Tensors:  all {origin['tensors_used']} used; "
         f"{origin['training_state_skipped']} entries of training state skipped\n"
         f"Wrote {given.output}. To fine-tune it:\n"
-        "  nlnet train data=folder data.root=videos/ recipe=finetune model=checkpoint "
+        f"  nlnet train data=folder data.root=videos/ recipe=finetune {model} "
         f"model.pretrained={shlex.quote(str(given.output))}"
     )
 
@@ -66,9 +69,10 @@ def main(arguments: list[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nlnet import",
-        description="Convert a C2D or I3D checkpoint, so that it computes what its source did.\n"
-        "Depth, inflation and the blocks' places are read from the tensors. If the file cannot\n"
-        "tell --nl, --frames or --pool2, the import asks for them. No code in the file is run.",
+        description="Convert a C2D, I3D, SlowFast or X3D checkpoint, so that it computes what its\n"
+        "source did. The network and the blocks' places are read from the tensors. If the file\n"
+        "cannot tell --nl, --frames, --pool2 or --alpha, the import asks for them.\n"
+        "No code in the file is run.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -83,6 +87,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--frames", type=int, metavar="N", help="the frames in a training clip")
     parser.add_argument(
         "--pool2", choices=("yes", "no"), help="whether time is pooled after res2; 'no' for nopool"
+    )
+    parser.add_argument(
+        "--alpha",
+        type=int,
+        metavar="N",
+        help="SlowFast's fast frames to each slow one: 4 for 8x8, and 8 for 4x16",
     )
     parser.add_argument(
         "--classes",

@@ -47,7 +47,8 @@ LAYOUT = Layout(
 
 
 def find_layout(file: PeerFile) -> Layout | None:
-    return LAYOUT if LAYOUT.names_a_stem(file.weights) else None
+    is_slowfast = "t_conv1_w" in file.weights  # which only PySlowFast published
+    return LAYOUT if LAYOUT.names_a_stem(file.weights) and not is_slowfast else None
 
 
 def describe(file: PeerFile, spec: ModelSpec, choices: Choices) -> tuple[ModelSpec, Preprocessing]:

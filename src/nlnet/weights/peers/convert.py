@@ -14,7 +14,7 @@ ADAPTERS = {"caffe2": caffe2, "slowfast": slowfast, "mmaction2": mmaction2}
 
 
 def convert(path: Path, source: str, **given: str | int | None) -> Checkpoint:
-    """The file's network as `source` runs it. `given` may hold nl, frames and pool2."""
+    """The file's network as `source` runs it. `given` may hold nl, frames, pool2 and alpha."""
     file = read_peer_file(path)
     layout = _layout(file, source)
     spec = find_network(file, layout)
@@ -22,6 +22,11 @@ def convert(path: Path, source: str, **given: str | int | None) -> Checkpoint:
 
     choices = Choices(path, source, given)
     spec, preprocessing = ADAPTERS[source].describe(file, spec, choices)
+    for option, value in given.items():
+        if value is not None and option not in choices.reasons:
+            raise InputError(
+                f"--{option} does not apply to the {spec.arch} in {path}. Leave it out."
+            )
     return Checkpoint(
         spec=spec,
         preprocessing=preprocessing,
@@ -48,5 +53,5 @@ def _layout(file: PeerFile, source: str) -> Layout:
     first = f"its first entry is {next(iter(file.weights))!r}" if file.weights else "it is empty"
     raise InputError(
         f"{file.path} holds no ResNet in {source}'s format ({first}). "
-        f"Give a C2D or I3D checkpoint from one of: {', '.join(ADAPTERS)}."
+        f"Give a C2D, I3D, SlowFast or X3D checkpoint from one of: {', '.join(ADAPTERS)}."
     )

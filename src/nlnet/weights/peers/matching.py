@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlnet.errors import InputError
 from nlnet.models.base import block_key
-from nlnet.models.build import build
+from nlnet.models.build import build, complete
 from nlnet.models.spec import ModelSpec
 from nlnet.weights.peers.reading import PeerFile
 
@@ -25,6 +25,8 @@ class Layout:
     # Our layers' names, with "res" for any place, to theirs. There {stage} is 2 to 5, {layer} is
     # 1 to 4, {index} counts a stage's residual blocks, and their layers are {n} or {letter}.
     layers: Mapping[str, str]
+    arch: str | None = None  # None is a C2D or an I3D, as the tensors tell
+    stem: tuple[str, ...] = ("conv1.weight", "bn1.weight")  # any of these marks a file as such
     # Their name for a layer's "weight", "bias", "running_mean" and so on.
     join: Callable[[str, str], str] = "{}.{}".format
     # Matches the names of what is stored among the weights but is none.
@@ -40,15 +42,16 @@ class Layout:
         fields: dict[str, object] = {}
         if place := re.search(r"res(\d)[._](\d+)", layer):
             fields = {"stage": place[1], "layer": int(place[1]) - 1, "index": place[2]}
-            layer = layer.replace(place[0], "res")
-        if part := re.fullmatch(r"(res\.(?:conv|bn))([123])", layer):
+            if layer not in self.layers:  # which may name one place
+                layer = layer.replace(place[0], "res")
+        if part := re.fullmatch(r"(res\..*(?:conv|bn))([123])", layer):
             fields |= {"n": part[2], "letter": "abc"[int(part[2]) - 1]}
             layer = part[1]
         template = self.layers.get(layer)
         return template and self.join(template.format(**fields), field)
 
     def names_a_stem(self, names: Container[str]) -> bool:
-        return any(self.name(key) in names for key in ("conv1.weight", "bn1.weight"))
+        return any(self.name(key) in names for key in self.stem)
 
 
 def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
@@ -57,29 +60,7 @@ def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
     def has(key: str) -> bool:
         return layout.name(key) in file.weights
 
-    def shape(key: str, dimensions: Sequence[int]) -> torch.Size:
-        name = str(layout.name(key))
-        tensor = file.weights.get(name)
-        if tensor is None or tensor.dim() not in dimensions or not tensor.numel():
-            fault = "not a kernel" if name in file.weights else "missing"
-            raise _mismatch(file, "a ResNet classifier", {fault: [name]})
-        return tensor.shape
-
-    def inflated(key: str) -> bool:
-        kernel = shape(key, (4, 5))[2:]
-        return len(kernel) == 3 and kernel[0] > 1
-
-    widths = [shape(f"{conv}.weight", (4, 5))[0] for conv in _NARROWEST_CONVOLUTIONS]
-    arch = "i3d_3x3x3" if inflated("res2.0.conv2.weight") else "i3d"
-    statistics = (layout.join("", "running_mean"), layout.join("", "running_var"))
-    has_statistics = any(name.endswith(statistics) for name in file.weights)
-    spec = ModelSpec(
-        arch=arch if inflated("conv1.weight") else "c2d",
-        depth=101 if any(has(f"res4.{index}.conv1.weight") for index in range(6, 23)) else 50,
-        width=sorted(widths)[1],  # a majority, so that one odd tensor is the one that is named
-        num_classes=shape("head.fc.weight", (2, 5))[0],
-        frozen_bn=layout.may_lack_statistics and not has_statistics,
-    )
+    spec = _find_backbone(file, layout)
 
     def places_with(*keys: str) -> list[str]:
         blocks = {place: f"non_local.{block_key(place)}." for place in spec.layers}
@@ -94,6 +75,44 @@ def find_network(file: PeerFile, layout: Layout) -> ModelSpec:
         kind = "gaussian"
     normed = places_with("norm.weight", "norm.bias") or not layout.may_lack_block_norm
     return replace(spec, nl=kind, nl_at=places, nl_norm="batch" if normed else "none")
+
+
+def _find_backbone(file: PeerFile, layout: Layout) -> ModelSpec:
+    def shape(key: str, dimensions: Sequence[int]) -> torch.Size:
+        name = str(layout.name(key))
+        tensor = file.weights.get(name)
+        if tensor is None or tensor.dim() not in dimensions or not tensor.numel():
+            fault = "not a kernel" if name in file.weights else "missing"
+            raise _mismatch(file, layout.arch or "a ResNet classifier", {fault: [name]})
+        return tensor.shape
+
+    def inflated(key: str) -> bool:
+        kernel = shape(key, (4, 5))[2:]
+        return len(kernel) == 3 and kernel[0] > 1
+
+    classes = shape("head.fc.weight", (2, 5))[0]
+    if layout.arch:
+        options = {}
+        if layout.arch == "slowfast_r50":
+            options["width"] = shape("conv1.slow.conv.weight", (5,))[0]
+            options["lateral_kernel"] = shape("res2.0.lateral.0.weight", (5,))[2]
+        try:
+            return complete(ModelSpec(arch=layout.arch, num_classes=classes, arch_options=options))
+        except ValueError as error:
+            raise InputError(f"{file.path} does not fit {layout.arch}: {error}") from None
+
+    widths = [shape(f"{conv}.weight", (4, 5))[0] for conv in _NARROWEST_CONVOLUTIONS]
+    arch = "i3d_3x3x3" if inflated("res2.0.conv2.weight") else "i3d"
+    deep = (layout.name(f"res4.{index}.conv1.weight") for index in range(6, 23))
+    statistics = (layout.join("", "running_mean"), layout.join("", "running_var"))
+    has_statistics = any(name.endswith(statistics) for name in file.weights)
+    return ModelSpec(
+        arch=arch if inflated("conv1.weight") else "c2d",
+        depth=101 if any(name in file.weights for name in deep) else 50,
+        width=sorted(widths)[1],  # a majority, so that one odd tensor is the one that is named
+        num_classes=classes,
+        frozen_bn=layout.may_lack_statistics and not has_statistics,
+    )
 
 
 def match_weights(file: PeerFile, layout: Layout, spec: ModelSpec) -> tuple[dict[str, Tensor], int]:
@@ -126,7 +145,8 @@ def match_weights(file: PeerFile, layout: Layout, spec: ModelSpec) -> tuple[dict
     if left:
         faults["unexpected"] = list(left)
     if faults:
-        raise _mismatch(file, f"{spec.arch.upper()} ResNet-{spec.depth}", faults)
+        resnet = f"{spec.arch.upper()} ResNet-{spec.depth}"
+        raise _mismatch(file, layout.arch or resnet, faults)
     return state, used
 
 
@@ -155,5 +175,8 @@ def _mismatch(file: PeerFile, network: str, faults: dict[str, list[str]]) -> Inp
     for fault, names in faults.items():
         more = ", ..." if len(names) > _NAMES_SHOWN else ""
         lines.append(f"  {len(names)} {fault}: {', '.join(names[:_NAMES_SHOWN])}{more}")
-    lines.append("Give a whole C2D or I3D ResNet-50 or ResNet-101, with its classifier.")
+    lines.append(
+        "Give a whole network with its classifier: a C2D or I3D ResNet-50 or ResNet-101, or "
+        "PySlowFast's SlowFast R50 or X3D-XS, S or M."
+    )
     return InputError("\n".join(lines))
