@@ -37,7 +37,7 @@ needs:
     test_size: 256
 
   # A vision transformer takes the clip of recipe=frozen, and is fine-tuned gently, or it forgets.
-  vit:
+  vit: &transformer
     sampling: uniform
     whole_frame: true
     short_side: [224, 256]
@@ -46,6 +46,17 @@ needs:
     lr: 1e-5
     new_lr_factor: 100
     label_smoothing: 0.1
+  xclip: ${needs.vit}
+  videomae: &tubes # which halve the number of frames
+    <<: *transformer
+    frames: 16
+    stride: 4
+    frozen_frames: 16
+  vjepa2:
+    <<: *tubes
+    crop: 256
+    short_side: [256, 292]
+    test_size: 256
 
   # Your own classes may differ only in direction or colour, which augmentation would erase.
   folder:

@@ -70,7 +70,7 @@ model:
 
   # The backbone.
   arch: null # c2d, i3d (3×1×1), i3d_3x3x3, tsm, slow, another of docs/method.md, or your own
-  arch_options: {} # the arguments of your backbone; for timm, `network` and `shift`
+  arch_options: {} # the backbone's arguments, such as timm's `network`, `shift` and `class_token`
   depth: null # of a ResNet: 50, or 10, 18, 34 or 101
   width: null # 64, the channels of a ResNet's conv1
   geometry: null # that of recipe.geometry
@@ -150,7 +150,7 @@ recipe:
   warmup: 0 # the share of the run over which lr rises from 0
 
   # Frozen layers and batch norm.
-  train_from: conv1 # or res2 to res5, or head: pretrained layers before it get no gradient
+  train_from: conv1 # or a stage, a layer or head: pretrained layers before it get no gradient
   frozen_eval: null # null or true: those layers run as in testing; false: their batch norm adapts
   frozen_bn: false # if true, batch norm keeps its pretrained statistics in every layer
   precise_bn_batches: 0 # measure batch norm's statistics over this many batches after training

@@ -19,7 +19,7 @@ def test_the_networks_import_only_torch(package):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names - {"timm"} == {"nlnet", "torch"}
+    assert imported - sys.stdlib_module_names - {"timm", "transformers"} == {"nlnet", "torch"}
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 # Trains only the blocks and the head, on features that the pretrained layers compute once.
 name: frozen
 made_for: null # any model
-frames: null # the checkpoint's, or else 8
+# null is the checkpoint's, or else 8.
+frames: ${oc.select:needs.${needs.clip_from}.frozen_frames,null}
 sampling: uniform
 whole_frame: true
 # No random crop: with so few clips it adds more noise than it teaches.

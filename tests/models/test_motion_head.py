@@ -1,15 +1,12 @@
-"""The motion head against a plain loop, and the vision transformer against timm."""
+"""The motion head against a plain loop."""
 
 import itertools
 
 import pytest
-import timm
 import torch
-from safetensors.torch import save_file
 
 from nlnet.models.build import build_model
 from nlnet.models.head import EPS, STATISTICS, motion_statistics
-from nlnet.weights.pretrained import load_pretrained
 
 
 def by_loops(x):
@@ -85,34 +82,6 @@ def test_a_still_clip_gives_its_mean_and_finite_gradients(frames, scale):
     statistics = motion_statistics(image.expand(-1, -1, frames, -1, -1))
     torch.testing.assert_close(statistics[:, STATISTICS.index("moving")], image.mean((2, 3, 4)))
     assert torch.autograd.grad(statistics.sum(), image)[0].isfinite().all()
-
-
-@pytest.mark.parametrize("side", [224, 64])
-@torch.no_grad()
-def test_each_frame_gets_timms_patch_tokens(side, tmp_path, monkeypatch):
-    monkeypatch.setattr("nlnet.nn.fast.precision.LARGE", 1)  # so that the fast kernel runs
-    torch.manual_seed(0)
-    save_file(timm.create_model("test_vit").state_dict(), file := tmp_path / "vit.safetensors")
-    settings = {"img_size": 224, "dynamic_img_size": True}  # its weights are for 160 pixels
-    theirs = timm.create_model(
-        "test_vit", True, pretrained_cfg_overlay={"file": str(file)}, **settings
-    )
-    ours = build_model("vit", arch_options={"network": "test_vit"}).eval()
-    load_pretrained(ours, str(file))
-
-    clips = torch.randn(2, 3, 2, side, side)
-    for frame in range(2):
-        (expected,) = theirs.eval().get_intermediate_layers(
-            clips[:, :, frame], reshape=True, norm=True
-        )
-        torch.testing.assert_close(
-            ours.features(clips)[:, :, frame], expected, atol=1e-4, rtol=1e-4
-        )
-
-
-def test_a_convolutional_network_is_no_vision_transformer():
-    with pytest.raises(ValueError, match="set model=timm"):
-        build_model("vit", arch_options={"network": "resnet18"})
 
 
 def test_after_a_few_steps_the_head_tests_as_it_trains():

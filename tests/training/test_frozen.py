@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from nlnet import Predictor, load_model
 from nlnet.data.features import TrainingFeatures
-from nlnet.models.vit import Patches
+from nlnet.models.vit import Embedding
 from nlnet.training import extraction
 from nlnet.training.callbacks import metrics_logger
 from nlnet.training.frozen import FeatureExtractor
@@ -309,8 +309,8 @@ def test_only_what_has_changed_is_extracted_again(train, videos, tmp_path, monke
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert extracted_by("edited") in (2, 3)  # as a video of train, or of val
 
-    forward = Patches.forward
-    monkeypatch.setattr(Patches, "forward", lambda layer, images: 2 * forward(layer, images))
+    forward = Embedding.forward
+    monkeypatch.setattr(Embedding, "forward", lambda layer, clips: forward(layer, 2 * clips))
     assert extracted_by("layer") == everything
     monkeypatch.setattr("nlnet.data.features.CLIP_CODE", "edited")
     assert extracted_by("loader") == everything

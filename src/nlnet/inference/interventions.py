@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -21,6 +22,7 @@ from nlnet.inference.block_statistics import (
 )
 from nlnet.inference.views import PIXELS_PER_PASS, pool_logits
 from nlnet.models.base import VideoModel, block_key
+from nlnet.models.streams import Streams, run_layer
 from nlnet.nn.attention import NoWeights, shallow_copy
 from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.relatives import Disentangled, DoubleAttention, GlobalContext
@@ -116,6 +118,7 @@ class IntervenedNetwork:
         self.rng = np.random.default_rng(0)
         self.notes: dict[str, str] = {}  # why a block has no statistics of its weights
         self.totals: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
+        self.sides: dict[str, Tensor] = {}  # what went round each block in the last pass
         self.rows = self._plan()
 
     def scores(self, videos: list[tuple[str, Views]]) -> Iterator[Tensor]:
@@ -174,18 +177,26 @@ class IntervenedNetwork:
                 shares[key] = share_of_output(inputs[key], z)
 
             hooks += [block.register_forward_pre_hook(before), block.register_forward_hook(after)]
+        for name, layer in self.chain:
+            if name in self.blocks and name in self.spec.side_channels:
+                hooks.append(layer.register_forward_hook(partial(self._keep_side, name)))
         logits = self.model(clips.clone())
         for hook in hooks:
             hook.remove()
         return logits, inputs, shares
 
+    def _keep_side(self, place: str, layer: nn.Module, given: Any, x: Streams) -> None:
+        self.sides[block_key(place)] = x.side.clone()
+
     def _run_from(self, inputs: dict[str, Tensor], replacements: dict[str, nn.Module]) -> Tensor:
         """Only the layers from the first replaced block on, from that block's stored input."""
         first = next(key for key in inputs if key in replacements)
-        x = inputs[first].clone()
+        x: Any = inputs[first].clone()
+        if first in self.sides:
+            x = Streams(x, self.sides[first].clone())
         named = {f"non_local.{key}": module for key, module in replacements.items()}
         for name, layer in dropwhile(lambda link: link[0] not in named, self.chain):
-            x = named.get(name, layer)(x)
+            x = run_layer(name, named.get(name, layer), x)
         return self.model.head(x)
 
     def _run_all_layers(self, clips: Tensor, replacements: dict[str, nn.Module]) -> Tensor:
@@ -203,9 +214,9 @@ class IntervenedNetwork:
         return torch.stack([clip.index_select(0, order) for clip, order in pairs]).movedim(-1, 1)
 
     def _resumes_exactly(self, inputs: dict[str, Tensor], logits: Tensor) -> bool:
-        """A side goes round the blocks, and a backbone's `forward` may do more than its layers."""
-        if self.spec.side_channels:
-            return False
+        """A backbone's own `forward` may do more than run its layers."""
+        if len(self.sides) < len(self.blocks.keys() & self.spec.side_channels.keys()):
+            return False  # `layers` makes them anew for each pass, so their hooks never ran
         unchanged = dict(self.model.non_local.items())
         try:
             again = self._run_from(inputs, unchanged) if unchanged else logits

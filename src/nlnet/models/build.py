@@ -17,8 +17,11 @@ from nlnet.models.spec import RESNETS, ModelSpec
 from nlnet.models.streams import from_tensors, run_layer, tensors
 from nlnet.models.timm_nets import TimmConvNet, timm_cut
 from nlnet.models.torchvision_nets import TORCHVISION_NETS, TorchvisionNet
+from nlnet.models.videomae import VideoMae
 from nlnet.models.vit import VisionTransformer
+from nlnet.models.vjepa2 import VJepa2
 from nlnet.models.x3d import X3D, X3D_NETS
+from nlnet.models.xclip import XClip
 from nlnet.nn.block import use_plain_form
 from nlnet.nn.options import KINDS, check_choice
 from nlnet.nn.registry import BLOCKS, Factory, Registry
@@ -43,6 +46,9 @@ for _arch in X3D_NETS:
     register_backbone(_arch)(X3D)
 register_backbone("timm")(TimmConvNet)
 register_backbone("vit")(VisionTransformer)
+register_backbone("xclip")(XClip)
+register_backbone("vjepa2")(VJepa2)
+register_backbone("videomae")(VideoMae)
 
 
 def is_ours(arch: str) -> bool:

@@ -1,6 +1,6 @@
 """What a network is, in plain values. Checkpoints and results store it, and tables read it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from nlnet.models.geometry import GEOMETRIES
@@ -10,10 +10,13 @@ RESNETS = ("c2d", "i3d", "i3d_3x3x3", "tsm", "slow")
 # These two keep every frame to the end, whatever geometry a recipe has.
 UNPOOLED, UNPOOLED_GEOMETRY = ("tsm", "slow"), "slowfast_nopool"
 FROM_TIMM = ("timm", "vit")
+TRANSFORMERS = ("vit", "xclip", "vjepa2", "videomae")
+TO_TOKENS = "to_tokens"  # a transformer's first layer, which is in no stage
 FRAME_POOL = "frame_pool"  # a last layer that leaves one vector a frame, and is in no stage
 CLIP_POOL = "clip_pool"  # likewise, one vector a clip
 WITH_SHIFT = " with shift"
-MEASURED = ("channels", "side_channels", "plugins", "timm_cut")  # fields that nobody chooses
+# The fields that nobody chooses.
+FILLED_IN = ("channels", "side_channels", "plugins", "timm_cut", "native_positions")
 STAGES = ("res2", "res3", "res4", "res5")
 # The residual blocks in each stage, by depth.
 DEPTHS = {
@@ -52,6 +55,8 @@ class ModelSpec:
     nl_position: str | None = "none"
     arch_options: dict[str, Any] = field(default_factory=dict)
     nl_options: dict[str, Any] = field(default_factory=dict)
+    # For clips above 224 pixels, arch=vit keeps its position embeddings at their published size.
+    native_positions: bool = False
     # `complete` fills in these four.
     channels: dict[str, int] = field(default_factory=dict)  # after each layer, unless a ResNet
     side_channels: dict[str, int] = field(default_factory=dict)  # of the layers with `Streams`
@@ -75,7 +80,8 @@ class ModelSpec:
         stages = list(self.stages)
         if stages:
             if self.nl_at is None:
-                self._set("nl_at", _second_to_last(stages))
+                # Runs of arch=vit have always had their block after the whole transformer.
+                self._set("nl_at", "vit" if self.arch == "vit" else _second_to_last(stages))
             resolve_places(self.nl_at, self.stages)  # which refuses places that do not exist
 
     def _set(self, name: str, value: Any) -> None:
@@ -106,7 +112,8 @@ class ModelSpec:
         if self.arch not in FROM_TIMM:
             return self.arch
         shift = WITH_SHIFT if self.arch_options.get("shift") else ""
-        return f"{self.arch_options.get('network')}{shift}"
+        token = " with class token" if self.arch_options.get("class_token") else ""
+        return f"{self.arch_options.get('network')}{shift}{token}"
 
     @property
     def bottleneck(self) -> bool:
@@ -148,7 +155,7 @@ class ModelSpec:
         """The layers of each stage, which is the part of their names before a dot."""
         stages: dict[str, list[str]] = {}
         for name in self.layers:
-            if name not in (FRAME_POOL, CLIP_POOL):
+            if name not in (TO_TOKENS, FRAME_POOL, CLIP_POOL):
                 stages.setdefault(name.partition(".")[0], []).append(name)
         return stages
 
@@ -166,10 +173,16 @@ class ModelSpec:
     def averages_logits(self) -> bool:
         return self.geometry is not None and GEOMETRIES[self.geometry].averages_logits
 
+    def going_on_from(self, stored: "ModelSpec") -> "ModelSpec":
+        """For a run that has begun as `stored`, which another release may have filled in."""
+        if stored.timm_cut:  # today's timm might cut the network elsewhere
+            return stored
+        return replace(self, native_positions=stored.native_positions)
+
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
         values = asdict(self)
-        for key in ("num_classes", "multi_label", "train_crop", *MEASURED):
+        for key in ("num_classes", "multi_label", "train_crop", *FILLED_IN):
             del values[key]
         arch_options, nl_options = values.pop("arch_options"), values.pop("nl_options")
         values["nl_at"] = self.places

@@ -56,6 +56,13 @@ def create_network(network: str, classes: int = 0, **options: Any) -> Any:
     return timm.create_model(network, num_classes=classes, drop_rate=0.0, **options)
 
 
+def is_plain_transformer(network: str) -> bool:
+    import timm
+
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        return isinstance(create_network(network), timm.models.VisionTransformer)
+
+
 class TimmBackbone(VideoModel):
     """A backbone around one network of timm, `net`.
 
@@ -166,17 +173,12 @@ def timm_cut(spec: ModelSpec) -> dict[str, Any]:
 def plan_layers(network: str) -> LayerPaths:
     """Found on the meta device, which computes nothing."""
     side = timm_config(network).input_size[-1]
-    refusal = ValueError(
-        f"arch=timm cannot cut {network} into stages that each pass on one map [N, C, H, W]. "
-        "Choose a convolutional network, such as a ResNet, RegNet, ConvNeXt or EfficientNet. "
-        "For a plain vision transformer, set model=dinov2."
-    )
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             net = create_network(network).eval()
             body = watch(net, net.forward_features, torch.empty(1, 3, side, side))
             if not (body.is_chain and body.calls and body.returned):
-                raise refusal
+                raise _cannot_cut(network)
             last = body.returned.tensor
             head = watch(net, net.forward_head, last)
     except RuntimeError as error:  # it reads its tensors' values, or takes other input
@@ -184,10 +186,20 @@ def plan_layers(network: str) -> LayerPaths:
         raise ValueError(f"arch=timm cannot trace {network}: {reason}") from error
     layers = cut(body)
     if len(layers) < 3 or last.dim() != 4 or last.shape[1] != net.num_features:
-        raise refusal
+        raise _cannot_cut(network)
     starts = [branch_start(link) for layer in list(layers.values())[1:] for link in layer]
     return LayerPaths(
         {name: [link.name for link in layer] for name, layer in layers.items()},
         [call.name for call in head.calls],
         [start.name for start in starts if start],
+    )
+
+
+def _cannot_cut(network: str) -> ValueError:
+    remedy = "Choose a convolutional network, such as a ResNet, RegNet, ConvNeXt or EfficientNet."
+    if is_plain_transformer(network):
+        remedy = "For this network, set model=dinov2."
+    return ValueError(
+        f"arch=timm cannot cut {network} into stages that each pass on one map [N, C, H, W]. "
+        f"{remedy}"
     )

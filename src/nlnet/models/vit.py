@@ -2,39 +2,48 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from nlnet.models.base import Layers
-from nlnet.models.frames import EachFrame
-from nlnet.models.timm_nets import TimmBackbone, create_network
-from nlnet.nn.fast.precision import linear, under_autocast
+from nlnet.models.frames import to_frames
+from nlnet.models.spec import TO_TOKENS, ModelSpec
+from nlnet.models.streams import Features, Streams, map_of
+from nlnet.models.timm_nets import TimmBackbone, is_plain_transformer, plan_layers
+from nlnet.models.tokens import frame_tokens, from_frame_tokens, use_fast_linear
 
 SIDE = 224  # the image size of the stored position embeddings; timm interpolates for any other
 
 
 class VisionTransformer(TimmBackbone):
-    """One stage, `vit`, which gives the last layer's patch tokens as a map.
+    """Its layers are `layer.0` and on, and then `vit`, the last norm.
 
-    It cannot be cut further, since its class token has no place in a map.
+    The patch tokens are the map, and the class token and any registers travel beside it. With
+    `class_token`, the head gets the class token too.
     """
 
-    def __init__(self, network: str) -> None:
-        import timm
+    def __init__(
+        self, network: str, class_token: bool = False, spec: ModelSpec | None = None
+    ) -> None:
+        _check_network(network)
+        size = {} if spec and spec.native_positions else {"img_size": SIDE}
+        super().__init__(network, dynamic_img_size=True, dynamic_img_pad=True, **size)
+        net = self.net
+        if class_token and not net.has_class_token:
+            raise ValueError(f"arch_options.class_token needs one, and {network} has none.")
+        use_fast_linear(net.blocks)
+        # timm's pooling never runs, and DDP would wait for its gradients.
+        for unused in filter(None, (net.attn_pool, net.fc_norm)):
+            unused.requires_grad_(False)
 
-        with torch.device("meta"):
-            if not isinstance(create_network(network), timm.models.VisionTransformer):
-                raise ValueError(
-                    f"arch=vit takes a plain vision transformer, and {network} is not one. "
-                    "For a convolutional network, set model=timm."
-                )
-        super().__init__(network, img_size=SIDE, dynamic_img_size=True, dynamic_img_pad=True)
-        for layer in self.net.blocks.modules():
-            if type(layer) is nn.Linear:
-                layer.__class__ = FastLinear
+        # In a plain list, so that the weights keep timm's names.
+        self.chain = [
+            (TO_TOKENS, Embedding(net)),
+            *((f"layer.{index}", OnFrameTokens(block)) for index, block in enumerate(net.blocks)),
+            ("vit", LastNorm(net.norm, class_token)),
+        ]
 
     def layers(self) -> Layers:
-        yield "vit", EachFrame(Patches(self.net))
+        return self.chain
 
     def resize_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         from timm.models.vision_transformer import checkpoint_filter_fn
@@ -42,21 +51,51 @@ class VisionTransformer(TimmBackbone):
         return checkpoint_filter_fn(state, self.net)  # which resizes the position embeddings
 
 
-class Patches(nn.Module):
-    """Images [N, 3, H, W] -> [N, C, H / patch, W / patch]."""
+def _check_network(network: str) -> None:
+    if is_plain_transformer(network):
+        return
+    try:
+        plan_layers(network)
+        remedy = "For this network, set model=timm."
+    except ValueError:
+        remedy = "Choose one such as timm/vit_base_patch14_dinov2.lvd142m."
+    raise ValueError(f"arch=vit takes timm's VisionTransformer, and {network} is not one. {remedy}")
+
+
+class Embedding(nn.Module):
+    """All that comes before the first layer: clips [B, 3, T, H, W] -> tokens."""
 
     def __init__(self, net: Any) -> None:
         super().__init__()
-        self.net = net
+        self.patch_embed, self.norm_pre = net.patch_embed, net.norm_pre
+        self.add_positions = net._pos_embed
+        # The class token and the positions, which timm keeps on the network itself.
+        self._parameters = net._parameters
 
-    def forward(self, images: Tensor) -> Tensor:
-        tokens = self.net.forward_features(images)[:, self.net.num_prefix_tokens :]
-        grid = self.net.patch_embed.dynamic_feat_size(images.shape[2:])
-        return tokens.unflatten(1, grid).movedim(-1, 1)
+    def forward(self, clips: Tensor) -> Features:
+        patches = self.patch_embed(to_frames(clips))  # [B·T, H', W', C]
+        tokens = self.norm_pre(self.add_positions(patches))
+        return from_frame_tokens(tokens, clips.shape[2], *patches.shape[1:3])
 
 
-class FastLinear(nn.Linear):
-    """Nearly all of a transformer's work is here, so it takes the kernel that our blocks take."""
+class OnFrameTokens(nn.Module):
+    """Runs a module that maps each frame's tokens [B·T, N, C] to the same."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x) if under_autocast(x) else linear(x, self.weight, self.bias)
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Features) -> Features:
+        return from_frame_tokens(self.layer(frame_tokens(x)), *map_of(x).shape[2:])
+
+
+class LastNorm(OnFrameTokens):
+    def __init__(self, norm: nn.Module, class_token: bool) -> None:
+        super().__init__(norm)
+        self.class_token = class_token
+
+    def forward(self, x: Features) -> Features:
+        x = super().forward(x)
+        if self.class_token and isinstance(x, Streams):
+            return Streams(x.map, x.side[..., :1])  # without the registers
+        return map_of(x)

@@ -5,17 +5,25 @@ from typing import Any
 
 from nlnet.errors import InputError
 from nlnet.models.build import BACKBONES
+from nlnet.models.hub_nets import HubBackbone
 from nlnet.models.spec import RESNETS, UNPOOLED, UNPOOLED_GEOMETRY, ModelSpec
 from nlnet.models.timm_nets import TimmBackbone, timm_config
 from nlnet.models.torchvision_nets import KINETICS_MEAN, KINETICS_STD, TORCHVISION_NETS
 from nlnet.options.schema import ModelOptions
 from nlnet.preprocessing import Preprocessing
+from nlnet.weights.files import HUB
+from nlnet.weights.hub_configs import read_config
 from nlnet.weights.pretrained import local_file
 
 
 def wraps_timm(arch: str | None) -> bool:
     backbone = BACKBONES.get(str(arch))
     return isinstance(backbone, type) and issubclass(backbone, TimmBackbone)
+
+
+def _hub_backbone(arch: str | None) -> type[HubBackbone] | None:
+    backbone = BACKBONES.get(str(arch))
+    return backbone if isinstance(backbone, type) and issubclass(backbone, HubBackbone) else None
 
 
 def check_arch_options(model: ModelOptions) -> None:
@@ -81,8 +89,43 @@ def timm_options(model: ModelOptions, arch: str, given: dict[str, Any]) -> dict[
     return given
 
 
-def normalised_for(spec: ModelSpec, preprocessing: Preprocessing) -> Preprocessing:
-    """With the mean and std that this backbone's weights expect."""
+def published_name(model: ModelOptions) -> str | None:
+    """`model.pretrained`, without the hf: of a model of transformers. That marks one of ours."""
+    source = model.pretrained
+    if source and source.startswith(HUB) and _hub_backbone(model.arch):
+        name = source.removeprefix(HUB)
+        may_be_theirs = model.name != "checkpoint" and local_file(name) is None
+        if may_be_theirs and "model_type" in read_config(name):
+            return name
+    return source
+
+
+def hub_options(model: ModelOptions) -> dict[str, Any]:
+    """The options of a backbone of transformers that the config of its weights gives."""
+    backbone = _hub_backbone(model.arch)
+    if not (backbone and model.pretrained):
+        return {}
+    config = read_config(model.pretrained)
+    if "model_type" not in config:  # as for a file of weights alone
+        return {}
+    kind = str(config["model_type"]).removesuffix("_vision_model")
+    if kind != model.arch:
+        remedy = f"Set model={kind}" if _hub_backbone(kind) else "Choose other weights"
+        raise ValueError(
+            f"pretrained={model.pretrained} is a {kind}, not a {model.arch}. {remedy}."
+        )
+    return backbone.options_from(config)
+
+
+def normalised_for(
+    spec: ModelSpec, preprocessing: Preprocessing, source: str | None = None
+) -> Preprocessing:
+    """With the mean and std that this backbone's weights, from `source`, expect."""
+    if source and (backbone := _hub_backbone(spec.arch)):
+        stated = read_config(source, backbone.PROCESSOR_FILE)
+        mean = tuple(map(float, stated.get("image_mean", preprocessing.mean)))
+        std = tuple(map(float, stated.get("image_std", preprocessing.std)))
+        return replace(preprocessing, mean=mean, std=std)
     if wraps_timm(spec.arch):
         config = timm_config(spec.arch_options["network"])
         mean, std = tuple(map(float, config.mean)), tuple(map(float, config.std))

@@ -9,11 +9,13 @@ meant for another network is refused, with the model that would take it.
 from collections.abc import Collection
 
 from nlnet.errors import InputError
-from nlnet.models.spec import RESNETS, STAGES
+from nlnet.models.spec import RESNETS, STAGES, TRANSFORMERS
 from nlnet.options.schema import Options
 
 DEFAULT_STRIDE = 8
 TORCHVISION_MODELS = ("r3d_18", "mc3_18", "r2plus1d_18")
+# The arch of each model that is a transformer.
+TRANSFORMER_MODELS = {"dinov2" if arch == "vit" else arch: arch for arch in TRANSFORMERS}
 
 
 def check_compatible(options: Options, made_for: str | None, typed: Collection[str]) -> None:
@@ -22,8 +24,14 @@ def check_compatible(options: Options, made_for: str | None, typed: Collection[s
     if "model" not in typed:
         if made_for == "tiny" and "model.pretrained" not in typed:
             _check_from_scratch(options)
-        if options.model.name == "dinov2":
+        if options.model.name in TRANSFORMER_MODELS:
             _check_default_transformer(options, made_for, typed)
+    is_unfilled = options.model.pretrained is None and "model.pretrained" not in typed
+    if options.model.name == "videomae" and is_unfilled:
+        raise InputError(
+            "model=videomae names no weights. Set model.pretrained=hf:owner/name, or "
+            "model.pretrained=null for random ones."
+        )
     _check_resnet_options(options, typed)
     check_stride(options.recipe.sampling, typed)
 
@@ -54,31 +62,34 @@ def _check_default_transformer(
 ) -> None:
     model, recipe = options.model, options.recipe
     if made_for is not None:
-        raise _does_not_fit(f"recipe={recipe.name}", made_for)
+        raise _does_not_fit(options, f"recipe={recipe.name}", made_for)
 
     weights = str(model.pretrained).removeprefix("torchvision/")
     if weights in TORCHVISION_MODELS:
-        raise _does_not_fit(f"model.pretrained={model.pretrained}", weights)
+        raise _does_not_fit(options, f"model.pretrained={model.pretrained}", weights)
     if model.arch in (*TORCHVISION_MODELS, "timm"):
-        raise _does_not_fit(f"model.arch={model.arch}", model.arch)
+        raise _does_not_fit(options, f"model.arch={model.arch}", model.arch)
+    for name, arch in TRANSFORMER_MODELS.items():
+        if model.arch == arch and model.name != name:
+            raise _does_not_fit(options, f"model.arch={arch}", name)
 
     option = _option_for_a_resnet(options)
     if option is not None:
-        raise _does_not_fit(option, "c2d_r18")
+        raise _does_not_fit(options, option, "c2d_r18")
 
     is_spread = recipe.sampling == "uniform" and "recipe.sampling" not in typed
     if is_spread and recipe.stride not in (None, DEFAULT_STRIDE):
         raise InputError(
-            f"recipe.stride={recipe.stride} has no effect on the clips of model=dinov2, which are "
-            "spread over each video. Either add recipe.sampling=dense, or run the same command "
-            "with model=c2d_r18."
+            f"recipe.stride={recipe.stride} has no effect on the clips of model={model.name}, "
+            "which are spread over each video. Either add recipe.sampling=dense, or run the same "
+            "command with model=c2d_r18."
         )
 
 
 def _option_for_a_resnet(options: Options) -> str | None:
-    """The first option that a vision transformer, with one stage and no batch norm, cannot take."""
+    """The first option that a transformer, with other stages and no batch norm, cannot take."""
     model, recipe = options.model, options.recipe
-    if model.arch != "vit":
+    if model.arch not in TRANSFORMERS:
         return f"model.arch={model.arch}"
     for key in ("depth", "width", "geometry"):
         if getattr(model, key) is not None:
@@ -98,10 +109,10 @@ def _option_for_a_resnet(options: Options) -> str | None:
     return None
 
 
-def _does_not_fit(option: str, model: str) -> InputError:
+def _does_not_fit(options: Options, option: str, model: str) -> InputError:
     return InputError(
-        f"{option} does not fit model=dinov2, the vision transformer that is the default for this "
-        f"data. Run the same command with model={model}."
+        f"{option} does not fit model={options.model.name}, the vision transformer that is the "
+        f"default for this data. Run the same command with model={model}."
     )
 
 
@@ -115,7 +126,7 @@ def _check_resnet_options(options: Options, typed: Collection[str]) -> None:
                     f"model.{key} is for our ResNets, such as model=c2d_r18. "
                     "Set model.arch_options for another backbone."
                 )
-    if model.name != "dinov2":
+    if model.name not in TRANSFORMER_MODELS:
         return
     if model.arch in RESNETS:
         option = f"model.arch={model.arch}"
@@ -124,5 +135,5 @@ def _check_resnet_options(options: Options, typed: Collection[str]) -> None:
     else:
         return
     raise InputError(
-        f"{option} is for our ResNets, such as model=c2d_r18, and not for model=dinov2."
+        f"{option} is for our ResNets, such as model=c2d_r18, and not for model={model.name}."
     )

@@ -13,12 +13,15 @@ from nlnet.devices import can_use_cuda
 from nlnet.errors import InputError
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
-from nlnet.models.spec import RESNETS, ModelSpec
+from nlnet.models.spec import RESNETS, TRANSFORMERS, ModelSpec
+from nlnet.models.vit import SIDE
 from nlnet.nn.registry import BLOCKS
 from nlnet.options.backbones import (
     check_arch_options,
     fitting_weights,
+    hub_options,
     normalised_for,
+    published_name,
     timm_options,
 )
 from nlnet.options.compatible import DEFAULT_STRIDE
@@ -99,14 +102,14 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
     if targets_in(options.model_dump()):
         look_in(plugin_folders)
     plugins = load_plugins(options.plugins, plugin_folders)
-    source = options.model.pretrained
+    source = published_name(options.model)
     options = options.changed(model={"pretrained": pinned(source) if source else None})
     start = starting_checkpoint(options.model.pretrained)
     preprocessing = _preprocessing(options.recipe, start)
     model = _model(options, start, preprocessing.frames)
 
     if start is None:
-        preprocessing = normalised_for(model, preprocessing)
+        preprocessing = normalised_for(model, preprocessing, options.model.pretrained)
     check_arch_options(options.model)
     pretrained = fitting_weights(options.model)
     options = options.changed(model={"pretrained": pretrained})
@@ -176,10 +179,10 @@ def _check_train_from(recipe: Recipe, model: ModelSpec) -> None:
     stages = list(model.stages)
     if "conv1" not in stages:  # which stands for the whole network, whatever its layers are called
         stages.insert(0, "conv1")
-    if recipe.train_from not in (*stages, "head"):
+    if recipe.train_from not in (*stages, *model.layers, "head"):
         raise InputError(
             f"{model.name} has no stage {recipe.train_from}. Choose recipe.train_from from: "
-            f"{', '.join(stages)}, head. Or set recipe=frozen or recipe=finetune."
+            f"{', '.join(stages)}, head, or a layer. Or set recipe=frozen or recipe=finetune."
         )
 
 
@@ -215,6 +218,7 @@ def _spec_values(options: Options, start: ModelSpec | None) -> dict[str, Any]:
     """The fields of a `ModelSpec`: the defaults, then the starting network's, then `model.*`."""
     model, recipe = options.model, options.recipe
     values: dict[str, Any] = {"arch": "c2d", "geometry": recipe.geometry, "nl": "none"}
+    values["native_positions"] = model.arch == "vit" and max(recipe.crop, recipe.test_size) > SIDE
     if start:
         values.update({key: value for key, value in asdict(start).items() if value is not None})
     if not values.get("frozen_bn"):  # a recipe can freeze batch norm, but cannot unfreeze it
@@ -228,6 +232,8 @@ def _spec_values(options: Options, start: ModelSpec | None) -> dict[str, Any]:
     arch_options = values.get("arch_options", {}) | model.arch_options
     values.update(given)
 
+    if start is None:
+        arch_options = hub_options(model) | arch_options
     values["arch_options"] = timm_options(model, values["arch"], arch_options)
     values.update(fold_block_options(values["nl"], given, start))
     if values["arch"] in RESNETS:
@@ -244,7 +250,7 @@ def _check_stored_arch(options: Options, stored: str) -> None:
         return
     must_be_named = recipes_adapt_to(stored)
     remedy = f"model=checkpoint model.arch={stored}" if must_be_named else "model=checkpoint"
-    if stored == "vit" and options.recipe.name == "small":
+    if stored in TRANSFORMERS and options.recipe.name == "small":
         remedy += " recipe=frozen"
     if given is not None:
         raise InputError(

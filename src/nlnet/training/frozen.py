@@ -27,9 +27,10 @@ Shapes = tuple[tuple[int, ...], ...]  # [C, T, H, W] of each stream
 def freeze_early_layers(model: VideoModel, recipe: Recipe, loaded: set[nn.Parameter]) -> None:
     """Freeze the `loaded` parameters before `recipe.train_from`. New ones always learn."""
     fully_frozen = []  # layers with nothing left to learn, which can run in eval mode
+    whole = ("conv1", "vit") if model.spec.arch == "vit" else ("conv1",)  # names of all layers
     for name, layer in model.with_blocks(model.layers()):
         stage = name.partition(".")[0]
-        if not loaded or recipe.train_from in ("conv1", stage):
+        if not loaded or recipe.train_from in (*whole, stage, name):
             break
         for parameter in loaded.intersection(layer.parameters()):
             parameter.requires_grad_(False)

@@ -61,8 +61,8 @@ def train(
     if isinstance(stored, Result):
         log.info("This run has finished already.")
         return announce(stored.folder)
-    if stored and stored.model.timm_cut:  # today's timm might cut the network elsewhere
-        plan = replace(plan, model=stored.model)
+    if stored:
+        plan = replace(plan, model=plan.model.going_on_from(stored.model))
 
     # A run that has begun may finish, and a sweep has checked its jobs.
     caveats = check_run(plan, catalog, refuse=stored is None and sweep is None)

@@ -123,7 +123,10 @@ def download(source: str) -> Path:
             case errors.EntryNotFoundError() if not isinstance(error, FileNotFoundError):
                 why = f"has no {HUB_FILE}. Its owner can make one with `nlnet export`"
             case errors.SafetensorsParsingError():
-                why = "was not made by `nlnet export`. ImageNet weights are named without hf"
+                why = (
+                    "was not made by `nlnet export`. ImageNet weights are named without hf, and "
+                    "a video model of transformers needs model=xclip, vjepa2 or videomae"
+                )
             case _ if isinstance(cached, str):  # as behind a proxy that refuses
                 log.warning("%s cannot be reached, so the cached copy is used.", source)
                 return Path(cached)

@@ -1,4 +1,4 @@
-"""A backbone's published weights, from timm or torchvision: fetching them, and loading them."""
+"""A backbone's published weights, from timm, torchvision or transformers: fetching and loading."""
 
 import os
 import pickle
@@ -10,13 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nlnet.console import warn_once
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
-from nlnet.models.timm_nets import PLAIN_NORM, TimmBackbone, create_network
+from nlnet.models.hub_nets import HubBackbone
+from nlnet.models.timm_nets import (
+    PLAIN_NORM,
+    TimmBackbone,
+    create_network,
+    full_timm_name,
+    timm_config,
+)
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
 from nlnet.weights.files import load_exactly, read_weights
 
+HUB_NAME = r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?"  # owner/name[@revision]
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pyth")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # of a model on Hugging Face
 
 
 def fetch(source: str | Path) -> None:
@@ -41,13 +51,55 @@ def _is_torchvisions(source: str | Path) -> bool:
 def _weights_file(source: str | Path) -> Path:
     if path := local_file(source):
         return path
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    # The cache comes first, which spares a ResNet the import of timm.
+    name = str(source)
+    if not isinstance(_in_cache(name, WEIGHT_FILES[0]), str):
+        name = _repository(name)
+    for filename in WEIGHT_FILES:
+        if path := hub_file(name, filename):
+            return path
+    raise InputError(
+        f"{name} has no {' or '.join(WEIGHT_FILES)}. Download its weights, and set "
+        "model.pretrained to that file."
+    )
 
+
+def _repository(source: str) -> str:
+    """timm keeps some weights under another network's name, and some under another owner's."""
+    network = source.removeprefix("timm/")
+    if network == source or full_timm_name(network) != network:
+        return source
+    config = timm_config(network)
+    if not config.hf_hub_id:
+        raise InputError(
+            f"{source} is not on Hugging Face. Download {config.url or 'its weights'}, and set "
+            f"model.pretrained to that file and model.arch_options.network={network}."
+        )
+    return config.hf_hub_id
+
+
+def _in_cache(source: str, filename: str) -> object:
+    """The file's path, None, or a mark that the model is known to lack it."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name, _, revision = source.partition("@")
     try:
-        cached = try_to_load_from_cache(str(source), "model.safetensors")
-        if isinstance(cached, str):
-            return Path(cached)
-        return Path(hf_hub_download(str(source), "model.safetensors"))
+        return try_to_load_from_cache(name, filename, revision=revision or None)
+    except ValueError:  # no valid name, as the download will say
+        return None
+
+
+def hub_file(source: str, filename: str) -> Path | None:
+    """A file of the model owner/name[@revision], if it has one. It is downloaded once."""
+    from huggingface_hub import errors, hf_hub_download
+
+    if (cached := _in_cache(source, filename)) is not None:
+        return Path(cached) if isinstance(cached, str) else None
+    name, _, revision = source.partition("@")
+    try:
+        return Path(hf_hub_download(name, filename, revision=revision or None))
+    except errors.RemoteEntryNotFoundError:
+        return None
     except Exception as error:  # the client's errors share no base class
         raise InputError(
             f"{source} is not a file, and could not be fetched from Hugging Face "
@@ -59,7 +111,7 @@ def _weights_file(source: str | Path) -> Path:
 def local_file(source: str | Path) -> Path | None:
     """`source` as a path, or None if it is a name such as "timm/resnet50.tv_in1k"."""
     path = Path(os.path.expanduser(source))
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) and path.suffix not in FILE_SUFFIXES
+    is_name = re.fullmatch(HUB_NAME, str(source)) and path.suffix not in FILE_SUFFIXES
     return None if is_name and not path.exists() else path
 
 
@@ -133,6 +185,7 @@ def load_timm(model: TimmBackbone, source: str) -> tuple[str, ...]:
     timm's own loader is no use here: without a classifier, it passes over tensors that are missing.
     """
     state = _state_dict(source)
+    _warn_of_quick_gelu(model.network)
     with torch.device("meta"):
         with_classifier = create_network(model.network, classes=2)
     our_keys = {key.replace(f".{PLAIN_NORM}.", "."): key for key in model.net.state_dict()}
@@ -150,6 +203,29 @@ def load_timm(model: TimmBackbone, source: str) -> tuple[str, ...]:
         our_keys.get(key, key): tensor for key, tensor in state.items() if key not in classifier
     }
     load_exactly(model.net, model.resize_weights(kept), source)
+    return _outside_net(model)
+
+
+def _warn_of_quick_gelu(network: str) -> None:
+    """timm has some CLIP weights under two names, of which one has the wrong activation."""
+    twin = network.replace("_clip_", "_clip_quickgelu_")
+    if twin != network and "." in twin and full_timm_name(twin):
+        warn_once(
+            f"{network} runs with GELU, but its weights were trained with QuickGELU. "
+            f"Set model.pretrained=timm/{twin}."
+        )
+
+
+def load_hub_net(model: HubBackbone, source: str) -> tuple[str, ...]:
+    """Fill `model.net` from a model that may hold more. Returns the prefixes that stay new."""
+    state, first = _state_dict(source), next(iter(model.net.state_dict()))
+    prefix = next((key.removesuffix(first) for key in state if key.endswith(first)), "")
+    encoder = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+    load_exactly(model.net, model.rename_weights(encoder), source)
+    return _outside_net(model)
+
+
+def _outside_net(model: VideoModel) -> tuple[str, ...]:
     others = [name for name, part in model.named_children() if part.state_dict()]
     new = [f"non_local.{key}" for key in model.non_local] + others
     return tuple(f"{name}." for name in new if name not in ("net", "non_local"))

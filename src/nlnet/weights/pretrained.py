@@ -4,6 +4,7 @@ import logging
 
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel, block_key
+from nlnet.models.hub_nets import HubBackbone
 from nlnet.models.spec import FROM_TIMM, ModelSpec
 from nlnet.models.timm_nets import TimmBackbone, full_timm_name
 from nlnet.models.torchvision_nets import TorchvisionNet
@@ -15,7 +16,13 @@ from nlnet.weights.checkpoint import (
     read_checkpoint,
 )
 from nlnet.weights.files import load_exactly, read_weights
-from nlnet.weights.libraries import load_imagenet, load_timm, load_torchvision, local_file
+from nlnet.weights.libraries import (
+    load_hub_net,
+    load_imagenet,
+    load_timm,
+    load_torchvision,
+    local_file,
+)
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +33,8 @@ def load_pretrained(model: VideoModel, source: str) -> frozenset[str]:
         new = transfer(start, model, model.class_names)
     elif isinstance(model, TimmBackbone):
         new = load_timm(model, source)
+    elif isinstance(model, HubBackbone):
+        new = load_hub_net(model, source)
     elif isinstance(model, TorchvisionNet):
         new = load_torchvision(model, source)
     else:
@@ -97,7 +106,9 @@ def transfer(checkpoint: Checkpoint, model: VideoModel, class_names: list[str]) 
     state = dict(checkpoint.state_dict)
     head = {key: state.pop(key) for key in checkpoint.state_dict if key.startswith("head.")}
     old, spec = checkpoint.spec, model.spec
-    same_task = (old.multi_label, old.head) == (spec.multi_label, spec.head)
+    same_task = all(
+        getattr(old, key) == getattr(spec, key) for key in ("multi_label", "head", "last_channels")
+    )
     is_linear = len(head) == 2 or spec.head == "motion"  # so its rows can be put in a new order
     if same_task and class_names == checkpoint.class_names:
         state |= head

@@ -1,0 +1,8 @@
+# X-CLIP's vision tower (MIT), which has seen Kinetics-400, under a head that follows motion.
+defaults:
+  - override /recipe@_global_.recipe: frozen
+
+name: xclip
+arch: xclip
+pretrained: microsoft/xclip-base-patch32
+head: motion

@@ -1,0 +1,66 @@
+"""Transformers through the commands."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from runs import QUICK, nlnet, result_of, rows_of, training, weights_of
+from transformers_models import publish, seeded
+
+pytestmark = pytest.mark.slow
+
+
+def command(videos, arch, *overrides):
+    options = f"""train data=folder model={arch} model.pretrained=hf:lab/tiny
+        recipe.crop=32 recipe.frames=4 recipe.batch_size=4 recipe.epochs=2 model.nl_at=layer.1"""
+    return [*options.split(), f"data.root={videos}", *QUICK[-3:], *overrides]
+
+
+@pytest.mark.parametrize("arch", ["xclip", "vjepa2", "videomae"])
+def test_every_command_works_without_the_published_model(
+    arch, videos, tmp_path, monkeypatch, capsys
+):
+    publish(seeded(arch), tmp_path / "hub", monkeypatch)
+    run, video = tmp_path / "run", next(videos.glob("*/*.mp4"))
+    nlnet(*command(videos, arch), f"run_dir={run}")
+    assert "Extracting the features" in capsys.readouterr().out
+    assert weights_of(run)["non_local.layer_1.norm.weight"].any()
+    shutil.rmtree(tmp_path / "hub")
+
+    nlnet("export", run, "--out", "shared.safetensors")
+    nlnet("evaluate", run, "run_dir=again")  # from pixels, where the run scored cached features
+    again, then = (rows_of(folder / "predictions.csv") for folder in (tmp_path / "again", run))
+    probabilities = [[float(row["probability"]) for row in rows] for rows in (again, then)]
+    assert probabilities[0] == pytest.approx(probabilities[1], abs=1e-4)
+    nlnet("predict", "shared.safetensors", video)
+    nlnet("features", run, video, "--out", "features.npz")
+    nlnet("attention", run, video, "--out", "attention.png")
+    nlnet("explain", run)
+    nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
+    capsys.readouterr()
+    nlnet("summary", run)
+    assert "non_local.layer_1" in capsys.readouterr().out
+    nlnet("table", run)
+    start = ["model=checkpoint", f"model.arch={arch}", "model.pretrained=shared.safetensors"]
+    nlnet(*command(videos, arch), *start, "recipe=frozen", "run_dir=next")
+    assert result_of(tmp_path / "next")["model"] == result_of(run)["model"]
+
+
+def test_two_processes_train_from_a_layer_on(videos, tmp_path, monkeypatch):
+    folder = publish(published := seeded("xclip"), tmp_path / "hub", monkeypatch)
+    monkeypatch.undo()  # the processes meet over a socket
+    given = [f"model.pretrained={folder / 'model.safetensors'}", "recipe.train_from=layer.2"]
+    nlnet(*command(videos, "xclip", *given), "trainer.devices=2", f"run_dir={tmp_path / 'run'}")
+    trained, before = weights_of(tmp_path / "run"), dict(published.vision_model.named_parameters())
+    changed = {key for key in before if not torch.equal(trained[f"net.{key}"], before[key])}
+    assert changed == {key for key in before if key.startswith(("encoder.layers.2", "post_layer"))}
+
+
+def test_a_run_that_does_not_use_transformers_never_imports_it(videos, tmp_path):
+    script = "import sys; from nlnet.cli.main import main; main(sys.argv[1:])"
+    script += "; sys.exit('transformers' in sys.modules)"
+    line = training(videos, tmp_path / "run", "recipe.epochs=1")
+    assert subprocess.run([sys.executable, "-c", script, *line]).returncode == 0
