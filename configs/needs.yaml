@@ -50,7 +50,6 @@ needs:
   videomae: &tubes # which halve the number of frames
     <<: *transformer
     frames: 16
-    stride: 4
     frozen_frames: 16
   vjepa2:
     <<: *tubes

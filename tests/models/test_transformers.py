@@ -12,7 +12,8 @@ from torch.testing import assert_close
 from nlnet.errors import InputError
 from nlnet.inference.attention.positions import layer_axes
 from nlnet.inference.interventions import IntervenedNetwork
-from nlnet.models.build import build, build_model
+from nlnet.models.build import build, build_model, summarise
+from nlnet.nn.registry import BLOCKS
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
 from nlnet.preprocessing import Preprocessing
@@ -181,6 +182,20 @@ def test_every_parameter_that_learns_gets_a_gradient_as_ddp_requires(arch, netwo
     assert not [name for name, p in learning.items() if p.grad is None]
     in_layers = {p for _, layer in model.layers() for p in layer.parameters()}
     assert in_layers == {p for name, p in learning.items() if name.startswith("net.")}
+
+
+class Mine(nn.Conv3d):
+    def __init__(self, channels):
+        super().__init__(channels, channels, 1, bias=False)
+
+
+@pytest.mark.parametrize("arch", ["vit", "xclip"])
+def test_a_users_block_between_layers_is_measured(arch, monkeypatch):
+    monkeypatch.setitem(BLOCKS, "mine", Mine)
+    spec = build_model(arch, arch_options=TINY[arch], nl="mine", nl_at="layer.1").spec
+    (row,) = (row for row in summarise(spec, 2, 32) if row.name == "non_local.layer_1")
+    assert row.parameters == row.shape[0] ** 2
+    assert row.side_shape == (row.shape[0], 2, 1, 1)
 
 
 @pytest.mark.parametrize(("arch", "times"), [("xclip", [0, 1, 2, 3]), ("vjepa2", [0.5, 2.5])])

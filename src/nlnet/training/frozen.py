@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nlnet.data.cache_keys import code_key, make_key
 from nlnet.data.clips import Views
 from nlnet.inference.views import pool_logits, score_videos
-from nlnet.models.base import VideoModel
+from nlnet.models.base import VideoModel, block_key
 from nlnet.models.build import is_ours, summarise
 from nlnet.models.streams import Features, Streams
 from nlnet.options.schema import Recipe
@@ -164,7 +164,7 @@ def _unpack(rows: Tensor, shapes: Shapes) -> Streams:
 def _stream_shapes(model: VideoModel) -> dict[int, Shapes]:
     """Of the frozen layers' `Streams` in training and in testing, by their packed length."""
     spec, clip, last = model.spec, model.preprocessing, model.frozen_prefix[-1]
-    if not spec.side_channels:
+    if block_key(last.removeprefix("non_local.")) not in map(block_key, spec.side_channels):
         return {}
     found: dict[int, Shapes] = {}
     for size in {spec.train_crop or clip.test_size, clip.test_size}:
