@@ -1,13 +1,12 @@
 """The motion head against a plain loop."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 import torch
 
 from nlnet.models.build import build_model
-from nlnet.models.head import EPS, STATISTICS, MotionHead, motion_statistics
+from nlnet.models.head import EPS, STATISTICS, motion_statistics
 
 
 def by_loops(x):
@@ -89,28 +88,6 @@ def test_after_a_few_steps_the_head_tests_as_it_trains():
     torch.manual_seed(0)
     head = build_model(depth=10, width=2, head="motion", dropout=0, num_classes=3).head
     torch.nn.init.normal_(head.fc.weight, std=0.1)
-    head.fades = False  # or the most unusual clip of these would differ
     x = 5 + 0.1 * torch.randn(200, 16, 4, 2, 2)
     trained = [head(x) for _ in range(3)][-1]
     torch.testing.assert_close(head.eval()(x), trained, atol=0.02, rtol=0)
-
-
-def test_noise_does_not_decide_the_answer_of_a_head_that_saw_only_still_clips():
-    torch.manual_seed(0)
-    spec = build_model(depth=10, width=2, head="motion", dropout=0, num_classes=3).spec
-    labels = torch.arange(90) % 3
-    images = torch.randn(3, 16, 1, 1, 1)[labels] + torch.randn(90, 16, 1, 3, 3)
-    still = images + 1e-3 * torch.randn(90, 16, 4, 3, 3)  # as a codec leaves them
-    head, earlier = MotionHead(spec), MotionHead(replace(spec, head_fades=False))
-    optimiser = torch.optim.Adam(head.parameters(), 0.01)
-    for _ in range(30):
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(head(still), labels).backward()
-        optimiser.step()
-    earlier.load_state_dict(head.state_dict())
-
-    torch.testing.assert_close(head.eval()(still), earlier.eval()(still), rtol=0, atol=0)
-    noisy = still + 0.3 * torch.randn_like(still)
-    ours, theirs = ((each(noisy).argmax(1) == labels).float().mean() for each in (head, earlier))
-    assert ours > 0.95
-    assert theirs < 0.6

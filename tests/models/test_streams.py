@@ -72,7 +72,6 @@ def test_the_side_goes_round_a_block_and_into_each_head(model):
     assert_close(mean(clips), mean.head.fc(torch.cat([x.mean((2, 3, 4)) for x in (main, side)], 1)))
     main, side = by_hand(motion, clips, motion.non_local["early"])
     read = torch.cat([motion_statistics(main).flatten(1), side.mean((2, 3, 4))], 1)
-    motion.head.norm.running_var.fill_(100)  # so that no statistic fades
     assert_close(motion(clips), motion.head.fc(motion.head.norm(read)))
 
 

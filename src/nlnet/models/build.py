@@ -109,7 +109,6 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
         spec,
         nl_options=nl_options,
         side_channels={},
-        head_fades=spec.head == "motion",
         arch_options=BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options"),
         plugins=sorted(name for name in modules if not name.startswith("nlnet.")),
     )

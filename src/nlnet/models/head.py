@@ -26,8 +26,6 @@ STATISTICS = (
     "rising",  # vertical speed: how far away the most similar positions of the next frame lie
     "crossing",  # horizontal speed
 )
-OVER_TIME = ("change", "contrast", "trend")  # those that are zero if nothing moves
-FAMILIAR = 3  # standard deviations of the training clips, beyond which those three fade
 SHARPNESS = 20  # of the softmax over cosines that finds a position again in the next frame
 EPS = 1e-5
 
@@ -75,7 +73,6 @@ class MotionHead(nn.Module):
         super().__init__()
         channels, side_channels = spec.last_channels
         of_map = len(STATISTICS) * channels
-        self.channels, self.fades = channels, spec.head_fades
         self.norm = nn.BatchNorm1d(of_map + side_channels)
         self.dropout = nn.Dropout(spec.dropout)
         self.fc = nn.Linear(of_map + side_channels, spec.num_classes)
@@ -90,28 +87,7 @@ class MotionHead(nn.Module):
             statistics = torch.cat([motion_statistics(main).flatten(1), *map(averaged, side)], 1)
             if self.norm.training:
                 self._initialise_statistics(statistics)
-            elif self.fades:
-                statistics = self._fade_the_unfamiliar(statistics)
             return self.fc(self.dropout(self.norm(statistics)))
-
-    def _fade_the_unfamiliar(self, statistics: Tensor) -> Tensor:
-        """Move a statistic over time to its training mean, if it is far from all that training saw.
-
-        After still videos its variance is near zero, and its weights are arbitrary. The batch norm
-        would magnify the least noise until it decided the answer.
-        """
-        norm: Any = self.norm
-        parts = list(statistics.split(self.channels, 1))
-        means, variances = (
-            norm.running_mean.split(self.channels),
-            norm.running_var.split(self.channels),
-        )
-        for index in map(STATISTICS.index, OVER_TIME):
-            offset = parts[index] - means[index]
-            distance = offset.square().mean(1, keepdim=True).clamp(min=1e-20)
-            share = (FAMILIAR**2 * variances[index].mean() / distance).clamp(max=1).square()
-            parts[index] = parts[index] - (1 - share) * offset
-        return torch.cat(parts, 1)
 
     @torch.no_grad()
     def _initialise_statistics(self, statistics: Tensor) -> None:

@@ -16,7 +16,7 @@ FRAME_POOL = "frame_pool"  # a last layer that leaves one vector a frame, and is
 CLIP_POOL = "clip_pool"  # likewise, one vector a clip
 WITH_SHIFT = " with shift"
 # The fields that nobody chooses.
-FILLED_IN = ("channels", "side_channels", "plugins", "timm_cut", "native_positions", "head_fades")
+FILLED_IN = ("channels", "side_channels", "plugins", "timm_cut", "native_positions")
 STAGES = ("res2", "res3", "res4", "res5")
 # The residual blocks in each stage, by depth.
 DEPTHS = {
@@ -57,8 +57,7 @@ class ModelSpec:
     nl_options: dict[str, Any] = field(default_factory=dict)
     # For clips above 224 pixels, arch=vit keeps its position embeddings at their published size.
     native_positions: bool = False
-    # `complete` fills in the rest.
-    head_fades: bool = False  # in testing, the motion head fades statistics unlike any in training
+    # `complete` fills in these four.
     channels: dict[str, int] = field(default_factory=dict)  # after each layer, unless a ResNet
     side_channels: dict[str, int] = field(default_factory=dict)  # of the layers with `Streams`
     plugins: list[str] = field(default_factory=list)  # the modules of a user's block or backbone
@@ -178,7 +177,7 @@ class ModelSpec:
         """For a run that has begun as `stored`, which another release may have filled in."""
         if stored.timm_cut:  # today's timm might cut the network elsewhere
             return stored
-        return replace(self, native_positions=stored.native_positions, head_fades=stored.head_fades)
+        return replace(self, native_positions=stored.native_positions)
 
     def choices(self) -> dict[str, Any]:
         """The options that have an effect on this network, by dotted key."""
