@@ -14,14 +14,14 @@ from runs import error_of, nlnet, rows_of, weights_of
 from videos import write_video
 
 CASES = {
-    "slowfast_r50": Case("slowfast", 8, 64, 96),
-    "x3d_s": Case("x3d", 4, 64, 96),
+    "slowfast_r50": Case("slowfast", 8, 32, 64),
+    "x3d_s": Case("x3d", 2, 32, 64),
 }
 each_network = pytest.mark.parametrize("arch", CASES)
 QUICK = [
-    "recipe.crop=64",
-    "recipe.short_side=[64,64]",
-    "recipe.test_size=96",
+    "recipe.crop=32",
+    "recipe.short_side=[32,32]",
+    "recipe.test_size=64",
     "recipe.test_clips=1",
     "recipe.test_crops=1",
     "recipe.batch_size=4",
@@ -50,7 +50,7 @@ def fine_tuning(arch, videos, tmp_path, capsys):
 @each_network
 def test_every_command(arch, fine_tuning, videos, tmp_path, capsys):
     run, video = tmp_path / "run", next(videos.glob("*/*.mp4"))
-    nlnet(*fine_tuning, "model.nl=embedded_gaussian", f"run_dir={run}")
+    nlnet(*fine_tuning, "model.nl=embedded_gaussian", "trainer.max_steps=2", f"run_dir={run}")
     nlnet("export", run, "--out", "shared.safetensors")
     nlnet("evaluate", run, "run_dir=again")
     assert rows_of(tmp_path / "again/predictions.csv") == rows_of(run / "predictions.csv")
@@ -82,14 +82,14 @@ def test_two_processes_give_one_devices_weights(fine_tuning, tmp_path):
 @pytest.mark.slow
 @each_network
 def test_the_frozen_recipe_keeps_all_but_the_classifier(fine_tuning, tmp_path):
-    nlnet(*fine_tuning, "recipe=frozen", "run_dir=run")
+    nlnet(*fine_tuning, "recipe=frozen", "recipe.clips_per_video=1", "run_dir=run")
     start, trained = load_model("start.ckpt").state_dict(), weights_of(tmp_path / "run")
     changed = [key for key in start if not torch.equal(start[key], trained[key])]
     assert changed == ["head.fc.weight", "head.fc.bias"]
 
 
 def test_attention_is_drawn_on_the_frames_that_the_slow_pathway_read(tmp_path):
-    case = Case("slowfast", 32, 64, 64, blocks=((3, 1),))
+    case = Case("slowfast", 32, 32, 32, blocks=((3, 1),))
     stored = config(case)
     stored["DATA"] |= {"SAMPLING_RATE": 1, "TARGET_FPS": None}
     nlnet("import", "--from", "slowfast", write_pyth(case, tmp_path / "a.pyth", stored), "a.ckpt")

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 
 from runs import QUICK, nlnet, result_of, rows_of, training, weights_of
 from transformers_models import publish, seeded
@@ -15,7 +16,8 @@ pytestmark = pytest.mark.slow
 
 def command(videos, arch, *overrides):
     options = f"""train data=folder model={arch} model.pretrained=hf:lab/tiny
-        recipe.crop=32 recipe.frames=4 recipe.batch_size=4 recipe.epochs=2 model.nl_at=layer.1"""
+        recipe.crop=32 recipe.frames=4 recipe.batch_size=4 recipe.epochs=2 model.nl_at=layer.1
+        recipe.clips_per_video=1 recipe.test_clips=1"""
     return [*options.split(), f"data.root={videos}", *QUICK[-3:], *overrides]
 
 
@@ -28,6 +30,7 @@ def test_every_command_works_without_the_published_model(
     nlnet(*command(videos, arch), f"run_dir={run}")
     assert "Extracting the features" in capsys.readouterr().out
     assert weights_of(run)["non_local.layer_1.norm.weight"].any()
+    assert result_of(run)["versions"]["transformers"] == transformers.__version__
     shutil.rmtree(tmp_path / "hub")
 
     nlnet("export", run, "--out", "shared.safetensors")
@@ -45,7 +48,7 @@ def test_every_command_works_without_the_published_model(
     assert "non_local.layer_1" in capsys.readouterr().out
     nlnet("table", run)
     start = ["model=checkpoint", f"model.arch={arch}", "model.pretrained=shared.safetensors"]
-    nlnet(*command(videos, arch), *start, "recipe=frozen", "run_dir=next")
+    nlnet(*command(videos, arch), *start, "recipe=frozen", "recipe.epochs=1", "run_dir=next")
     assert result_of(tmp_path / "next")["model"] == result_of(run)["model"]
 
 
@@ -61,6 +64,7 @@ def test_two_processes_train_from_a_layer_on(videos, tmp_path, monkeypatch):
 
 def test_a_run_that_does_not_use_transformers_never_imports_it(videos, tmp_path):
     script = "import sys; from nlnet.cli.main import main; main(sys.argv[1:])"
-    script += "; sys.exit('transformers' in sys.modules)"
+    script += "; assert 'transformers' not in sys.modules"
+    script += "; assert 'HideTransformers' not in str(sys.meta_path)"
     line = training(videos, tmp_path / "run", "recipe.epochs=1")
     assert subprocess.run([sys.executable, "-c", script, *line]).returncode == 0

@@ -17,6 +17,7 @@ from nlnet.nn.registry import BLOCKS
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
 from nlnet.preprocessing import Preprocessing
+from nlnet.training.module import VideoClassifier
 from nlnet.weights import libraries
 from nlnet.weights.pretrained import load_pretrained
 from transformers_models import MEAN, SIZE, publish, seeded
@@ -74,6 +75,8 @@ def test_a_model_is_described_by_its_files_under_any_name(tmp_path, monkeypatch)
         assert plan.model.arch_options == SIZE
         assert plan.preprocessing.mean == tuple(MEAN)
     assert (plan.preprocessing.frames, plan.options.recipe.crop) == (16, 256)
+    with pytest.raises(InputError, match=r"Name its file: model.pretrained=.*model.safetensors"):
+        plan_of(f"model=vjepa2 model.pretrained={folder}")
 
 
 @pytest.mark.parametrize(
@@ -84,6 +87,10 @@ def test_a_model_is_described_by_its_files_under_any_name(tmp_path, monkeypatch)
         ("model=videomae", "names no weights"),
         ("model=xclip model.arch_options._attn_implementation=a/b", "has no _attn_impl"),
         ("model=xclip model.arch_options.hidden_size=wide", "must be of type int"),
+        ("model=xclip model.arch_options.hidden_act=gleu", "hidden_act=gleu.*gelu"),
+        ("model=xclip model.pretrained=null recipe.crop=112", "of 32, such as 96 or 128"),
+        ("model=vjepa2 model.pretrained=lab/tiny recipe.test_size=260", "such as 256 or 264"),
+        ("model=vjepa2 model.pretrained=lab/tiny recipe.frames=5", "frames .* such as 4 or 6"),
         ("model=videomae model.arch_options.image_size=32", "of 32×32"),
         ("model.arch_options.network=resnet18", "set model=timm"),
         ("model=timm model.arch_options.network=test_vit", "set model=dinov2"),
@@ -182,6 +189,27 @@ def test_every_parameter_that_learns_gets_a_gradient_as_ddp_requires(arch, netwo
     assert not [name for name, p in learning.items() if p.grad is None]
     in_layers = {p for _, layer in model.layers() for p in layer.parameters()}
     assert in_layers == {p for name, p in learning.items() if name.startswith("net.")}
+
+
+@pytest.mark.parametrize("train_from", ["vit", "head"])
+def test_the_optimiser_holds_timms_unused_pooling_where_a_stopped_run_of_0_3_0_has_it(train_from):
+    options = "model.pretrained=null model.arch_options.network=test_vit3 recipe.crop=32"
+    plan = plan_of(f"{options} recipe.train_from={train_from}")
+    model = build(plan.model)
+    of_timm = frozenset(name for name, _ in model.net.named_parameters("net"))
+    module = VideoClassifier(model, plan, of_timm)
+    held = {p for group in module._parameter_groups() for p in group["params"]}
+    assert held == set((model if train_from == "vit" else model.head).parameters())
+
+
+@pytest.mark.parametrize(
+    ("nl_at", "places"),
+    [("sparse", [1, 3]), ("dense", [0, 1, 2, 3]), ("layer", [2])],
+)
+def test_named_placements(nl_at, places):
+    options = TINY["xclip"] | {"num_hidden_layers": 4}
+    model = build_model("xclip", arch_options=options, nl="gaussian", nl_at=nl_at, train_crop=32)
+    assert model.spec.places == [f"layer.{index}" for index in places]
 
 
 class Mine(nn.Conv3d):

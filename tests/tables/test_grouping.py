@@ -49,6 +49,12 @@ def test_one_seed_has_no_spread_and_unshared_seeds_no_difference(tmp_path):
     assert "nl=embedded_gaussian: no Δ" in notes(table, [table])[0]
 
 
+def test_runs_with_and_without_native_positions_are_not_averaged(tmp_path):
+    (table,) = tables_of(tmp_path, result(0), result(1, model__native_positions=True), result(2))
+    assert [len(row.finished) for row in table.rows] == [2, 1]
+    assert names(table)[1].endswith("(native positions: true)")
+
+
 def test_a_repeated_seed_counts_once(tmp_path):
     (table,) = tables_of(tmp_path, result(0, 40), result(0, 42), result(1, 51))
     assert table.rows[0].summary("top1")[:2] == (2, 46)

@@ -48,6 +48,10 @@ class VideoModel(nn.Module):
         """[B, 3, T, H, W] -> the last layer's map, [B, C, T', H', W'], or its `Streams`."""
         return self.run(self.layers(), clips.contiguous())
 
+    def idle_parameters(self) -> set[nn.Parameter]:
+        """Those that get no gradient, but must have a place in the optimiser."""
+        return set()
+
     def use_fastest_layout(self) -> Self:
         """A backbone may change its weights' memory format here, before it trains or scores."""
         return self

@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 from nlnet.models.base import Layers, VideoModel
 from nlnet.models.spec import TO_TOKENS
+from nlnet.models.streams import Features
 from nlnet.models.tokens import use_fast_linear
+from nlnet.nn.options import check_choice
 
 
 class HubBackbone(VideoModel):
@@ -26,6 +28,8 @@ class HubBackbone(VideoModel):
     @classmethod
     def settings(cls, options: dict[str, Any]) -> dict[str, Any]:
         """The arguments of the library's config."""
+        from transformers.activations import ACT2FN
+
         for key, value in options.items():
             if key not in cls.CONFIG:
                 raise ValueError(
@@ -34,6 +38,8 @@ class HubBackbone(VideoModel):
             kind = type(cls.CONFIG[key])
             if type(value) is not kind and (type(value), kind) != (int, float):
                 raise ValueError(f"arch_options.{key}={value} must be of type {kind.__name__}.")
+            if key == "hidden_act":
+                check_choice("arch_options.hidden_act", value, list(ACT2FN))
         return cls.CONFIG | options | {"attn_implementation": "sdpa"}
 
     @classmethod
@@ -46,7 +52,9 @@ class HubBackbone(VideoModel):
         """These run the parts of `net`. They stay in a plain list, so its weights have one name."""
         use_fast_linear(self.net)
         numbered = [(f"layer.{index}", layer) for index, layer in enumerate(layers)]
-        self.chain = [(TO_TOKENS, embedding), *numbered, ("norm", norm)]
+        config: Any = self.net.config
+        checked = WholePatches(embedding, config.patch_size, getattr(config, "tubelet_size", 1))
+        self.chain = [(TO_TOKENS, checked), *numbered, ("norm", norm)]
 
     def layers(self) -> Layers:
         return self.chain
@@ -54,3 +62,24 @@ class HubBackbone(VideoModel):
     def rename_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """The published weights of the encoder, under the names that `net` has."""
         return state
+
+
+class WholePatches(nn.Module):
+    """Refuses a clip whose last rows, columns or frames the embedding would drop."""
+
+    def __init__(self, embedding: nn.Module, patch: int, tube: int) -> None:
+        super().__init__()
+        self.embedding, self.patch, self.tube = embedding, patch, tube
+
+    def forward(self, clips: Tensor) -> Features:
+        _check_multiple("recipe.frames", clips.shape[2], self.tube)
+        for side in clips.shape[3:]:
+            _check_multiple("recipe.crop and recipe.test_size", side, self.patch)
+        return self.embedding(clips)
+
+
+def _check_multiple(options: str, size: int, step: int) -> None:
+    if size % step:
+        below = size - size % step
+        nearest = f"{below} or {below + step}" if below else step
+        raise ValueError(f"Set {options} to a multiple of {step}, such as {nearest}.")

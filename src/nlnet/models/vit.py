@@ -32,8 +32,8 @@ class VisionTransformer(TimmBackbone):
             raise ValueError(f"arch_options.class_token needs one, and {network} has none.")
         use_fast_linear(net.blocks)
         # timm's pooling never runs, and DDP would wait for its gradients.
-        for unused in filter(None, (net.attn_pool, net.fc_norm)):
-            unused.requires_grad_(False)
+        for parameter in self._pooling():
+            parameter.requires_grad_(False)
 
         # In a plain list, so that the weights keep timm's names.
         self.chain = [
@@ -44,6 +44,15 @@ class VisionTransformer(TimmBackbone):
 
     def layers(self) -> Layers:
         return self.chain
+
+    def idle_parameters(self) -> set[nn.Parameter]:
+        # A run of 0.3.0 that trained the whole transformer has them in its optimiser's state.
+        trains_whole = all(each.requires_grad for each in self.net.patch_embed.parameters())
+        return self._pooling() if trains_whole else set()
+
+    def _pooling(self) -> set[nn.Parameter]:
+        parts = filter(None, (self.net.attn_pool, self.net.fc_norm))
+        return {parameter for part in parts for parameter in part.parameters()}
 
     def resize_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         from timm.models.vision_transformer import checkpoint_filter_fn

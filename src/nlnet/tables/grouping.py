@@ -141,6 +141,8 @@ def _table_key(run: Run) -> Key:
 def _row_key(run: Run) -> Key:
     key = identity.variant(run.record)
     key.facts |= identity.code(run.record).facts
+    # No option sets it: a run that began under 0.3.0 goes on without, and a new seed has it.
+    key.facts["native positions"] = run.record.model.native_positions
     return key
 
 

@@ -161,8 +161,9 @@ class VideoClassifier(LightningModule):
                 in_batch_norm.update(module.parameters())
 
         groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        idle = self.model.idle_parameters()
         for parameter in self.parameters():
-            if not parameter.requires_grad:
+            if not (parameter.requires_grad or parameter in idle):
                 continue
             lr = self.recipe.lr
             if parameter not in self.loaded:

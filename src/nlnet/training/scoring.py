@@ -18,7 +18,7 @@ from nlnet.version import __version__
 
 log = logging.getLogger(__name__)
 
-_PACKAGES = ("torch", "torchvision", "pytorch-lightning", "av")
+_PACKAGES = ("torch", "torchvision", "pytorch-lightning", "av", "timm", "transformers")
 
 
 def write_scores(

@@ -17,6 +17,7 @@ from nlnet.weights.checkpoint import (
 )
 from nlnet.weights.files import load_exactly, read_weights
 from nlnet.weights.libraries import (
+    WEIGHT_FILES,
     load_hub_net,
     load_imagenet,
     load_timm,
@@ -58,6 +59,12 @@ def starting_checkpoint(source: str | None) -> Checkpoint | None:
             f"Write model.pretrained=timm/{name}."
         )
     if path.is_dir():
+        for weights in (path / name for name in WEIGHT_FILES):
+            if weights.is_file() and (path / "config.json").is_file():
+                raise InputError(
+                    f"{source} is the folder of a published model, and not of a run. "
+                    f"Name its file: model.pretrained={weights}"
+                )
         return read_checkpoint(path)
     contents = read_weights(path, KEYS)
     return parse_checkpoint(contents, path) if is_checkpoint(contents) else None
