@@ -1,7 +1,6 @@
 """Opening every video of a data set, to find the broken ones."""
 
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from nlnet.data.sampling import Segment, fit_segment
 from nlnet.data.video import open_video
 from nlnet.errors import InputError, VideoError
+from nlnet.spawning import worker_pool
 
 
 class Measurement(NamedTuple):
@@ -26,7 +26,7 @@ def scan(
 ) -> Iterator[Measurement | VideoError]:
     """The result for each file and its segments, in order. With `decode`, every frame is read."""
     measure = partial(_measure, folder_fps=folder_fps, decode=decode)
-    with ProcessPoolExecutor(workers) as pool:
+    with worker_pool(workers) as pool:
         done = 0
         try:
             for result in pool.map(measure, videos, chunksize=4):
