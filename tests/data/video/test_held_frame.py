@@ -39,9 +39,13 @@ def write_recording(path, codec, options, starts, end, container_options=None):
             frame = av.VideoFrame.from_ndarray(draw_number(number))
             frame.pts, frame.time_base = start, Fraction(1, 1000)
             packets += stream.encode(frame)
-        for packet in packets + stream.encode():
+        packets += stream.encode()
+        for packet in packets:
             start = round(1000 * packet.pts * packet.time_base)
-            packet.duration = round((ends[start] - start) / 1000 / packet.time_base)
+            duration = ends[start] - start
+            if packet is packets[-1] and path.suffix == ".mp4":
+                duration = end - starts[-1]  # its track ends with the packet that is decoded last
+            packet.duration = round(duration / 1000 / packet.time_base)
             container.mux(packet)
     return path
 
