@@ -98,9 +98,10 @@ def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path)
     printed, stopped = run_all(installed[0], commands, tmp_path)
     assert stopped == ["import stopped: 0"]
 
-    # The page's output is from more videos and epochs, so only its numbers may differ.
+    # The page's output is from more videos and epochs, so its numbers and its caveat may differ.
     shown = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
-    assert set(shapes_of(shown)) <= set(shapes_of(printed))
+    without_caveats = re.sub(r" Val (was drawn|may share) .*", "", printed)
+    assert set(shapes_of(shown)) <= set(shapes_of(without_caveats))
     named = re.findall(r"`([\w/]+\.\w{2,3})`", prose)
     named += ["attention.png", "features.npz", "model.safetensors", "model.onnx"]
     for name in set(named) - {"model.nl"}:

@@ -126,7 +126,7 @@ def test_bad_videos_are_listed_and_never_scored(tmp_path):
     (root / "val/bee/bee5.mp4").write_text("not a video")
     before = sorted(root.rglob("*"))
 
-    result = train(root, tmp_path / "a", "data.workers=1")
+    result = train(root, tmp_path / "a", "data.workers=1", "data.group=none")  # they look alike
     assert (result["videos_expected"], result["videos_scored"]) == (9, 8)
     skipped = [(row["video"], row["split"]) for row in rows_of(tmp_path / "a/skipped.csv")]
     assert skipped == [("train/ant/ant0.mp4", "train"), ("val/bee/bee5.mp4", "val")]
