@@ -15,6 +15,11 @@ def not_on_windows(reason):
     return pytest.mark.skipif(WINDOWS, reason=reason)
 
 
+def with_slashes(message):
+    """Messages write paths as the system does."""
+    return message.replace(os.sep, "/")
+
+
 needs_links = not_on_windows("making a link takes a privilege on Windows")
 needs_fifo = not_on_windows("Windows has no pipes among its files")
 needs_shell = not_on_windows("runs a shell script")

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -27,7 +28,8 @@ def forbid(monkeypatch):
 def test_a_folder_that_cannot_be_listed_is_refused(make, forbid, folder):
     root = make("cat/a.mp4", f"{folder}/b.mp4")
     forbid(os.path.basename(folder))
-    with pytest.raises(InputError, match=f"{root / folder} cannot be listed.*permission"):
+    named = re.escape(str(root / folder))
+    with pytest.raises(InputError, match=f"{named} cannot be listed.*permission"):
         list(walk_videos(root))
 
 

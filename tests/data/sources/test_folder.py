@@ -5,7 +5,7 @@ import pytest
 from catalogs import load_ungrouped
 from nlnet.data.samples import Sample
 from nlnet.errors import InputError
-from systems import needs_links
+from systems import needs_links, with_slashes
 
 
 def check(root):
@@ -63,7 +63,7 @@ def test_previews_are_not_videos(make, caplog):
     previews = ["b/thumbnails/7.jpg", "b/small/y0.jpg", "b/small/y1.mp4.jpg", "a/@eaDir/k/M.mp4"]
     catalog = check(make(*videos, *previews, "b/y2/001.jpg"))
     assert [video.name for video in catalog.splits["train"]] == [*videos, "b/y2"]
-    assert "b/small for thumbnails" in caplog.text
+    assert "b/small for thumbnails" in with_slashes(caplog.text)
 
 
 def test_flat_folder_is_all_val_in_evaluation(make):
@@ -76,8 +76,8 @@ def test_flat_folder_is_all_val_in_evaluation(make):
 def test_videos_left_out_are_announced(make, caplog):
     root = make("train/a/1.mp4", "train/b/2.mp4", "val/a/3.mp4", "test/4.mp4", "extra/a/5.mp4")
     assert set(check(root).splits) == {"train", "val"}
-    assert "test/4.mp4" in caplog.text
-    assert "extra/a/5.mp4" in caplog.text
+    assert "test/4.mp4" in with_slashes(caplog.text)
+    assert "extra/a/5.mp4" in with_slashes(caplog.text)
 
 
 def test_whatever_may_be_a_video_is_named(make, caplog):
@@ -92,7 +92,8 @@ def test_whatever_may_be_a_video_is_named(make, caplog):
         "b/x/b.png",
     ]
     check(make("a/1.mp4", "b/2.mp4", "b/2.jpg", "b/cover.jpg", "b/notes.txt", "README", *odd))
-    assert [re.sub(r" \(.*\)|/.*/videos/", "", line) for line in caplog.messages] == [
+    lines = map(with_slashes, caplog.messages)
+    assert [re.sub(r" \(.*\)|(\w:)?/.*/videos/", "", line) for line in lines] == [
         "Leaving out 1 files with no suffix, such as a/take.",
         "Leaving out 2 files with the unknown suffix .seq, such as c/1.seq.",
         "Leaving out 1 files with the unknown suffix .zip, such as a/z.zip.",
@@ -141,4 +142,5 @@ def test_weizmann(shared):
 def test_a_hidden_video_is_named(make, caplog):
     root = make("cat/a.mp4", "cat/._a.mp4", "dog/b.mp4", "dog/...and then.mp4")
     assert len(check(root).splits["train"]) == 2
-    assert f"1 videos whose names start with a dot, such as {root}/dog/...and then" in caplog.text
+    hidden = root / "dog/...and then.mp4"
+    assert f"1 videos whose names start with a dot, such as {hidden}" in caplog.text

@@ -1,5 +1,4 @@
 import io
-import os
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from nlnet.data.animation import write_gif
 from nlnet.errors import InputError
 from nlnet.inference.attention.picture import NEGATIVE, POSITIVE, draw_still, save_picture
 from nlnet.inference.attention.query import Attention, VideoPosition
+from systems import needs_dev_full, needs_links
 from videos import decode_straight, read_numbers, write_video
 
 
@@ -142,7 +142,8 @@ def test_a_gif_keeps_its_colour_bar_whatever_the_video_shows(tmp_path):
         assert abs(np.asarray(picture, int)[:, 400:] - bar).mean() < 3
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@needs_dev_full
+@needs_links
 @pytest.mark.parametrize("name", ["a.pdf", "a.mp4"])
 def test_a_full_disk_is_reported_as_one(tmp_path, name):
     video = write_video(tmp_path / "video.mp4", 2, height=80, width=120)
