@@ -16,11 +16,17 @@ KILOBYTE = torch.zeros(1, 250)  # With its header, three of these fit into 3,500
 
 
 @pytest.fixture
-def warnings(tmp_path):
-    """Returns the lines that this process and its forked workers have logged."""
+def warnings(tmp_path, capfd):
+    """Returns the lines that this process and its workers have logged."""
+
+    def lines():
+        spawned = capfd.readouterr().err.splitlines()  # such a worker inherits no handler
+        of_cache = [line for line in spawned if line.startswith("The cache")]
+        return (tmp_path / "log").read_text().splitlines() + of_cache
+
     logger, handler = logging.getLogger("nlnet.data.cache"), logging.FileHandler(tmp_path / "log")
     logger.addHandler(handler)
-    yield lambda: (tmp_path / "log").read_text().splitlines()
+    yield lines
     logger.removeHandler(handler)
     handler.close()
 
