@@ -90,7 +90,7 @@ def test_every_config_is_valid(group, name, run):
         "recipe": ["model=c2d_r18"],
         "checkpoint": [f"model.pretrained={run}"],
         "timm": ["model.pretrained=timm/resnet18.tv_in1k"],
-        "videomae": ["model.pretrained=null"],
+        "videomae": ["model.pretrained=null", "model.arch_options.image_size=32"],
     }
     options = compose_options([f"{group}={name}", *needs.get(group, needs.get(name, []))])
     assert getattr(options, group).name == name
