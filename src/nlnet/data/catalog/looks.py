@@ -66,7 +66,7 @@ class Looks:
                 cells = frames.reshape(-1, MOTION_SIZE, 2, MOTION_SIZE, 2, 3)
                 self._frames[video] = rounded_mean(cells, 2, 4, 5)
                 self._colours[video] = _root_of_histogram(frames)
-        self._mean = self._pictures.sum(0, dtype=np.int64) // max(self.readable.sum(), 1)
+        self._mean = self._pictures.sum(0, dtype=np.int64) // max(int(self.readable.sum()), 1)
 
     def queries(self, among: np.ndarray | bool = True) -> np.ndarray:
         """Enough videos to estimate a share, evenly spaced. `among` is a mask."""
