@@ -57,7 +57,7 @@ def test_a_run_opens_from_its_folder_or_its_checkpoints_folder(checkpoint, tmp_p
     (tmp_path / "checkpoints").mkdir()
     checkpoint.save(tmp_path / "checkpoints" / "last.ckpt")
     assert load_model(tmp_path).spec == load_model(tmp_path / "checkpoints").spec == SPEC
-    with pytest.raises(InputError, match="~runs"):
+    with pytest.raises(InputError, match="runs: no such file"):  # Windows reads ~runs as a home
         load_model("~runs")
 
 
