@@ -23,6 +23,7 @@ def with_slashes(message):
 needs_links = not_on_windows("making a link takes a privilege on Windows")
 needs_fifo = not_on_windows("Windows has no pipes among its files")
 needs_shell = not_on_windows("runs a shell script")
+needs_process_groups = not_on_windows("signals a process group")
 needs_two_devices = not_on_windows("on Windows a run has one device")
 needs_dev_full = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 needs_byte_names = pytest.mark.skipif(sys.platform != "linux", reason="names must be Unicode here")

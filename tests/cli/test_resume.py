@@ -24,7 +24,7 @@ from runs import (
     wait_for,
     write_classes,
 )
-from systems import needs_dev_full
+from systems import needs_dev_full, needs_links, needs_process_groups
 
 # Everything that has a state or draws random numbers. An epoch is three steps.
 STATEFUL = (
@@ -62,6 +62,7 @@ def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
 
 
+@needs_process_groups
 @pytest.mark.parametrize("devices", [1, 2])
 def test_sigkill_and_sigterm_to_real_processes(videos, tmp_path, monkeypatch, devices):
     options = (*STATEFUL, GATE, "data.workers=1", "recipe.epochs=6", f"trainer.devices={devices}")
@@ -91,6 +92,7 @@ def test_a_limit_that_leaves_no_batch_is_explained(videos):
 
 
 @needs_dev_full
+@needs_links
 def test_a_full_disk_leaves_the_checkpoint_good(videos, tmp_path, monkeypatch):
     train(videos, tmp_path / "unbroken", *STATEFUL)
     folder = tmp_path / "a"
@@ -143,6 +145,7 @@ def test_a_stopped_run_goes_on_after_its_videos_have_moved(videos, tmp_path):
     assert_same_run(tmp_path / "a", tmp_path / "unbroken")
 
 
+@needs_process_groups
 def test_two_commands_never_share_a_folder(videos, tmp_path, monkeypatch):
     process = start(*training(videos, "a", "recipe.epochs=9999"))
     try:
