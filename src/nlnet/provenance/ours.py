@@ -33,6 +33,7 @@ USED_BY = {
     "models/block_options.py": BLOCKS,
     "inference/views.py": EVERY_RUN,
     "options/objects.py": EVERY_RUN,
+    "runs/events.py": EVERY_RUN,
     "runs/scores.py": EVERY_RUN,
     "runs/intervals.py": EVERY_RUN,
     # These compute no part of a result, or only what the record then states.

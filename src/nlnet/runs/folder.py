@@ -26,6 +26,7 @@ _RUN_FILES = (
     "checkpoints",
     "predictions.csv",
     "scores.npz",
+    "events.csv",
     "classes.csv",
     "confusion.png",
     "skipped.csv",

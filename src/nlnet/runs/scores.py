@@ -152,10 +152,10 @@ class Scores:
         path, result = folder / "predictions.csv", Result.read(folder)
         if not path.exists() or result is None or result.video_top1 is None:
             return None  # the best score alone gives no mAP
-        numbers = {_unguarded(name): number for number, name in enumerate(result.class_names)}
+        numbers = {unguarded(name): number for number, name in enumerate(result.class_names)}
         try:
             lines = csv.reader(io.StringIO(read_text(path).removeprefix("\ufeff")))
-            table = ([_unguarded(cell) for cell in line] for line in lines if line)
+            table = ([unguarded(cell) for cell in line] for line in lines if line)
             columns = {name: cells for name, *cells in zip(*table, strict=True)}
             videos = columns["video"]
             targets, best = ([numbers[name] for name in columns[k]] for k in ("label", "predicted"))
@@ -204,6 +204,6 @@ def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
     return 100 * float(sum(means)) / max(len(means), 1)
 
 
-def _unguarded(cell: str) -> str:
+def unguarded(cell: str) -> str:
     """Without the ' that `as_csv` puts before a formula."""
     return re.sub(r"^'(?=[=+\-@\t\r\n])", "", cell)
