@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from nlnet.models.base import VideoModel, block_after, block_key
 from nlnet.models.block_options import fold_block_options
+from nlnet.models.counting import counting_flops
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.slowfast import SlowFast
 from nlnet.models.spec import RESNETS, ModelSpec
@@ -192,7 +192,7 @@ def _trace(
     for name, layer in layers:
         device = "cpu" if on_cpu and not type(layer).__module__.startswith("nlnet.") else "meta"
         try:
-            with FlopCounterMode(display=False) as counter:
+            with counting_flops() as counter:
                 x = from_tensors(*(torch.randn(1, *each, device=device) for each in shapes))
                 outputs = tensors(run_layer(name, layer.to(device), x))
         except (AssertionError, RuntimeError, ValueError) as error:
