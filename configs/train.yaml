@@ -56,6 +56,7 @@ data:
   folds: null # cross-validate by group in this many folds; a sweep runs them all
   fold: null # the one to run, from 0
   score_on: null # val, test or train; null: test if there is one
+  tuning: false # true sets those videos aside and scores a val from the rest, as --tune does
 
   # Reading.
   allow_missing: false # true goes on when many videos are missing or broken

@@ -122,6 +122,7 @@ class DataOptions(Section):
     end_column: str | None = None
     ignore_columns: Names = None
     time_unit: Literal["seconds", "frames", "days"] | None = None
+    tuning: bool = False
 
     @field_validator("holdout", mode="before")
     @classmethod

@@ -21,6 +21,7 @@ ADDED_OPTIONS: dict[str, Any] = {
     "data.split_column": None,
     "data.start_column": None,
     "data.time_unit": None,
+    "data.tuning": False,
     "recipe.balance_classes": False,
     "recipe.batch_transforms": [],
     "recipe.clips_per_video": None,

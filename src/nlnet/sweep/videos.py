@@ -82,9 +82,9 @@ class Videos:
             if then["fold"] == data.fold:
                 is_same = split.has_videos(catalog, catalog.splits)
             else:
-                is_same = (
-                    bool(record.upgraded_from) or record.folds_digest == catalog.folds_digest()
-                )
+                # For tuning, each fold lacks other videos.
+                is_unknown = bool(record.upgraded_from) or data.tuning
+                is_same = is_unknown or record.folds_digest == catalog.folds_digest()
             if not is_same:
                 raise InputError(
                     f"The videos or labels have changed since the run in {folder} began. "

@@ -66,7 +66,7 @@ def _choices_by_scored_videos(plan: RunPlan, catalog: Catalog) -> list[Pitfall]:
             continue
         problem = f"callbacks.{name} chooses by the videos that give the score, which flatters it."
         remedy = "Give a test split too. If this score is only for tuning, add data.score_on=val."
-        is_accepted = plan.options.data.score_on == "val"
+        is_accepted = plan.options.data.score_on == "val" or plan.options.data.tuning
         pitfalls.append(Pitfall(problem, None if is_accepted else remedy))
     return pitfalls
 

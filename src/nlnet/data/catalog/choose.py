@@ -48,6 +48,8 @@ def list_videos(
     they can all be listed.
     """
     origin = origin or {}
+    if data.tuning and purpose != "check":
+        return _list_for_tuning(data, purpose, origin)
     _check_fold(data, purpose)
     catalog = load.read_source(data, purpose)
     catalog.trained_before = records_in(origin)
@@ -78,6 +80,28 @@ def list_videos(
         unseen.check_unlisted_training(catalog, data, purpose, origin)
     if purpose == "evaluate":
         unseen.check_absent_training(catalog, data)
+    return catalog
+
+
+def _list_for_tuning(data: DataOptions, purpose: Purpose, origin: dict[str, Any]) -> Catalog:
+    """Without the videos that would be scored. If that leaves no val, the rest gives one."""
+    usual = data.model_copy(update={"tuning": False})
+    # An evaluation repeats the split of its run, which chose before it had trained on anything.
+    catalog = list_videos(usual, "train", origin if purpose == "train" else None)
+    if catalog.scored == "train":
+        raise InputError(
+            "Tuning keeps the scored videos out of the choice, and these options score none but "
+            "the training videos. Give a test split, or set data.holdout=0.2 or data.folds."
+        )
+    for name in {catalog.scored, "test"}:
+        catalog.splits.pop(name, None)
+        catalog.missing.pop(name, None)
+    catalog.scored, catalog.trained_before = "val", records_in(origin)
+    if "val" not in catalog.splits:
+        inner = {"holdout": data.holdout or "auto", "folds": None, "score_on": "val"}
+        known = _recognise(catalog, "train")
+        validation.take_share(catalog, usual.model_copy(update=inner), purpose, known)
+    unseen.leave_out_trained(catalog, "val", _recognise(catalog, "val"), data)
     return catalog
 
 

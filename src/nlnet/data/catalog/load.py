@@ -153,6 +153,8 @@ def is_final_network(catalog: Catalog, data: DataOptions) -> bool:
 
 
 def split_to_score(catalog: Catalog, data: DataOptions) -> str:
+    if data.tuning:
+        return "val"
     if data.score_on:
         return data.score_on
     return "test" if catalog.listed("test") and not data.folds else "val"

@@ -17,7 +17,7 @@ from nlnet.runs.records import Record, Result, read_text
 from nlnet.runs.scores import Scores
 
 SPLITS = ("train", "val", "test")
-SPLIT_OPTIONS = ("holdout", "holdout_seed", "folds", "fold", "group", "group_pattern")
+SPLIT_OPTIONS = ("holdout", "holdout_seed", "folds", "fold", "group", "group_pattern", "tuning")
 
 
 @dataclass(frozen=True)
