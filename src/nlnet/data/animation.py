@@ -21,10 +21,15 @@ def write_gif(frames: Iterable[np.ndarray], file: BinaryIO, fps: int) -> None:
     next(images).save(file, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0)
 
 
-def write_mp4(frames: Iterable[np.ndarray], file: BinaryIO, fps: int) -> None:
+def write_mp4(
+    frames: Iterable[np.ndarray], file: BinaryIO, fps: int, most_kbps: int | None = None
+) -> None:
     """`frames` are uint8 RGB [H, W, 3]. H.264 needs even sides, so an odd row or column is cut."""
+    options = {"crf": "18"}
+    if most_kbps:
+        options = {"crf": "23", "maxrate": f"{most_kbps}k", "bufsize": f"{2 * most_kbps}k"}
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", rate=fps, options={"crf": "18"})
+        stream = container.add_stream("h264", rate=fps, options=options)
         for number, frame in enumerate(frames):
             if number == 0:
                 stream.height, stream.width = (side - side % 2 for side in frame.shape[:2])

@@ -29,12 +29,21 @@ def count_confusions(true: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 def save_confusion(path: Path, counts: np.ndarray, videos: np.ndarray, names: list[str]) -> None:
     """`videos` is each class's number of them."""
     try:
-        write_whole(path, _draw(counts, videos, names))
+        write_whole(path, draw_confusion(counts, videos, names))
     except Exception as error:  # a broken font, say, must not cost a run its result
         log.warning("%s could not be drawn: %s", path, error)
 
 
-def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryview:
+def commonest_mistakes(counts: np.ndarray) -> list[tuple[int, int]]:
+    """Pairs of a true and a predicted class."""
+    mistakes = [(a, b) for a, b in np.argwhere(counts).tolist() if a != b]
+    return sorted(mistakes, key=lambda cell: -counts[cell])[:MISTAKES]
+
+
+def draw_confusion(
+    counts: np.ndarray, videos: np.ndarray, names: list[str], *, in_report: bool = False
+) -> bytes:
+    """A PNG. A report lists the classes and the commonest mistakes itself."""
     from matplotlib import colors, rc_context  # which is slow to load
     from matplotlib.figure import Figure
 
@@ -60,7 +69,8 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
         else:
             axes.spines[:].set_position(("outward", 2))  # or they would hide the outer classes
         if n > NAMED or labels != names:
-            title = "Class numbers are those of classes.csv."
+            source = "the table of classes" if in_report else "classes.csv"
+            title = f"Class numbers are those of {source}."
             if classes_per_cell > 1:
                 title += f" A cell shows the largest share among {classes_per_cell} classes a side."
             axes.set_title(title, loc="left", fontsize=8)
@@ -68,13 +78,13 @@ def _draw(counts: np.ndarray, videos: np.ndarray, names: list[str]) -> memoryvie
             for row, column in np.argwhere(counts).tolist():
                 colour = "white" if shares[row, column] > 40 else "black"
                 axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
-        else:
-            mistakes = _commonest_mistakes(counts, videos, labels)
+        elif not in_report:
+            mistakes = _list_mistakes(counts, videos, labels)
             figure.text(1 + 1.1 / inches, 1, mistakes, va="top", linespacing=1.5)
         dpi = max(120, 2 * len(shares) // 8)  # two pixels a cell at least
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=dpi, bbox_inches="tight")
-    return picture.getbuffer()
+    return picture.getvalue()
 
 
 def _largest_in_cells(shares: np.ndarray, classes_per_cell: int) -> np.ndarray:
@@ -84,9 +94,8 @@ def _largest_in_cells(shares: np.ndarray, classes_per_cell: int) -> np.ndarray:
     return np.maximum.reduceat(rows, starts, axis=1)
 
 
-def _commonest_mistakes(counts: np.ndarray, videos: np.ndarray, labels: list[str]) -> str:
-    mistakes = [(a, b) for a, b in np.argwhere(counts) if a != b]
-    mistakes = sorted(mistakes, key=lambda cell: -counts[cell])[:MISTAKES]
+def _list_mistakes(counts: np.ndarray, videos: np.ndarray, labels: list[str]) -> str:
+    mistakes = commonest_mistakes(counts)
     lines = [f"{counts[a, b]} of {videos[a]}:  {labels[a]}  →  {labels[b]}" for a, b in mistakes]
     return "\n".join(["Commonest mistakes (true → predicted)", "", *(lines or ["none"])])
 

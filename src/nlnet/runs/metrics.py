@@ -58,6 +58,10 @@ class MetricsFile:
 
 
 def plot_curves(folder: Path) -> None:
+    write_whole(folder / "curves.png", draw_curves(folder))
+
+
+def draw_curves(folder: Path) -> bytes:
     from matplotlib.figure import Figure  # which is slow to load
 
     rows = read_metrics(folder / "metrics.csv")
@@ -72,4 +76,4 @@ def plot_curves(folder: Path) -> None:
         axes.set(xlabel="step", ylabel=title)
         axes.grid(alpha=0.3)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
-    write_whole(folder / "curves.png", picture.getbuffer())
+    return picture.getvalue()

@@ -86,13 +86,16 @@ class Scores:
         counts = np.bincount(self.targets, minlength=len(self.class_names))
         return bool(counts.max() >= UNEVEN * counts.min())
 
+    def marks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The true classes and the predicted ones, each as bool [videos, classes]."""
+        if self.multi_label:
+            return self.targets > 0, self.probabilities > 0.5
+        one_hot = np.eye(len(self.class_names), dtype=bool)
+        return one_hot[self.targets], one_hot[self.probabilities.argmax(1)]
+
     def save(self, folder: Path) -> None:
         names, groups = np.array(self.class_names, dtype=object), self.groups or self.videos
-        if self.multi_label:
-            true, chosen = self.targets > 0, self.probabilities > 0.5
-        else:
-            one_hot = np.eye(len(names), dtype=bool)
-            true, chosen = one_hot[self.targets], one_hot[self.probabilities.argmax(1)]
+        true, chosen = self.marks()
 
         rows: list[list[object]] = [["video", "label", "predicted", "probability", "group"]]
         for i, best in enumerate(self.probabilities.max(1).tolist()):
@@ -111,12 +114,12 @@ class Scores:
         write_whole(folder / "scores.npz", arrays.getbuffer())
 
         counts = count_confusions(true, chosen)
-        write_whole(folder / "classes.csv", as_csv(self._by_class(true, chosen, counts)))
+        write_whole(folder / "classes.csv", as_csv(self.by_class(true, chosen, counts)))
         if self.videos:
             save_confusion(folder / "confusion.png", counts, true.sum(0), self.class_names)
 
-    def _by_class(self, true: np.ndarray, chosen: np.ndarray, counts: np.ndarray) -> list[list]:
-        """`true` and `chosen` are bool [videos, classes]."""
+    def by_class(self, true: np.ndarray, chosen: np.ndarray, counts: np.ndarray) -> list[list]:
+        """The lines of classes.csv, from the `marks` and their `count_confusions`."""
         header = ["number", "class", "videos", "predicted", "recall", "precision"]
         header += ["mistaken_for", "times"] + ["average_precision"] * self.multi_label
         rows: list[list] = [header]
@@ -159,13 +162,14 @@ class Scores:
             columns = {name: cells for name, *cells in zip(*table, strict=True)}
             videos = columns["video"]
             targets, best = ([numbers[name] for name in columns[k]] for k in ("label", "predicted"))
+            confidence = np.array(columns.get("probability", [1]), np.float32)
         except (csv.Error, KeyError, ValueError):
             raise damaged(path, "it is not a table of videos and the run's classes") from None
         if len(videos) != result.videos_scored:
             raise damaged(path, f"it has {len(videos)} of the {result.videos_scored} scored videos")
-        one_hot = np.eye(len(result.class_names), dtype=bool)[best]
+        known = np.eye(len(result.class_names), dtype=bool)[best] * confidence[:, None]
         groups = columns.get("group")
-        return cls(videos, result.class_names, one_hot, np.array(targets), groups, best_only=True)
+        return cls(videos, result.class_names, known, np.array(targets), groups, best_only=True)
 
     @classmethod
     def pooled(cls, parts: Sequence["Scores"]) -> "Scores":
