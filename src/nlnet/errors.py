@@ -7,6 +7,10 @@ class InputError(ValueError):
     """A bad option or file. The message names it and says what to do."""
 
 
+class Diverged(InputError):
+    """Training met numbers that are not finite. In tuning, such a trial loses to the others."""
+
+
 class VideoError(InputError):
     """A video that cannot be read."""
 

@@ -60,9 +60,13 @@ class LocalPool:
     def __init__(self, at_once: int | None) -> None:
         self.at_once = at_once
 
-    def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
+    def slots(self, jobs: list[Job]) -> list[str | None]:
+        """The GPUs of each job that runs at once."""
         trainers = [job.options.trainer for job in jobs]
-        free_gpus = share_gpus(_visible_gpus(), trainers, self.at_once)[: len(jobs)]
+        return share_gpus(_visible_gpus(), trainers, self.at_once)[: len(jobs)]
+
+    def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
+        free_gpus = self.slots(jobs)
         at_once = len(free_gpus)
         waiting = deque(jobs)
         running: dict[int, RunningJob] = {}  # by the handle that is ready once its process ends

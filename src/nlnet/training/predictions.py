@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from nlnet.data.datasets import EvaluationBatch, Split
-from nlnet.errors import InputError
+from nlnet.errors import Diverged
 from nlnet.runs.scores import Scores
 from nlnet.training.processes.launch import merge_processes
 
@@ -27,7 +27,7 @@ class Predictions:
             return
         probabilities = score(batch.clips, len(batch.positions)).cpu().numpy()
         if not np.isfinite(probabilities).all():
-            raise InputError(
+            raise Diverged(
                 "The network's scores are not finite. Use trainer.precision=32-true, "
                 "or train again with a lower recipe.lr."
             )

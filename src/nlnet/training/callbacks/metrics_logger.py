@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from nlnet.errors import InputError
+from nlnet.errors import Diverged
 from nlnet.models.base import VideoModel
 from nlnet.runs.metrics import Row
 from nlnet.training.callbacks.checkpoint import between_steps
@@ -22,8 +22,8 @@ SETTLING_SECONDS = 30  # before this, a wait for data may only mean that the wor
 MAX_UNREAD = 200  # micro-batches whose metrics may wait on a GPU, if rows are rare or turned off
 
 
-def diverged(sign: str) -> InputError:
-    return InputError(
+def diverged(sign: str) -> Diverged:
+    return Diverged(
         f"{sign}. Lower recipe.lr, or use trainer.precision=32-true, and start again in a new "
         "run_dir."
     )

@@ -24,7 +24,7 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from nlnet.console import PipeSafeOutput, configure_console, is_broken_pipe
-from nlnet.errors import InputError, is_gpu_full
+from nlnet.errors import Diverged, InputError, is_gpu_full
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
 from nlnet.plugins import load_plugins
@@ -159,7 +159,7 @@ def _run_in_children(work: Work, processes: int, plugins: list[str]) -> None:
                     child.terminate()
     except ProcessException as error:
         if not errors.empty():
-            raise InputError(errors.get()) from None
+            raise errors.get() from None
         if not isinstance(error, ProcessExitedException):
             raise
         if stop_request.received or error.exit_code == stop_request.exit_code:
@@ -180,6 +180,6 @@ def _run_child(rank: int, packed: bytes, environment: dict, threads: int, errors
             BACKBONES.update(backbones)
             _run(work, rank)
     except InputError as error:
-        errors.put(str(error))
+        errors.put(error if isinstance(error, Diverged) else InputError(str(error)))
         raise
     distributed.destroy_process_group()
