@@ -87,6 +87,7 @@ def test_the_tutorial_works_and_so_does_every_other_command(installed, tmp_path)
         f"nlnet summary --config-dir mine data=ours {small}",
         f"nlnet sweep variants --config-dir mine data=ours {small} --dry-run seed=0",
         "nlnet evaluate runs/first run_dir=again data.workers=0",
+        "nlnet report runs/compare",
         "nlnet explain runs/first data.workers=0",
         "nlnet features runs/first videos --out features.npz",
         "nlnet export runs/first --out model.safetensors",

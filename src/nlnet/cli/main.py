@@ -19,6 +19,7 @@ COMMANDS = {
     "evaluate": "score a trained network again, or on other videos",
     "sweep": "train several variants with several seeds, and print their table",
     "table": "turn finished runs into a table and plots",
+    "report": "write a run or a sweep as one web page, with its mistakes as clips",
     "attention": "draw what a non-local block attends to",
     "explain": "measure what each block does for the score",
     "summary": "print a network's shapes, parameters and multiply-adds",

@@ -49,6 +49,7 @@ def main(arguments: list[str]) -> None:
     from nlnet.tables.files import read_tables
     from nlnet.tables.formats import FORMATS
     from nlnet.tables.grouping import TableLayout
+    from nlnet.tables.pooled import pooled_predictions
 
     layout = TableLayout(given.metric, columns, grid, given.bold, given.label)
     tables = read_tables(given.folders, given.baseline, layout, given.by_fold, groups)
@@ -57,6 +58,8 @@ def main(arguments: list[str]) -> None:
     for path in given.out:
         as_format = FORMATS[_FORMATS[path.suffix.lower()]]
         contents[path] = as_format(tables).encode()
+    if given.predictions:
+        contents[given.predictions] = pooled_predictions(tables).encode()
     if given.plot or given.curves:
         from nlnet.tables.plots import plot_curves, plot_scores
 
@@ -71,6 +74,10 @@ def main(arguments: list[str]) -> None:
 def _check_files(given: argparse.Namespace) -> None:
     for path in given.out:
         check_output(path, "--out", _FORMATS, overwrite=given.overwrite)
+    if given.predictions:
+        check_output(given.predictions, "--predictions", [".csv"], overwrite=given.overwrite)
+        if given.predictions.resolve() in [path.resolve() for path in given.out]:
+            raise InputError(f"--out and --predictions both name {given.predictions}.")
     for path, option in ((given.plot, "--plot"), (given.curves, "--curves")):
         if path:
             check_output(path, option, _PICTURES, overwrite=given.overwrite)
@@ -109,6 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--plot", type=Path, metavar="FILE", help="draw the scores, as .png, .pdf or .svg")
     add("--curves", type=Path, metavar="FILE", help="draw the training and validation error")
+    add("--predictions", type=Path, metavar="FILE", help="join the runs' predictions in one .csv")
     add("--overwrite", action="store_true", help="replace files that exist")
 
     add = parser.add_argument_group("what is compared").add_argument

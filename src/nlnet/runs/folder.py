@@ -62,7 +62,7 @@ def check_unused(folder: Path) -> None:
 def set_aside(folder: Path) -> Path:
     """Move a run's files into a hidden folder within it, and return that."""
     aside = _new_folder_in(folder / _REPLACED, "run")
-    for name in (*_RUN_FILES, ERROR_FILE, "wandb"):
+    for name in (*_RUN_FILES, ERROR_FILE, "report.html", "wandb"):
         if os.path.lexists(folder / name):
             (folder / name).rename(aside / name)
     return aside

@@ -188,7 +188,7 @@ class Result(Record):
     def __repr__(self) -> str:
         return f"Result({str(self)!r})"
 
-    def _views(self) -> str:
+    def views(self) -> str:
         clips, crops = self.protocol["test_clips"], self.protocol["test_crops"]
         text = f"{clips} {'clip' if clips == 1 else 'clips'} of {self.protocol['frames']} frames"
         return text if crops == 1 else f"{crops} crops of {text}"
@@ -202,7 +202,7 @@ class Result(Record):
         given = self.videos_expected + self.videos_left_out
         sentences = [
             f"Video {', '.join(figures) or 'accuracy unknown'} on {self.videos_scored} of "
-            f"{given} {self.protocol['split']} videos, from {self._views()} each."
+            f"{given} {self.protocol['split']} videos, from {self.views()} each."
         ]
         if self.protocol["split"] == "train":
             sentences.append("These are training videos, so this is no measure of new ones.")

@@ -7,6 +7,7 @@ from pathlib import Path
 from nlnet.files import save_output
 from nlnet.tables.formats import as_csv, as_latex, as_markdown, as_text
 from nlnet.tables.grouping import ResultTable, TableLayout, group
+from nlnet.tables.pooled import pooled_predictions
 from nlnet.tables.runs import find_runs
 from nlnet.tables.subset import only_groups
 
@@ -33,6 +34,8 @@ def write_tables(folder: Path) -> str:
     tables = read_tables([folder], layout=TableLayout(label=f"tab:{name}"))
     for suffix, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex)):
         save_output(folder / f"table.{suffix}", write(tables))
+    if any(run.is_pooled and run.result for table in tables for run in table.runs):
+        save_output(folder / "predictions.csv", pooled_predictions(tables))
     save_output(folder / "table.png", plot_scores(tables, "png"))
     save_output(folder / "curves.png", plot_curves(tables, "png"))
     return f"\n{as_text(tables)}\nTables and plots: {folder}"
