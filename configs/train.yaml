@@ -18,7 +18,7 @@ defaults:
 seed: 0 # of the initial weights, the order of videos, the augmentation and dropout
 run_dir: null # null: a new folder under runs/. A run that is there already goes on.
 after_edit: stop # if the run there used code that has been edited since: stop, keep or retrain
-checkpoint_minutes: 10 # the most time between checkpoints; each epoch ends with one too
+checkpoint_minutes: 10 # the most time between checkpoints; an epoch ends with one, if that is cheap
 plugins: [] # modules or .py files with your own blocks, such as [my_lab]: see docs/extending.md
 # Lightning callbacks by name, each with a _target_. Their state may hold only tensors and plain
 # values. on_train_epoch_start runs again when a run resumes in the middle of an epoch.

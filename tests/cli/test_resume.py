@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nlnet.runs import folder as run_folder
+from nlnet.training.callbacks import checkpoint
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from runs import (
     GATE,
@@ -84,6 +85,28 @@ def test_sigkill_and_sigterm_to_real_processes(videos, tmp_path, monkeypatch, de
     monkeypatch.delenv("HOLD")
     train(videos, folder, *options)
     assert_same_run(folder, tmp_path / "unbroken")
+
+
+def test_where_saving_is_costly_only_a_stop_and_the_end_still_save(videos, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SAVING_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "SAVING_SHARE", 1e-9)
+    saved, write = [], checkpoint.write_weights
+
+    def note(contents, path):
+        saved.append(contents["global_step"])
+        write(contents, path)
+
+    def stop_in_validation(self, trainer, *rest, original=MetricsLogger.on_validation_start):
+        if trainer.global_step == 6:
+            signal.raise_signal(signal.SIGTERM)
+        original(self, trainer, *rest)
+
+    monkeypatch.setattr(checkpoint, "write_weights", note)
+    monkeypatch.setattr(MetricsLogger, "on_validation_start", stop_in_validation)
+    command = training(videos, "a", "recipe.epochs=5")
+    assert error_of(*command) == "143"
+    nlnet(*command)
+    assert saved == [3, 7, 9, 15]  # Each start saves once, and so learns the cost.
 
 
 def test_a_limit_that_leaves_no_batch_is_explained(videos):

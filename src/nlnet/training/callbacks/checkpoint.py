@@ -29,6 +29,8 @@ from nlnet.weights.files import read_weights, write_weights
 log = logging.getLogger(__name__)
 
 VALIDATION_SECONDS = 30  # how long a late save, once asked to stop, waits for a validation to end
+# An epoch's or a validation's save waits while saving has taken more than these two together.
+SAVING_SECONDS, SAVING_SHARE = 1.5, 1 / 20
 
 
 class ResumePoint(Callback):
@@ -81,7 +83,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class SaveLast(Callback):
     """Saves after each epoch, at each validation, every so many minutes, and when stopped.
 
-    No checkpoint is ever chosen by its score. `finish` runs once, before the last one is saved.
+    The first two wait while saving takes too much of the time, as with large weights and short
+    epochs. No checkpoint is ever chosen by its score. `finish` runs once, before the last is saved.
 
     It saves as a step ends, or if `late` as the next one begins. By then the user's callbacks
     have seen the validation and the epoch's end, so their state is saved whole.
@@ -96,11 +99,14 @@ class SaveLast(Callback):
         self._finished = self._due = False
         self._saved_step = self._seen_step = 0
         self._saved_time = 0.0
+        self._affordable_time = 0.0  # from which on saving has taken no more than its share
+        self._is_affordable = True  # at this step, as all processes have agreed
         self._calm_time = 0.0  # the latest moment of a validation with no request to stop
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._saved_step = self._seen_step = trainer.global_step
         self._saved_time = time.monotonic()
+        self._affordable_time = self._saved_time - SAVING_SECONDS / SAVING_SHARE
         stop_request.deferred = True
 
     def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
@@ -116,13 +122,13 @@ class SaveLast(Callback):
         if trainer.global_step == trainer.estimated_stepping_batches:
             self.finish(trainer)
             self._finished = True
-        self._due |= self._finished or trainer.is_last_batch
+        self._due |= trainer.is_last_batch
         if not self.late:
             self._save_if_due(trainer)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._due, self._calm_time = self.late, time.monotonic()
-        if between_steps(trainer) and not self.late:
+        self._due, self._calm_time = self._due or self.late, time.monotonic()
+        if between_steps(trainer) and not self.late and (self._is_affordable or self._finished):
             self._save(trainer)
             self._stop_deferring()
 
@@ -179,11 +185,13 @@ class SaveLast(Callback):
         self._seen_step = trainer.global_step
         # Processes differ in their clocks and signals, and must all save at the same step.
         overdue = time.monotonic() - self._saved_time >= self.seconds
+        too_soon = time.monotonic() < self._affordable_time
         stop = bool(stop_request.received)
         if trainer.world_size > 1:
-            votes = torch.tensor([stop, overdue], dtype=torch.int).to(trainer.strategy.root_device)
-            stop, overdue = trainer.strategy.reduce(votes, reduce_op="sum").tolist()
-        if stop or overdue or self._due:
+            votes = torch.tensor([stop, overdue, too_soon]).int().to(trainer.strategy.root_device)
+            stop, overdue, too_soon = trainer.strategy.reduce(votes, reduce_op="sum").tolist()
+        self._is_affordable = not too_soon
+        if stop or overdue or self._finished or (self._due and self._is_affordable):
             self._save(trainer)
         if stop:
             stop_request.received = stop_request.received or signal.SIGTERM  # another process's
@@ -191,7 +199,9 @@ class SaveLast(Callback):
 
     def _save(self, trainer: Trainer) -> None:
         if trainer.global_step > self._saved_step:
+            began = time.monotonic()
             trainer.save_checkpoint(self.path, weights_only=False)
+            self._affordable_time += (time.monotonic() - began) / SAVING_SHARE
         self._saved_step, self._saved_time, self._due = trainer.global_step, time.monotonic(), False
 
     def _stop_deferring(self) -> None:
