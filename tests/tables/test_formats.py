@@ -55,7 +55,7 @@ def test_csv_holds_numbers_and_inert_names(awkward):
 
 def test_markdown_keeps_its_columns_and_sets_no_emphasis(awkward):
     lines = [line for line in as_markdown(awkward).splitlines() if line.startswith("|")]
-    assert {line.count("|") - line.count("\\|") for line in lines} == {9}
+    assert {line.count("|") - line.count("\\|") for line in lines} == {8}
     assert escape_markdown("[a](b) [1, 2]") == r"[a\](b) [1, 2]"
     assert lines[3].startswith(r"| \*a\_b\|c\* \<i\> |")
     assert [escape_markdown(text) for text in ("1. a", "- a", "+1.5", "-2")] == [
@@ -181,6 +181,7 @@ def test_a_sweep_in_which_every_job_failed_still_gets_its_files(tmp_path):
     assert "gaussian      0  1 failed" in text
     assert "gaussian: seed 0 failed. Out of memory." in text
     written = {path.name for path in tmp_path.iterdir() if path.is_file()} - {"sweep.json"}
-    assert written == {"table.md", "table.csv", "table.tex", "table.png", "curves.png"}
+    assert written == {"table.md", "table.csv", "table.tex", "table.png", "cost.png", "curves.png"}
+    assert (tmp_path / "figures/cost.pdf").read_bytes().startswith(b"%PDF")
     with Image.open(tmp_path / "curves.png") as picture:
         assert picture.format == "PNG"

@@ -81,7 +81,6 @@ def test_the_same_experiment_is_one_row(tmp_path, nl, change):
 @pytest.mark.parametrize(
     "change",
     [
-        {"options__recipe__lr": 0.1},
         {"options__recipe__not_invented_yet": 1},
         {"options__trainer__precision": "bf16-mixed"},
         {"options__trainer__limit_train_batches": 2},
@@ -156,19 +155,21 @@ def test_a_run_that_stored_no_digest_of_contents_joins_one_that_did(tmp_path):
     assert len(tables_of(tmp_path, *results, replaced)) == 3
 
 
-def test_speeds_stay_with_their_hardware(tmp_path):
-    runs = [(0, "cpu", 10.0), (1, "cpu", 20.0), (2, "H100", 900.0)]
-    results = [result(s, device=name, training__clips_per_second=speed) for s, name, speed in runs]
-    (table,) = tables_of(tmp_path, *results)
-    assert cells(table)["clips/s"] == ["15.0 on 1 × cpu; 900 on 1 × H100"]
-    assert record(table.rows[0], table)["clips_per_second"] is None
+def test_a_row_with_its_own_learning_rate_keeps_its_difference_and_shows_the_rate(tmp_path):
+    fast = result(top1=53.0, nl=E, options__recipe__lr=0.1)
+    write_sweep(tmp_path, [("plain", result(), "finished"), ("NL", fast, "finished")])
+    (table,) = read_tables([tmp_path])
+    assert (cells(table)["lr"], cells(table)["Δ"]) == (["0.003", "0.1"], ["", "+3.0"])
+    assert "NL: its Δ includes the effect of another recipe.lr." in notes(table, [table])[0]
 
 
 def test_the_metrics_suit_the_data(tmp_path):
-    six = result(class_names=list("abcdef"))
+    many = result(class_names=list("abcdefghijklmnopqrst"))
     several_labels = result(top1=None, video_top5=None, video_map=30.0, class_names=["a"])
     unlabelled = result(top1=None, video_top5=None, class_names=["b"])
-    tables = tables_of(tmp_path, result(), six, several_labels, unlabelled)
+    tables = tables_of(
+        tmp_path, result(class_names=list("abcdefghij")), many, several_labels, unlabelled
+    )
     shown = [{"top-1", "top-5", "mAP"} & set(cells(table)) for table in tables]
     assert shown == [{"top-1"}, {"top-1", "top-5"}, {"mAP"}, set()]
     assert cells(tables[3])["status"] == ["no labels"]
@@ -208,10 +209,13 @@ def test_a_sweeps_names_are_extended_or_dropped_where_they_would_hide_a_differen
     fast = result(nl=E, options__recipe__lr=0.1)
     write_sweep(tmp_path / "a", [("NL", result(nl=E), "finished"), ("NL", fast, "missing")])
     assert names(read_tables([tmp_path])[0]) == ["NL recipe.lr=0.003", "NL recipe.lr=0.1"]
-    grown = [("plain", result(), "finished"), ("NL", fast, "finished")]
+    decayed = result(nl=E, options__recipe__weight_decay=0.5)
+    grown = [("plain", result(), "finished"), ("NL", decayed, "finished")]
     (table,) = read_tables([write_sweep(tmp_path / "c", grown)])
     assert names(table) == ["plain", "NL"]
-    assert "NL: no Δ, because “plain” also differs in recipe.lr." in notes(table, [table])[0]
+    assert (
+        "NL: no Δ, because “plain” also differs in recipe.weight_decay." in notes(table, [table])[0]
+    )
     write_sweep(tmp_path / "b/1", [("plain", result(), "finished")])
     write_sweep(tmp_path / "b/2", [("NL", fast, "finished")])
     assert names(read_tables([tmp_path / "b"])[0]) == [
@@ -328,8 +332,7 @@ def test_evaluations_are_grouped_by_how_their_checkpoints_were_trained(tmp_path)
         scored.append(evaluation(contents, folder / "checkpoints/last.ckpt"))
     (table,) = tables_of(tmp_path / "scored", *scored)
     assert [len(row.finished) for row in table.rows] == [2, 2, 1]
-    assert list(baselines(table).values()) == [None, "nl=none recipe.lr=0.003", None]
-    assert "clips/s" not in cells(table)
+    assert list(baselines(table).values()) == [None, *["nl=none recipe.lr=0.003"] * 2]
 
     # A run's own score is not averaged with that of its evaluation.
     assert len(read_tables([tmp_path])[0].rows) == 6

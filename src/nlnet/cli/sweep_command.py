@@ -1,5 +1,6 @@
 """`nlnet sweep`: run an ablation, or what is left of it, and print its table."""
 
+import logging
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -8,7 +9,9 @@ from nlnet.cli.arguments import add_config_arguments, parser_for
 from nlnet.container import limit_threads
 from nlnet.errors import InputError
 from nlnet.options.compose import key_of
-from nlnet.sweep.plan import plan_sweep
+from nlnet.sweep.plan import Sweep, SweepPlan
+
+log = logging.getLogger(__name__)
 
 _INSTEAD_OF_HYDRA = {
     "launcher": "Add --jobs N to run a sweep's jobs at once, or --slurm for a cluster.",
@@ -45,6 +48,7 @@ Every option of `nlnet train --help` applies, and may have comma-separated value
 _EPILOG = """examples:
   nlnet sweep variants
   nlnet sweep variants data=folder data.root=videos/ --jobs 2
+  nlnet sweep variants data=folder data.root=videos/ --tune recipe.lr=0.0003,0.001,0.003
   nlnet sweep stages data=folder data.root=videos/ seed=0,1,2,3,4 --dry-run
   nlnet sweep blocks data=kinetics400 data.root=k400/ --slurm slurm.partition=gpu
 
@@ -73,7 +77,15 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
         help="run N jobs at once (default: one for each GPU, or 1)",
     )
     where.add_argument("--slurm", action="store_true", help="submit the jobs to Slurm")
-    flags.add_argument("--dry-run", action="store_true", help="check and list the jobs, and stop")
+    flags.add_argument(
+        "--tune",
+        action="append",
+        metavar="KEY=A,B",
+        help="let every row choose among these values first, on val; may be repeated",
+    )
+    flags.add_argument(
+        "--dry-run", action="store_true", help="list the jobs, estimate their time, and stop"
+    )
 
 
 def _job_count(text: str) -> int:
@@ -95,24 +107,42 @@ def refuse_hydra_options(overrides: list[str]) -> None:
 
 def sweep(name: str | None, given: Namespace) -> None:
     """Run the sweep in the file `name`, or with None that of `nlnet train -m`."""
-    plan = plan_sweep(name, given.overrides, given.config_dir, slurm=given.slurm)
-    if given.dry_run:
-        print(plan.summary())
-        for job in plan.jobs:
-            state = " (finished)" if plan.is_finished(job) else ""
-            print(f"{job.name}{state}: {job.plan.model}")
-        return
+    asked = Sweep.read(name, given.overrides, given.config_dir, slurm=given.slurm)
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
+    from nlnet.sweep.estimate import expected_intervals, expected_time
     from nlnet.sweep.local import LocalPool
-    from nlnet.sweep.run import run_sweep
+    from nlnet.sweep.run import check_sweep, run_sweep, store_costs
     from nlnet.sweep.slurm import Slurm
+    from nlnet.sweep.tuning import Tuner
     from nlnet.tables.files import write_tables
 
-    if not given.slurm:
+    tuner = Tuner(asked, given.tune) if given.tune else None
+    plan = tuner.with_best_so_far() if tuner else asked.plan(asked.points)
+    plans = [tuner.plan, plan] if tuner else [plan]
+    pool = LocalPool(given.jobs)
+    on_slurm = asked.slurm is not None and not given.dry_run
+    engine = Slurm(plan.folder, asked.slurm or {}) if on_slurm else pool
+    for each in plans:
+        check_sweep(each)
+    if given.dry_run:
+        _list_jobs(plans)
+
+    if plan.jobs_left and (intervals := expected_intervals(plan)):
+        log.info("%s", intervals)
+    if not given.slurm:  # whose nodes cannot be timed from here
         limit_threads()  # which the jobs share out
-    engine = Slurm(plan.folder, plan.slurm) if given.slurm else LocalPool(given.jobs)
+        if time := expected_time(plans, pool):
+            log.info("%s", time)
+    if given.dry_run:
+        return
+
+    if tuner:
+        run_sweep(tuner.plan, engine)
+        plan = tuner.choose()
     run_sweep(plan, engine)
+    if not given.slurm:
+        store_costs(plan)
     print(write_tables(plan.folder))
     failed = [job for job in plan.jobs if not job.is_finished]
     if failed:
@@ -120,3 +150,14 @@ def sweep(name: str | None, given: Namespace) -> None:
             f"Error: {len(failed)} of {len(plan.jobs)} jobs did not finish. The first one's output "
             f"is in {failed[0].log_file}. The same command tries them again."
         )
+
+
+def _list_jobs(plans: list[SweepPlan]) -> None:
+    for plan in plans:
+        print(plan.summary())
+        if plan is not plans[0] and plans[0].jobs_left:
+            print("These get the values that the trials choose.")
+            return
+        for job in plan.jobs:
+            state = " (finished)" if plan.is_finished(job) else ""
+            print(f"{job.name}{state}: {job.plan.model}")

@@ -3,9 +3,14 @@
 import argparse
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from nlnet.cli.arguments import add_plugins, importing
 from nlnet.errors import InputError
 from nlnet.files import check_output, save_output
+
+if TYPE_CHECKING:
+    from nlnet.tables.grouping import ResultTable
 
 _FORMATS = {".txt": "text", ".md": "markdown", ".csv": "csv", ".tex": "latex"}
 _PICTURES = (".png", ".pdf", ".svg")
@@ -17,9 +22,13 @@ _COLUMNS = [
     "map",
     "interval",
     "difference",
+    "time_right",
+    "event_f1",
+    "time_error",
     "params",
     "mult_adds",
-    "speed",
+    "time",
+    "memory",
 ]
 _DESCRIPTION = """\
 Compare runs in a table. Runs that differ only in their seed or fold share a
@@ -53,6 +62,8 @@ def main(arguments: list[str]) -> None:
 
     layout = TableLayout(given.metric, columns, grid, given.bold, given.label)
     tables = read_tables(given.folders, given.baseline, layout, given.by_fold, groups)
+    if given.measure:
+        _measure(tables, given.plugins)
     printed = FORMATS[given.format](tables)
     contents = {}  # all are made before any is saved, so that an error leaves no file
     for path in given.out:
@@ -60,10 +71,11 @@ def main(arguments: list[str]) -> None:
         contents[path] = as_format(tables).encode()
     if given.predictions:
         contents[given.predictions] = pooled_predictions(tables).encode()
-    if given.plot or given.curves:
-        from nlnet.tables.plots import plot_curves, plot_scores
+    if given.plot or given.cost or given.curves:
+        from nlnet.tables.plots import plot_cost, plot_curves, plot_scores
 
-        for path, plot in ((given.plot, plot_scores), (given.curves, plot_curves)):
+        plots = (given.plot, plot_scores), (given.cost, plot_cost), (given.curves, plot_curves)
+        for path, plot in plots:
             if path:
                 contents[path] = plot(tables, path.suffix[1:].lower())
     for path, data in contents.items():
@@ -78,11 +90,29 @@ def _check_files(given: argparse.Namespace) -> None:
         check_output(given.predictions, "--predictions", [".csv"], overwrite=given.overwrite)
         if given.predictions.resolve() in [path.resolve() for path in given.out]:
             raise InputError(f"--out and --predictions both name {given.predictions}.")
-    for path, option in ((given.plot, "--plot"), (given.curves, "--curves")):
-        if path:
+    options: dict[Path, str] = {}
+    for option in ("--plot", "--cost", "--curves"):
+        if path := getattr(given, option[2:]):
             check_output(path, option, _PICTURES, overwrite=given.overwrite)
-    if given.plot and given.curves and given.plot.resolve() == given.curves.resolve():
-        raise InputError(f"--plot and --curves both name {given.plot}. Give each its own file.")
+            if (first := options.setdefault(path.resolve(), option)) != option:
+                raise InputError(f"{first} and {option} both name {path}. Give each its own file.")
+
+
+def _measure(tables: "list[ResultTable]", plugins: list[str]) -> None:
+    with importing():
+        import torch
+
+        from nlnet.container import limit_threads
+        from nlnet.inference.costs import measure_costs
+        from nlnet.options.resolve import accelerator
+        from nlnet.plugins import load_plugins
+
+    limit_threads()
+    load_plugins(plugins)
+    device = torch.device(accelerator({"accelerator": "auto"}))
+    costs = measure_costs([run.result for t in tables for run in t.runs if run.result], device)
+    for table in tables:
+        table.costs = costs
 
 
 def _listed(text: str | None) -> list[str]:
@@ -115,6 +145,7 @@ def _parser() -> argparse.ArgumentParser:
         help="save the table as .tex, .md, .csv or .txt; may be repeated",
     )
     add("--plot", type=Path, metavar="FILE", help="draw the scores, as .png, .pdf or .svg")
+    add("--cost", type=Path, metavar="FILE", help="draw the scores against their cost")
     add("--curves", type=Path, metavar="FILE", help="draw the training and validation error")
     add("--predictions", type=Path, metavar="FILE", help="join the runs' predictions in one .csv")
     add("--overwrite", action="store_true", help="replace files that exist")
@@ -129,6 +160,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--groups", metavar="A,B", help="score only these groups of videos, such as people")
     add("--by-fold", action="store_true", help="give each fold or official split its own table")
+    add("--measure", action="store_true", help="time the rows' networks now, on this machine")
+    add_plugins(parser)
 
     add = parser.add_argument_group("how it looks").add_argument
     add("--columns", metavar="A,B", help=f"show only these, from: {', '.join(_COLUMNS)}")

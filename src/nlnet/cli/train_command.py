@@ -73,8 +73,8 @@ def main(arguments: list[str]) -> None:
 
     if given.multirun:
         sweep(None, given)
-    elif given.jobs or given.slurm or given.dry_run:
-        parser.error("--jobs, --slurm and --dry-run are for a sweep. Add -m.")
+    elif given.jobs or given.slurm or given.tune or given.dry_run:
+        parser.error("--jobs, --slurm, --tune and --dry-run are for a sweep. Add -m.")
     elif given.cfg:
         _print_options(given.overrides, given.config_dir)
     else:

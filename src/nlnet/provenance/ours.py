@@ -53,6 +53,7 @@ USED_BY = {
     "sweep/*": NO_RUN,
     "tables/*": NO_RUN,
     "training/callbacks/progress.py": NO_RUN,
+    "training/callbacks/stopwatch.py": NO_RUN,
     "training/report.py": NO_RUN,
     "weights/peers/*": NO_RUN,
 }

@@ -7,7 +7,7 @@ docs/scores.md has the formula, and benchmarks/intervals.py measures its coverag
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
@@ -16,6 +16,15 @@ from nlnet.runs.scores import Scores, precisions
 
 Z = 1.959964
 Seeds = Sequence[Scores | Sequence[Scores]]
+
+
+class Evidence(NamedTuple):
+    """The arguments of `bounds`."""
+
+    by_seed: np.ndarray
+    effects: np.ndarray
+    videos: float
+    groups: float
 
 
 def interval(
@@ -27,6 +36,16 @@ def interval(
     baseline's seeds are paired by position, and its videos by name. A video for which no run
     stored a group counts as its own. None if a run lacks the metric, or there is only one group.
     """
+    found = evidence(scores, baseline, metric)
+    return in_percent(found, difference=baseline is not None) if found else None
+
+
+def in_percent(found: Evidence, *, difference: bool) -> tuple[float, float]:
+    low, high = bounds(*found, difference=difference)
+    return 100 * float(low), 100 * float(high)
+
+
+def evidence(scores: Seeds, baseline: Seeds | None, metric: str) -> Evidence | None:
     if baseline is not None and len(baseline) != len(scores):
         raise ValueError(f"{len(scores)} seeds cannot be paired with {len(baseline)}.")
     runs = []  # each with its seed's position, and its factor in that seed's figure
@@ -54,9 +73,7 @@ def interval(
         effects[seed] += factor * _group_effects(terms, groups[videos], len(names))
         np.add.at(weights, videos, max(factor, 0) / len(scores) * _weights(terms, len(videos)))
     sizes = np.bincount(groups, weights)
-    effective = 1 / (weights**2).sum(), sizes.sum() ** 2 / (sizes**2).sum()
-    low, high = bounds(by_seed, effects, *effective, difference=baseline is not None)
-    return 100 * float(low), 100 * float(high)
+    return Evidence(by_seed, effects, 1 / (weights**2).sum(), sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def bounds(
@@ -70,21 +87,10 @@ def bounds(
         videos, groups: their effective numbers, which are lower where their weights differ.
     """
     S, G = effects.shape[-2:]
-    mean, jackknife = by_seed.mean(-1), (G - 1) / G
-    # Each part has its own t quantile, since many groups cannot make up for few seeds.
-    of_groups = jackknife * (effects.mean(-2) ** 2).sum(-1)
-    squared = stdtrit(min(G - 1, groups), 0.975) ** 2 * of_groups
-    if S > 1:
-        of_seeds = by_seed.var(-1, ddof=1) / S
-        of_both = jackknife * effects.var(-2, ddof=1).sum(-1) / S
-        # Each part holds the seed × group noise, so the seeds' is shrunk. Subtracting the noise
-        # would often leave nothing of a real seed effect, and cover as little as 91% of the time.
-        of_seeds = of_seeds**2 / (of_seeds + of_both + 1e-30)
-        squared = squared + stdtrit(S - 1, 0.975) ** 2 * of_seeds
-
+    mean = by_seed.mean(-1)
+    squared = squared_half_width(*variances(by_seed, effects), S, min(G - 1, groups))
     if difference:
-        # Networks that agree on all of n videos may still differ on 3/n of others.
-        half = np.sqrt(squared + (3 / videos) ** 2)
+        half = np.sqrt(squared + unseen_disagreement(videos) ** 2)
         return (mean - half).clip(-1), (mean + half).clip(max=1)
     # A score is skewed near 0 and 1. This is Clopper and Pearson's interval for the n independent
     # videos that would be as uncertain. Few groups may all be easy by luck, so the videos of one
@@ -94,6 +100,32 @@ def bounds(
     n = np.minimum(most, Z**2 * mean * (1 - mean) / (squared + 1e-30))
     right, wrong = n * mean, n * (1 - mean)
     return betaincinv(right, wrong + 1, 0.025), betaincinv(right + 1, wrong, 0.975)
+
+
+def variances(by_seed: np.ndarray, effects: np.ndarray) -> tuple[Any, Any, Any]:
+    """Of the mean: from the groups, from the seeds, and their interaction, which both contain."""
+    S, G = effects.shape[-2:]
+    jackknife = (G - 1) / G
+    of_groups = jackknife * (effects.mean(-2) ** 2).sum(-1)
+    if S == 1:
+        return of_groups, 0, 0
+    return of_groups, by_seed.var(-1, ddof=1) / S, jackknife * effects.var(-2, ddof=1).sum(-1) / S
+
+
+def squared_half_width(of_groups: Any, of_seeds: Any, of_both: Any, S: int, k: float) -> Any:
+    """For S seeds, and groups with k degrees of freedom."""
+    # Each part has its own t quantile, since many groups cannot make up for few seeds.
+    squared = stdtrit(k, 0.975) ** 2 * of_groups
+    if S == 1:
+        return squared
+    # Each part holds the seed × group noise, so the seeds' is shrunk. Subtracting the noise
+    # would often leave nothing of a real seed effect, and cover as little as 91% of the time.
+    return squared + stdtrit(S - 1, 0.975) ** 2 * of_seeds**2 / (of_seeds + of_both + 1e-30)
+
+
+def unseen_disagreement(videos: float) -> float:
+    """Networks that agree on all of n videos may still differ on 3/n of others."""
+    return 3 / videos
 
 
 class _Terms(NamedTuple):

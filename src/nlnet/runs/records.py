@@ -24,6 +24,7 @@ from nlnet.runs.upgrade import FORMAT_VERSION, upgrade
 CLIP = ("frames", "stride", "fps", "sampling")
 VIEWS = ("test_size", "test_clips", "test_crops")
 NO_SPLIT = "none"  # as the scored split of a final network, which trained on every video
+CLASSES_FOR_TOP5 = 20  # With fewer, top-5 is not shown: guessing would score over 25%.
 PAPER_DROPS = [0.375, 0.75]  # what `recipe.lr_drops=null` means: every 150k of 400k steps
 
 
@@ -197,7 +198,8 @@ class Result(Record):
         if self.protocol["split"] == NO_SPLIT:
             return "This network was trained on every video, so it has no score."
         names = {"top-1": self.video_top1, "mAP": self.video_map}
-        names |= {"top-5": self.video_top5} if len(self.class_names) > 5 else {}
+        if len(self.class_names) >= CLASSES_FOR_TOP5:
+            names["top-5"] = self.video_top5
         figures = [f"{name} {value:.1f}%" for name, value in names.items() if value is not None]
         given = self.videos_expected + self.videos_left_out
         sentences = [
@@ -223,12 +225,19 @@ class Result(Record):
 class ListedJob(Record):
     folder: str  # within the sweep's
     row: str | None
+    choice: dict[str, str] = {}  # the values that tuning chose for its row and fold
+
+
+class Tuning(Checked):
+    grid: dict[str, list[str]]  # the values that every row tried, by option
+    changes: list[str]  # the names in a run's variant that depend on them
 
 
 class SweepFile(JsonFile):
     file = "sweep.json"
     name: str | None = None
     title: str | None
+    tuning: Tuning | None = None
     jobs: list[ListedJob]
 
     @classmethod

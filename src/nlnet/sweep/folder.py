@@ -19,15 +19,21 @@ from nlnet.training.resuming import check_same_run, refuse_edits, stored_run
 
 log = logging.getLogger(__name__)
 
+TRIALS = "tuning"  # the subfolder in which a tuned sweep has a sweep of its trials
 
-def default_folder(stem: Path, jobs: list[Job]) -> Path:
-    """That of the latest sweep with these experiments, or else a new one named after them."""
-    files = stem.parent.glob(f"{stem.name}-*/{SweepFile.file}")
+
+def default_folder(stem: Path, jobs: list[Job], within: str) -> Path:
+    """That of the latest sweep with these experiments, or else a new one named after them.
+
+    `within` is the subfolder in which it lists them, if they are its trials.
+    """
+    files = stem.parent.glob(Path(f"{stem.name}-*", within, SweepFile.file).as_posix())
     for file in sorted(files, key=lambda file: file.stat().st_mtime, reverse=True):
         with suppress(InputError):  # a damaged sweep must not stop the others
             listed = _listed_jobs(file.parent)
-            if _experiments(listed) == _experiments(_records(jobs, listed)):
-                return file.parent
+            is_same = _experiments(listed) == _experiments(_records(jobs, listed))
+            if is_same and not any(job.choice for job in listed):
+                return file.parent.parent if within else file.parent
     name = identity.digest(sorted(_experiments(job.plan.record() for job in jobs)))
     return stem.with_name(f"{stem.name}-{name[:6]}")
 
@@ -43,8 +49,8 @@ def _records(jobs: list[Job], listed: list[ListedJob]) -> list[Record]:
     return [plan.record() for plan in plans]
 
 
-def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
-    """Give each job its folder, and all of them one precision.
+def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> dict[str, Job]:
+    """Give each job its folder, and all one precision. The keys are the names that they came with.
 
     A run that the sweep has listed before keeps its folder, however it was spelt then.
     """
@@ -52,7 +58,7 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
     begun = listed[0] if listed else None
     data_paths = {_data_paths(job.plan.record()) for job in jobs}
     folders = _ListedFolders(listed, data_paths)
-    placed: dict[str, Job] = {}  # by the name that each came with
+    placed: dict[str, Job] = {}
     spellings = {job.folder.casefold(): job.folder for job in listed}
     for job in jobs:
         options = choose_precision(job.options, begun, elsewhere=elsewhere)
@@ -63,13 +69,13 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> list[Job]:
             plan = replace(plan, options=options, start=start.plan.record(), start_job=start.name)
         name = folders.find(plan.record()) or _apart_in_any_case(job.name, spellings)
         options = options.changed(**_in_sweep(options, sweep, name))
-        placed[job.name] = Job(name, job.row, replace(plan, options=options))
+        placed[job.name] = replace(job, name=name, plan=replace(plan, options=options))
     if elsewhere and not listed and jobs[0].options.trainer.get("precision") == "auto":
         log.warning(
             "The nodes' hardware is not known here, so this sweep trains in float32. If all have "
             "bfloat16, as GPUs do from the A100 on, trainer.precision=bf16-mixed is faster."
         )
-    return list(placed.values())
+    return placed
 
 
 def _apart_in_any_case(name: str, spellings: dict[str, str]) -> str:
@@ -116,8 +122,7 @@ def _in_sweep(options: Options, sweep: Path, name: str) -> dict[str, Any]:
     return {"run_dir": str(sweep / name), "logger": logger}
 
 
-def check_folders(folder: Path, name: str | None, jobs: list[Job], videos: Videos) -> set[str]:
-    """No folder holds another sweep or another run. Returns the jobs whose code was edited."""
+def check_sweep_folder(folder: Path, name: str | None, *, is_tuned: bool) -> None:
     if (folder / "config.yaml").exists():
         raise InputError(f"{folder} holds a single run. Choose another run_dir for the sweep.")
     earlier = SweepFile.read(folder)
@@ -125,6 +130,17 @@ def check_folders(folder: Path, name: str | None, jobs: list[Job], videos: Video
         raise InputError(
             f"{folder} holds the sweep {earlier.name or 'of -m'}. Choose another run_dir."
         )
+    was_tuned = bool(earlier.tuning) if earlier else (folder / TRIALS / SweepFile.file).exists()
+    if was_tuned and not is_tuned:
+        raise InputError(
+            f"{folder} holds a tuned sweep. Add its --tune, or choose another run_dir."
+        )
+    if earlier and is_tuned and not was_tuned:
+        raise InputError(f"{folder} holds a sweep without --tune. Choose another run_dir.")
+
+
+def check_folders(folder: Path, jobs: list[Job], videos: Videos) -> set[str]:
+    """No job's folder holds another run. Returns the jobs whose code was edited."""
     edited, refused, parts = set(), [], []
     for job in jobs:
         stored = stored_run(job.folder)
@@ -140,21 +156,26 @@ def check_folders(folder: Path, name: str | None, jobs: list[Job], videos: Video
     return edited
 
 
-def write_sweep_file(
-    folder: Path, name: str | None, title: str | None, jobs: list[Job], videos: Videos
-) -> None:
-    """The jobs of earlier commands stay listed, so that a sweep can grow by seeds or rows."""
+def write_sweep_file(folder: Path, sweep: SweepFile, jobs: list[Job], videos: Videos) -> None:
+    """`sweep` lacks only its jobs.
+
+    Those of earlier commands stay listed, so that a sweep can grow by seeds or rows. With tuning,
+    only other seeds stay: the rest had another grid, or are no longer their row's choice.
+    """
     found = commits(sorted({module for job in jobs for module in job.plan.plugins}))
     listed = []
     for job in jobs:
         record = job.plan.record(videos.of(job))
         record.commits = found
-        listed.append(ListedJob(folder=job.name, row=job.row, **dict(record)))
+        listed.append(ListedJob(folder=job.name, row=job.row, choice=job.choice, **dict(record)))
     names = {job.name for job in jobs}
+    chosen = {(identity.asked_for(job), identity.part_of(job)) for job in listed}
     for earlier in _listed_jobs(folder):
+        if sweep.tuning and (identity.asked_for(earlier), identity.part_of(earlier)) not in chosen:
+            continue
         if earlier.folder not in names and (folder / earlier.folder).exists():
             listed.append(earlier)
-    SweepFile(name=name, title=title, jobs=listed).write(folder)
+    sweep.model_copy(update={"jobs": listed}).write(folder)
 
 
 def _listed_jobs(folder: Path) -> list[ListedJob]:

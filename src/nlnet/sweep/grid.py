@@ -5,7 +5,8 @@ Nothing here loads torch, so that a misspelt option is refused at once.
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -56,7 +57,9 @@ class GridPoint:
 
     name: str  # its folder within the sweep's
     row: GridRow
+    overrides: list[str]
     options: Options
+    choice: dict[str, str] = field(default_factory=dict)  # its values of the tuned options
 
 
 def read_sweep_config(name: str, config_dir: Path | None) -> SweepConfig:
@@ -135,8 +138,20 @@ def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> l
         overrides = _last_wins([*row.overrides, *fold, *seed])
         options = _compose(overrides, row.default_model, config_dir)
         name = "/".join([*row.path, *fold_path, f"seed{options.seed}"])
-        points.append(GridPoint(name, row, options))
+        points.append(GridPoint(name, row, overrides, options))
     return points
+
+
+def with_choice(
+    point: GridPoint, choice: dict[str, str], config_dir: Path | None, more: Sequence[str] = ()
+) -> GridPoint:
+    """Each value adds a folder below the row's, so that another choice is another job."""
+    chosen = [f"{key}={value}" for key, value in choice.items()]
+    overrides = _last_wins([*point.overrides, *chosen, *more])
+    options = _compose(overrides, point.row.default_model, config_dir)
+    fold_path = point.name.split("/")[len(point.row.path) : -1]
+    path = [*point.row.path, *map(folder_name, chosen), *fold_path, f"seed{options.seed}"]
+    return GridPoint("/".join(path), point.row, overrides, options, choice)
 
 
 def _compose(overrides: list[str], default_model: str | None, config_dir: Path | None) -> Options:

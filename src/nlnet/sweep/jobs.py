@@ -18,6 +18,8 @@ class Job:
     name: str  # its folder within the sweep's
     row: str | None  # its row's name in the sweep's file
     plan: RunPlan
+    row_path: str  # the folder of its row, which also a row without a name has
+    choice: dict[str, str]  # its values of the tuned options
     split: StoredSplit | None = None  # given to it as it starts, so that all jobs have the same
 
     @property
@@ -58,7 +60,7 @@ def plan_jobs(
         key = repr(options.changed(seed=0, data={"fold": None}))
         if key not in checked:
             checked[key] = _check(options, plugin_folders, elsewhere)
-        job = Job(point.name, point.row.label, checked[key])
+        job = Job(point.name, point.row.label, checked[key], "/".join(point.row.path), point.choice)
         jobs.append(job.changed(job.name, seed=options.seed, data={"fold": options.data.fold}))
     return jobs
 
@@ -105,4 +107,4 @@ def with_longer_clips(job: Job, times: int) -> list[Job]:
     plan = replace(job.plan, options=options, model=model, preprocessing=clip, batch=batch)
     short = replace(job, name=f"short/{job.name}")
     plan = replace(plan, start_job=short.name, weights_digest=None)
-    return [short, Job(f"long/{job.name}", job.row, plan)]
+    return [short, replace(job, name=f"long/{job.name}", plan=plan)]

@@ -8,14 +8,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from nlnet.console import configure_console
-from nlnet.errors import InputError
-from nlnet.options.resolve import resolve
+from nlnet.errors import Diverged, InputError
+from nlnet.inference.costs import measure_costs
+from nlnet.options.resolve import accelerator, cards_asked_for, resolve
+from nlnet.runs.costs import Costs, network_key
 from nlnet.runs.folder import ERROR_FILE, locked, record_error
-from nlnet.runs.records import Result
+from nlnet.runs.records import Result, SweepFile
 from nlnet.sweep.folder import write_sweep_file
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.plan import SweepPlan
+from nlnet.tables.runs import find_runs
 from nlnet.training.pitfalls import check_run
 from nlnet.training.resuming import follow_edit, stored_run
 from nlnet.training.train import train
@@ -23,21 +28,32 @@ from nlnet.weights.libraries import fetch
 
 log = logging.getLogger(__name__)
 
+DIVERGED = "Training diverged."  # how the error.txt of such a job begins
 # Runs jobs, and calls back as each one ends, however it ends.
 Engine = Callable[[list[Job], Callable[[Job], None]], None]
 
 
-def run_sweep(plan: SweepPlan, engine: Engine) -> None:
-    folder, jobs = plan.folder, plan.jobs
-    for job in jobs:  # so that a mistake shows before anything is written
+def check_sweep(plan: SweepPlan) -> None:
+    """So that a mistake shows before anything is written."""
+    for job in plan.jobs:
         catalog = plan.videos.of(job)
         if not job.is_finished and not plan.videos.has_begun_row(job):
             check_run(job.plan, catalog, refuse=True)
-    for weights in {job.plan.pretrained for job in jobs if not plan.is_finished(job)}:
+
+
+def fetch_weights(jobs: list[Job]) -> None:
+    """Beforehand, since a cluster's nodes may have no network."""
+    for weights in {job.plan.pretrained for job in jobs}:
         if weights:
-            fetch(weights)  # here, since a cluster's nodes may have no network
+            fetch(weights)
+
+
+def run_sweep(plan: SweepPlan, engine: Engine) -> None:
+    folder, jobs = plan.folder, plan.jobs
+    fetch_weights(plan.jobs_left)
     with locked(folder):
-        write_sweep_file(folder, plan.name, plan.title, jobs, plan.videos)
+        listing = SweepFile(name=plan.name, title=plan.title, tuning=plan.tuning, jobs=[])
+        write_sweep_file(folder, listing, jobs, plan.videos)
         for job in jobs:
             stored = stored_run(job.folder) if job.name in plan.edited else None
             if stored:
@@ -71,6 +87,23 @@ def run_sweep(plan: SweepPlan, engine: Engine) -> None:
             engine(fine_tuning, on_end)
 
 
+def store_costs(plan: SweepPlan) -> None:
+    """Time all the sweep's networks together, unless they have been already."""
+    results = [run.result for run in find_runs([plan.folder]) if run.result]
+    stored = Costs.read(plan.folder)
+    if {network_key(result) for result in results} <= set(stored.networks if stored else ()):
+        return
+    log.info("Timing each row's inference.")
+    trainer = plan.jobs[0].options.trainer
+    device = torch.device("cpu")
+    if accelerator(trainer) in ("cuda", "gpu"):
+        device = torch.device("cuda", cards_asked_for(trainer)[0])
+    try:
+        measure_costs(results, device).write(plan.folder)
+    except InputError as error:  # The table is worth having without them.
+        log.warning("%s", error)
+
+
 def _outcome(job: Job) -> str:
     result = Result.read(job.folder)
     if result is not None:
@@ -98,7 +131,7 @@ def run_job(job: Job, *, is_first_process: bool = True) -> None:
 def _record_failure(folder: Path, error: Exception) -> None:
     if isinstance(error, InputError):
         log.error("This job failed: %s", error)
-        record_error(folder, str(error))
+        record_error(folder, f"{DIVERGED} {error}" if isinstance(error, Diverged) else str(error))
         return
     trace = traceback.format_exc().strip()
     log.error("This job failed: %s", trace)

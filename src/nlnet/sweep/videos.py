@@ -21,7 +21,7 @@ class Videos:
     """Lists each collection of videos once, for all the jobs that use it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._catalogs: dict[tuple[str, str | None, str | None], Catalog] = {}
         self._folds: dict[tuple[str, str | None], tuple[dict[int, Catalog], bool]] = {}
         self._splits: dict[int, StoredSplit] = {}
@@ -54,10 +54,10 @@ class Videos:
     @cached_property
     def _begun(self) -> dict[Path, Record]:
         """The runs in the sweep's folder. Finished ones come first, since they stored the most."""
-        sweep = SweepFile.read(self._folder)
+        sweep = SweepFile.read(self.folder)
         runs = {}
         for job in sweep.jobs if sweep else []:
-            folder = self._folder / job.folder
+            folder = self.folder / job.folder
             with suppress(InputError):  # `check_folders` refuses it, if this command has the job
                 record = stored_run(folder)
                 if record and record.data_digests:
@@ -131,7 +131,7 @@ class Videos:
             return list_videos(data, "train", origin)
         if len(begun) + 1 != data.folds:
             raise InputError(
-                f"The sweep in {self._folder} began with other folds than these videos get now, "
+                f"The sweep in {self.folder} began with other folds than these videos get now, "
                 f"and only {len(begun)} of its {data.folds} folds are stored. Finish it with the "
                 "release of nlnet that began it, or choose another run_dir."
             )

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from nlnet.runs.costs import network_key
 from nlnet.runs.identity import OFFICIAL_SPLITS
-from nlnet.tables.cells import chosen_columns
+from nlnet.tables.cells import chosen_columns, short_name
 from nlnet.tables.grouping import ResultTable
 from nlnet.tables.rows import METRICS
 
@@ -14,7 +15,31 @@ def caption(table: ResultTable) -> str:
     if clauses := _how_to_read(table):
         text = "; ".join(clauses)
         sentences.append(f"{text[0].upper()}{text[1:]}.")
-    return " ".join(sentences)
+    sentences.append(_how_tuned(table))
+    if {"time", "memory"} & chosen_columns(table).keys():
+        sentences.append(how_timed(table))
+    return " ".join(filter(None, sentences))
+
+
+def _how_tuned(table: ResultTable) -> str:
+    if table.tuning is None:
+        return ""
+    grids = [f"{short_name(k)} from {{{', '.join(v)}}}" for k, v in table.tuning.grid.items()]
+    part = table.parts[0] if len(table.parts) > 1 else None
+    who = f"In each {part.kind}, each row" if part else "Each row"
+    return f"{who} chose {' and '.join(grids)} on other videos than it is scored on."
+
+
+def how_timed(table: ResultTable) -> str:
+    results = [result for row in table.rows for result in row.results]
+    if table.costs is None or not results:
+        return ""
+    cost = table.costs.networks[network_key(results[0])]
+    return (
+        f"Time and memory are of float32 inference on {table.costs.hardware}, with clips of "
+        f"{'×'.join(map(str, cost.clip))} in batches of {cost.batch}; time is the median ± median "
+        f"deviation of {len(cost.milliseconds)} turns."
+    )
 
 
 def heading(table: ResultTable) -> str:
@@ -29,9 +54,9 @@ def heading(table: ResultTable) -> str:
 
 
 def data_name(table: ResultTable) -> str:
-    """A benchmark goes by its name, and a user's videos by that of their list or folder."""
+    """A benchmark goes by its name, and a user's videos by that of their folder."""
     known = table.setting.values
-    source = known["data.list"] or known["data.root"]
+    source = known["data.root"]
     if source and known["data.name"] in ("folder", "list"):
         return PurePath(source).name
     return known["data.name"]
@@ -53,6 +78,8 @@ def _scored_videos(table: ResultTable) -> str:
     known = table.setting.values
     split = known.get("split", "scored")
     val = "held-out" if known.get("data.folds") else "validation"
+    if known["data.tuning"]:
+        val = "tuning"
     kind = {"train": "training", "val": val}.get(split, split)
     videos = f"{table.count('videos_scored') or 'the'} {kind} videos of {data_name(table)}"
 

@@ -1,13 +1,15 @@
 """A table's cells: rounded for reading, or as plain numbers for a spreadsheet."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlnet.errors import InputError
-from nlnet.tables.grouping import ResultTable
+from nlnet.runs.events import EVENT_METRICS
+from nlnet.tables.grouping import LEARNING_RATES, ResultTable
 from nlnet.tables.row_names import as_option
-from nlnet.tables.rows import METRICS, Bounds, ResultRow, Summary
+from nlnet.tables.rows import METRICS, Bounds, ResultRow, RowCost, Summary
 
 
 @dataclass
@@ -23,7 +25,7 @@ def columns(table: ResultTable) -> list[Column]:
     if table.layout.grid:
         return _grid(table)
     names = Column("model", [row.name for row in table.rows], is_text=True)
-    shown = [names, *chosen_columns(table).values()]
+    shown = [names, *_option_columns(table), *chosen_columns(table).values()]
     states = [status(row, table) for row in table.rows]
     if any(states):
         shown.append(Column("status", states, is_text=True))
@@ -42,8 +44,8 @@ def chosen_columns(table: ResultTable) -> dict[str, Column]:
 def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
     """A line of the CSV: unrounded, with the same keys for any table. None is an empty cell."""
     values: dict[str, object] = {"model": row.name, "seeds": len(row.finished)}
-    for metric in METRICS:
-        is_empty = metric == "top5" and metric not in table.metrics  # it is 100 with few classes
+    for metric in METRICS | EVENT_METRICS:
+        is_empty = metric == "top5" and table.setting.facts.get("classes", 0) <= 5  # it is 100
         summary = None if is_empty else row.summary(metric)
         values[metric] = summary.mean if summary else None
         values[f"{metric}_sd"] = summary.deviation if summary else None
@@ -51,8 +53,8 @@ def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
     score_low, score_high = row.interval(table.metric) or (None, None)
     difference = row.difference(table.metric)
     difference_low, difference_high = row.difference_interval(table.metric) or (None, None)
-    result = row.results[0] if row.results else None
-    speeds = row.speeds()
+    cost = row.cost(table.costs)
+    chosen = [f"{key}={'/'.join(row.choices(key))}" for key in _tuned(table) if row.choices(key)]
     return values | {
         "metric": table.metric,
         "score_low": score_low,
@@ -63,10 +65,13 @@ def record(row: ResultRow, table: ResultTable) -> dict[str, object]:
         "difference": difference.mean if difference else None,
         "difference_low": difference_low,
         "difference_high": difference_high,
-        "parameters": result.parameters if result else None,
-        "multiply_adds": result.multiply_adds if result else None,
-        "clips_per_second": next(iter(speeds.values())) if len(speeds) == 1 else None,
-        "hardware": "; ".join(speeds),
+        "choice": " ".join(chosen),
+        "parameters": row.size("parameters"),
+        "multiply_adds": row.size("multiply_adds"),
+        "milliseconds": cost.milliseconds if cost else None,
+        "milliseconds_deviation": cost.deviation if cost else None,
+        "peak_bytes": cost.peak_bytes if cost else None,
+        "hardware": table.costs.hardware if table.costs else None,
         "videos_scored": sum(table.counts("videos_scored")) or None,
         "videos_expected": sum(table.counts("videos_expected")) or None,
         "status": status(row, table),
@@ -101,7 +106,35 @@ def _default_columns(table: ResultTable) -> list[str]:
         names.append(metric)
         if metric == table.metric and one_seed:  # which has no ±
             names.append("interval")
-    return [*names, "difference", "params", "mult_adds", "speed"]
+    return [*names, "difference", *EVENT_METRICS, "params", "mult_adds", "time", "memory"]
+
+
+def short_name(option: str) -> str:
+    return option.lstrip("+").rpartition(".")[2]
+
+
+def own_rates(row: ResultRow) -> list[str]:
+    """The learning rates in which it differs from its baseline."""
+    differing = row.variant.differences(row.baseline.variant) if row.baseline else []
+    return [key for key in LEARNING_RATES if key in differing]
+
+
+def _tuned(table: ResultTable) -> list[str]:
+    grids = [run.tuning.grid for run in table.runs if run.tuning]
+    return list(dict.fromkeys(key for grid in grids for key in grid))
+
+
+def _option_columns(table: ResultTable) -> list[Column]:
+    """How the rows were trained, where that differs and their names do not say so."""
+    keys = [key for row in table.rows for key in own_rates(row) if f"{key}=" not in row.name]
+    shown = []
+    for key in dict.fromkeys(_tuned(table) + keys):
+        cells = []
+        for row in table.rows:
+            fixed = as_option(row.variant.options[key]) if key in row.variant.options else ""
+            cells.append(" / ".join(row.choices(key)) or fixed)
+        shown.append(Column(short_name(key), cells))
+    return shown
 
 
 def _column(table: ResultTable, name: str) -> Column:
@@ -124,8 +157,13 @@ def _column(table: ResultTable, name: str) -> Column:
             return Column("params", [_size(row, "parameters") for row in rows])
         case "mult_adds":
             return Column("mult-adds", [_size(row, "multiply_adds") for row in rows])
-        case "speed":
-            return Column("clips/s", [_speed(row, table) for row in rows])
+        case "time":
+            return Column("ms/clip", [_time(row.cost(table.costs)) for row in rows])
+        case "memory":
+            costs = [row.cost(table.costs) for row in rows]
+            return Column(
+                "peak MB", [_three_digits(c.peak_bytes / 1e6) if c else "" for c in costs]
+            )
         case _:
             return _scores(table, name)
 
@@ -177,15 +215,16 @@ def _grid_places(table: ResultTable) -> dict[tuple[str, str], int]:
 
 
 def _blocks(row: ResultRow) -> int:
-    return len(row.variant.options.get("model.nl_at", ()))
+    return max(len(run.record.model.places) for run in row.runs)
 
 
 def _scores(table: ResultTable, metric: str) -> Column:
     summaries = [row.summary(metric) for row in table.rows]
-    column = Column(METRICS[metric], [_score(summary) for summary in summaries])
+    column = Column((METRICS | EVENT_METRICS)[metric], [_score(summary) for summary in summaries])
     if table.layout.bold:  # scores that are printed alike are all the best
         means = {number: round(each.mean, 1) for number, each in enumerate(summaries) if each}
-        column.bold = [number for number, mean in means.items() if mean == max(means.values())]
+        best = (min if metric == "time_error" else max)(means.values(), default=None)
+        column.bold = [number for number, mean in means.items() if mean == best]
     return column
 
 
@@ -214,7 +253,7 @@ def _brackets(interval: Bounds | None, sign: str = "") -> str:
 
 
 def _size(row: ResultRow, key: str) -> str:
-    count = getattr(row.results[0], key) if row.results else 0
+    count = row.size(key) or 0
     if count >= 1e9:
         return f"{_three_digits(count / 1e9)}G"
     if count >= 1e6:
@@ -222,12 +261,11 @@ def _size(row: ResultRow, key: str) -> str:
     return f"{_three_digits(count / 1e3)}k" if count else ""
 
 
-def _speed(row: ResultRow, table: ResultTable) -> str:
-    words = []
-    for hardware, speed in row.speeds().items():
-        text = _three_digits(speed)
-        words.append(text if len(table.hardware) == 1 else f"{text} on {hardware}")
-    return "; ".join(words)
+def _time(cost: RowCost | None) -> str:
+    if cost is None:
+        return ""
+    decimals = max(2 - math.floor(math.log10(cost.milliseconds)), 0)  # for three digits
+    return f"{cost.milliseconds:.{decimals}f} ± {cost.deviation:.{decimals}f}"
 
 
 def _three_digits(number: float) -> str:

@@ -27,8 +27,8 @@ def read_tables(
 
 
 def write_tables(folder: Path) -> str:
-    """Write a sweep's table in every format, and both plots. Returns the text to print."""
-    from nlnet.tables.plots import plot_curves, plot_scores  # matplotlib is slow to load
+    """Write a sweep's table in every format, and its figures. Returns the text to print."""
+    from nlnet.tables.plots import figures  # matplotlib is slow to load
 
     name = re.sub(r"[^A-Za-z0-9]+", "-", folder.resolve().name)
     tables = read_tables([folder], layout=TableLayout(label=f"tab:{name}"))
@@ -36,6 +36,9 @@ def write_tables(folder: Path) -> str:
         save_output(folder / f"table.{suffix}", write(tables))
     if any(run.is_pooled and run.result for table in tables for run in table.runs):
         save_output(folder / "predictions.csv", pooled_predictions(tables))
-    save_output(folder / "table.png", plot_scores(tables, "png"))
-    save_output(folder / "curves.png", plot_curves(tables, "png"))
+    for stem, picture in figures(tables).items():
+        save_output(folder / f"{stem}.png", picture)
+    # For a paper. Apart from table.tex, since LaTeX would write over a table.pdf beside that.
+    for stem, picture in figures(tables, "pdf", title=False).items():
+        save_output(folder / "figures" / f"{stem}.pdf", picture)
     return f"\n{as_text(tables)}\nTables and plots: {folder}"

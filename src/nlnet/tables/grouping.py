@@ -8,11 +8,15 @@ from statistics import fmean
 from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS, WITH_SHIFT
 from nlnet.runs import identity
+from nlnet.runs.costs import Costs, network_key
 from nlnet.runs.identity import Key, Part
-from nlnet.runs.records import NO_SPLIT
+from nlnet.runs.records import CLASSES_FOR_TOP5, NO_SPLIT, Tuning
 from nlnet.tables.row_names import differing_options, name_rows
 from nlnet.tables.rows import ResultRow
 from nlnet.tables.runs import Run
+
+# A row may have its own, and still be compared with its baseline. The table then shows them.
+LEARNING_RATES = ("recipe.lr", "recipe.new_lr_factor")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class ResultTable:
     rows: list[ResultRow]
     layout: TableLayout
     groups: Sequence[str] = ()  # if only these are scored
+    costs: Costs | None = None  # of all its networks
 
     @property
     def runs(self) -> list[Run]:
@@ -49,8 +54,10 @@ class ResultTable:
         return titles.pop() if len(titles) == 1 else None
 
     @property
-    def hardware(self) -> list[str]:
-        return list(dict.fromkeys(name for row in self.rows for name in row.speeds()))
+    def tuning(self) -> Tuning | None:
+        """If all its rows were tuned alike."""
+        first = self.runs[0].tuning
+        return first if all(run.tuning == first for run in self.runs) else None
 
     @property
     def has_groups(self) -> bool:
@@ -80,7 +87,8 @@ class ResultTable:
         if self.is_multi_label:
             return ["map"]
         classes = self.setting.facts.get("classes", 0)
-        wanted = {"top1": True, "top5": classes > 5, "mean_class": self.figure("uneven")}
+        has_top5 = classes >= CLASSES_FOR_TOP5
+        wanted = {"top1": True, "top5": has_top5, "mean_class": self.figure("uneven")}
         return [
             metric for metric, is_wanted in wanted.items() if is_wanted or metric == self.metric
         ]
@@ -129,7 +137,7 @@ def group(runs: Sequence[Run], baseline: str | None, layout: TableLayout) -> lis
 
 def _table_key(run: Run) -> Key:
     key, part = identity.setting(run.record), identity.part_of(run.record)
-    if part and run.by_fold:
+    if part and run.is_apart:
         key.options[f"data.{part.kind}"] = part.number
     if run.videos is not None:  # two runs may have lost as many videos, but not the same ones
         key.facts[identity.in_part("digest of scored videos", part)] = identity.digest(
@@ -143,6 +151,11 @@ def _row_key(run: Run) -> Key:
     key.facts |= identity.code(run.record).facts
     # No option sets it: a run that began under 0.3.0 goes on without, and a new seed has it.
     key.facts["native positions"] = run.record.model.native_positions
+    if run.tuning:  # Its rows and folds share the grid, whatever each chose from it.
+        for name in run.tuning.changes:
+            key.options.pop(name, None)
+            key.facts.pop(name, None)
+        key.options["tuned"] = [f"{k}={'|'.join(values)}" for k, values in run.tuning.grid.items()]
     return key
 
 
@@ -166,7 +179,17 @@ def _table(shared: Key, runs: list[Run], layout: TableLayout) -> ResultTable:
         row.baseline = _own_baseline(row, rows)
     if not all(labels):
         rows = list(dict.fromkeys(line for row in rows for line in _after_baselines(row)))
-    return ResultTable(shared, rows, layout)
+    return ResultTable(shared, rows, layout, costs=_stored_costs(runs))
+
+
+def _stored_costs(runs: list[Run]) -> Costs | None:
+    """Times that were not measured together cannot be compared."""
+    networks = {network_key(run.result) for run in runs if run.result}
+    for sweep in dict.fromkeys(run.sweep for run in runs):
+        costs = Costs.read(sweep) if sweep else None
+        if costs and networks and networks <= costs.networks.keys():
+            return costs
+    return None
 
 
 def _cluster(runs: Sequence[Run], key_of: Callable[[Run], Key]) -> list[tuple[Key, list[Run]]]:
@@ -220,11 +243,11 @@ def _as_typed(clusters: list[tuple[Key, list[Run]]]) -> list[Key]:
 
 
 def is_about_blocks(name: str) -> bool:
-    return "model.nl" in name or name == "start.model"
+    return "model.nl" in name or name in ("start.model", "recipe.block_lr_factor")
 
 
 def _own_baseline(row: ResultRow, rows: list[ResultRow]) -> ResultRow | None:
-    """The row that differs only in having no blocks.
+    """The row that differs only in having no blocks, or else in that and its learning rates.
 
     A ResNet without blocks is compared with C2D, and a timm network with a temporal shift with
     the same network without the shift.
@@ -234,16 +257,20 @@ def _own_baseline(row: ResultRow, rows: list[ResultRow]) -> ResultRow | None:
         arch = "c2d" if arch in RESNETS else arch.removesuffix(WITH_SHIFT)
     wanted = replace(row.variant, options=row.variant.options | {"model.arch": arch})
 
-    same, with_other_plugins = [], []
+    same, with_other_plugins, with_other_rates = [], [], []
     for other in rows:
         names = {name for name in wanted.differences(other.variant) if not is_about_blocks(name)}
         if "model.geometry" not in wanted.options:  # as TSM has no choice of it
             names.discard("model.geometry")
+        if "tuned" in wanted.options:  # which may have chosen the length of training
+            names = {name for name in names if not name.startswith("steps")}
         if not other.has_blocks and not names:
             same.append(other)
         elif not other.has_blocks and names == {"code of the plugins"}:
             with_other_plugins.append(other)  # a baseline need not have loaded the block's plugin
-    fitting = same or with_other_plugins
+        elif not other.has_blocks and names <= {*LEARNING_RATES, "code of the plugins"}:
+            with_other_rates.append(other)
+    fitting = same or with_other_plugins or with_other_rates
     return fitting[0] if len(fitting) == 1 and fitting[0] is not row else None
 
 

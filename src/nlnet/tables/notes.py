@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from nlnet.tables.cells import chosen_columns
+from nlnet.runs.power import MOST_SEEDS, Noise
+from nlnet.tables.cells import chosen_columns, own_rates
 from nlnet.tables.grouping import ResultTable, is_about_blocks
 from nlnet.tables.row_names import as_option, differing_options
 from nlnet.tables.rows import ResultRow
@@ -15,6 +16,8 @@ def notes(table: ResultTable, tables: Sequence[ResultTable]) -> list[str]:
         for note in [*_on_runs(row, table), *_why_no_difference(row, table)]:
             found.append(f"{row.name}: {note}")
     found += _why_no_interval(table)
+    found += _on_close_differences(table)
+    found += _on_tuning(table)
     found += _why_separate(table, tables)
     found += _on_versions(table)
     found += _on_columns(table)
@@ -82,6 +85,11 @@ def _why_no_difference(row: ResultRow, table: ResultTable) -> Iterator[str]:
     if row.baseline:
         if row.scores(table.metric) and not row.differences(table.metric):
             yield f"no Δ, because “{row.baseline.name}” has no result for its seeds."
+        elif rates := own_rates(row):
+            yield (
+                f"its Δ includes the effect of another {rates[0]}. --tune gives the baseline the "
+                "same choice."
+            )
         return
     plain_rows = [other for other in table.rows if not other.has_blocks]
     if not row.has_blocks or row in table.baselines or not plain_rows:
@@ -113,6 +121,49 @@ def _why_no_interval(table: ResultTable) -> Iterator[str]:
     else:
         which = "these runs" if len(names) == len(scored) else "; ".join(names)
         yield f"Scores for each video are not stored for {which}, so there is no interval."
+
+
+def _on_close_differences(table: ResultTable) -> Iterator[str]:
+    """One note for all the rows with as many seeds, whose intervals include zero."""
+    close: dict[int, list[ResultRow]] = {}
+    for row in table.rows if "difference" in chosen_columns(table) else []:
+        ends = row.difference_interval(table.metric)
+        if ends and ends[0] <= 0 <= ends[1]:
+            close.setdefault(len(row.differences(table.metric)), []).append(row)
+    for seeds, rows in close.items():
+        remedy = "Run three seeds or more, to learn whether seeds or test videos limit it."
+        if seeds > 1:
+            evidence = filter(None, (row.difference_evidence(table.metric) for row in rows))
+            unit = "groups" if table.has_groups else "videos"
+            remedy = _how_to_narrow(Noise.measured(evidence), seeds, unit)
+        yield f"{'; '.join(row.name for row in rows)}: Δ is too close to tell. {remedy}"
+
+
+def _how_to_narrow(noise: Noise, seeds: int, unit: str) -> str:
+    half = noise.half_width(seeds) / 2
+    more_seeds, times = noise.seeds_for(half), noise.times_for(half, seeds)
+    aim = f"To halve the interval, to about ±{half:.1f},"
+    more_data = f"{times} times as many test {unit}"
+    if more_seeds and times:
+        return f"{aim} use about {more_seeds} seeds, or {more_data}."
+    if more_seeds:
+        return f"{aim} use about {more_seeds} seeds. More test {unit} would do little."
+    if times:
+        least = noise.half_width(MOST_SEEDS)
+        return f"{aim} use about {more_data}. More seeds would stop at ±{least:.1f}."
+    # Four times the seeds and the groups quarter every variance, so this always finds a number.
+    return f"{aim} use about {noise.seeds_for(half, 4) or 4 * seeds} seeds and 4 times the {unit}."
+
+
+def _on_tuning(table: ResultTable) -> Iterator[str]:
+    for key, values in table.tuning.grid.items() if table.tuning else ():
+        try:
+            lowest, *inner, highest = sorted(values, key=float)
+        except ValueError:  # They have no order.
+            continue
+        for end, value in (("lowest", lowest), ("highest", highest)) if inner else ():
+            if names := [row.name for row in table.rows if value in row.choices(key)]:
+                yield f"{'; '.join(names)}: chose the {end} {key}, so a wider grid may do better."
 
 
 def _why_separate(table: ResultTable, tables: Sequence[ResultTable]) -> Iterator[str]:
@@ -152,8 +203,8 @@ def _on_columns(table: ResultTable) -> Iterator[str]:
         yield f"A cell holds {', '.join(column.header for column in shown.values())}."
         if others := [key for key in table.differing() if key not in grid]:
             yield f"The cells also differ in {', '.join(others)}."
-    if "speed" in shown and len(table.hardware) == 1:
-        yield f"clips/s is the speed of training on {table.hardware[0]}."
+    if {"time", "memory"} & set(table.layout.columns) and table.costs is None:
+        yield "These rows have not been timed together. Add --measure."
 
 
 def _numbered(noun: str, numbers: Sequence[int | None]) -> str:

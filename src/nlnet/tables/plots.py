@@ -1,9 +1,13 @@
-"""Two pictures of some tables: the final scores, and the curves of the paper's Figure 4."""
+"""Pictures of some tables: the scores, their cost, and the curves of the paper's Figure 4.
+
+Each function returns a png, pdf or svg (`kind`). Without a `title`, it suits a paper, whose caption
+says what it shows.
+"""
 
 import io
 import textwrap
 from collections.abc import Sequence
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import matplotlib
@@ -11,6 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.text import Text
+from matplotlib.ticker import EngFormatter
 from matplotlib.typing import ColorType
 
 from nlnet.fonts import can_draw, families_for
@@ -23,6 +28,7 @@ from nlnet.tables.rows import METRICS, ResultRow
 from nlnet.tables.runs import Run
 
 Curve = dict[int, float]  # by step
+WIDTH = 7  # inches: a paper's two columns, so that the type keeps its size there
 
 # Names are text, whatever `$` they hold. Publishers ask for TrueType fonts in a PDF.
 _STYLE: Any = {
@@ -38,22 +44,43 @@ _STYLE: Any = {
 }
 
 
-def plot_scores(tables: Sequence[ResultTable], kind: str) -> bytes:
-    """For each table, every seed's score and its difference, as a png, pdf or svg (`kind`)."""
+def figures(
+    tables: Sequence[ResultTable], kind: str = "png", *, title: bool = True
+) -> dict[str, bytes]:
+    """All three, by the stems of a sweep's files."""
+    plots = {"table": plot_scores, "cost": plot_cost, "curves": plot_curves}
+    return {stem: plot(tables, kind, title=title) for stem, plot in plots.items()}
+
+
+def plot_scores(tables: Sequence[ResultTable], kind: str, *, title: bool = True) -> bytes:
+    """For each table, every seed's score and its difference."""
     with matplotlib.rc_context(_STYLE):
         figure, parts = _stacked([_scores_height(table) for table in tables])
         for table, part in zip(tables, parts, strict=True):
+            if title:
+                _entitle(part, heading(table))
             _draw_scores(part, table)
         return _save(figure, kind)
 
 
-def plot_curves(tables: Sequence[ResultTable], kind: str) -> bytes:
+def plot_cost(tables: Sequence[ResultTable], kind: str, *, title: bool = True) -> bytes:
+    """For each table, every row's score against its multiply-adds, and its time if measured."""
+    with matplotlib.rc_context(_STYLE):
+        figure, parts = _stacked([_legend_height(table) for table in tables])
+        for table, part in zip(tables, parts, strict=True):
+            if title:
+                _entitle(part, heading(table))
+            _draw_cost(part, table)
+        return _save(figure, kind)
+
+
+def plot_curves(tables: Sequence[ResultTable], kind: str, *, title: bool = True) -> bytes:
     """For each table, every row's training and validation error, averaged over its seeds."""
     with matplotlib.rc_context(_STYLE):
-        legend_lines = [sum(_label_lines(table)) for table in tables]
-        figure, parts = _stacked([max(4.0, 1.5 + 0.21 * lines) for lines in legend_lines])
+        figure, parts = _stacked([_legend_height(table) for table in tables])
         for table, part in zip(tables, parts, strict=True):
-            _entitle(part, _curves_heading(table, tables))
+            if title:
+                _entitle(part, _curves_heading(table, tables))
             if table.is_multi_label:  # training logs no error for several labels a video
                 loss, axes = part.subplots(1, 2)
                 _draw_curves(loss, table, ["train_loss"], "training loss")
@@ -62,10 +89,7 @@ def plot_curves(tables: Sequence[ResultTable], kind: str) -> bytes:
                 axes = part.subplots()
                 quantity = "top-1 error, one clip a video (%)\ndashed: training; solid: validation"
                 _draw_curves(axes, table, ["train_clip_top1", "val_clip_top1"], quantity)
-            lines = {line.get_label(): line for panel in part.axes for line in panel.lines}
-            if lines:
-                beside: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
-                axes.legend(lines.values(), lines.keys(), frameon=False, **beside)
+            _add_legend(part, axes)
         return _save(figure, kind)
 
 
@@ -98,11 +122,60 @@ def _read_curve(run: Run, column: str) -> Curve:
 
 def _scores_height(table: ResultTable) -> float:
     """In inches."""
-    return 1.6 + 0.17 * len(table.rows) * (2 + max(_label_lines(table)))
+    return 1.2 + 0.15 * len(table.rows) * (2 + max(_label_lines(table)))
+
+
+def _legend_height(table: ResultTable) -> float:
+    return max(3.0, 1.2 + 0.21 * sum(_label_lines(table)))
+
+
+def _add_legend(part: SubFigure, axes: Axes) -> None:
+    """Beside these axes. Matplotlib begins the label of a line that has none with _."""
+    lines = {str(line.get_label()): line for panel in part.axes for line in panel.lines}
+    named = {label: line for label, line in lines.items() if not label.startswith("_")}
+    if named:
+        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+        axes.legend(named.values(), named.keys(), frameon=False, **beside)
+
+
+def _draw_cost(part: SubFigure, table: ResultTable) -> None:
+    panels = part.subplots(1, 2 if table.costs else 1, sharey=True, squeeze=False)[0]
+    counts = []
+    for row, marker in zip(table.rows, cycle("osD^v<>P")):  # which a grey print tells apart
+        score, ends = row.summary(table.metric), row.interval(table.metric)
+        if score is None:
+            continue
+        style: Any = {"color": _colour(table, row), "linewidth": 1.2}
+        places: list[float] = [row.size("multiply_adds") or 0]
+        if cost := row.cost(table.costs):
+            places.append(cost.milliseconds)
+            spread = [cost.milliseconds - cost.deviation, cost.milliseconds + cost.deviation]
+            panels[1].plot(spread, [score.mean] * 2, **style)
+        for axes, x in zip(panels, places, strict=True):
+            axes.plot(x, score.mean, marker, markersize=6, label=f" {_label(row, table)}", **style)
+            if ends:
+                axes.plot([x, x], ends, **style)
+                counts.append(score.seeds)
+    panels[0].set(xlabel="multiply-adds per clip", ylabel=f"video {METRICS[table.metric]} (%)")
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    key = []
+    if counts:
+        key.append(f"Vertical lines are 95% intervals over {interval_scope(table, counts)}.")
+    if table.costs:
+        panels[1].set_xlabel("inference time per clip (ms)")
+        key.append(f"Horizontal lines are median deviations of the time on {table.costs.hardware}.")
+    for axes in panels:
+        axes.margins(x=0.12)
+        axes.locator_params(axis="x", nbins=5)
+    _add_legend(part, panels[-1])
+    _add_key(part, key)
+
+
+def _add_key(part: SubFigure, sentences: list[str]) -> None:
+    part.supxlabel(_fill(" ".join(dict.fromkeys(sentences)), 110), fontsize=8)
 
 
 def _draw_scores(part: SubFigure, table: ResultTable) -> None:
-    _entitle(part, heading(table))
     has_differences = any(row.differences(table.metric) for row in table.rows)
     panels = part.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
     key = _draw_points(panels[0], table, differences=False)
@@ -114,7 +187,7 @@ def _draw_scores(part: SubFigure, table: ResultTable) -> None:
         panels[1].axvline(0, color="black", linewidth=0.8, zorder=1)
     panels[0].set_yticks(range(len(table.rows)), [_label(row, table) for row in table.rows])
     panels[0].set_ylim(len(table.rows) - 0.3, -0.4)
-    part.supxlabel(_fill(" ".join(dict.fromkeys(key)), 130), fontsize=8)
+    _add_key(part, key)
 
 
 def _draw_points(axes: Axes, table: ResultTable, *, differences: bool) -> list[str]:
@@ -143,7 +216,7 @@ def _draw_points(axes: Axes, table: ResultTable, *, differences: bool) -> list[s
         quantity = f"difference from {table.baselines[0].name} (points)"
     else:
         quantity = "difference from each row's baseline (points)"
-    axes.set_xlabel(_fill(quantity, 45))
+    axes.set_xlabel(_fill(quantity, 38))
     axes.grid(False, axis="y")
     is_single = max(len(row.scores(metric)) for row in table.rows) == 1
     return ["Each dot is one seed.", *key] if is_single else key
@@ -171,13 +244,13 @@ def _draw_curves(axes: Axes, table: ResultTable, columns: list[str], quantity: s
 
 
 def _stacked(heights: list[float]) -> tuple[Figure, list[SubFigure]]:
-    figure = Figure(figsize=(8.5, sum(heights)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, sum(heights)), layout="constrained")
     parts = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)
     return figure, list(parts[:, 0])
 
 
 def _entitle(part: SubFigure, words: str) -> None:
-    part.suptitle(_fill(words, 110), fontsize=9)
+    part.suptitle(_fill(words, 95), fontsize=9)
 
 
 def _curves_heading(table: ResultTable, tables: Sequence[ResultTable]) -> str:

@@ -1,15 +1,16 @@
 """A row's figures: each seed's score over its folds, their mean, and the paired difference."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 from typing import NamedTuple
 
+from nlnet.runs.costs import Costs, network_key
+from nlnet.runs.events import event_metrics
 from nlnet.runs.identity import Key, Part
-from nlnet.runs.intervals import interval
+from nlnet.runs.intervals import Evidence, evidence, in_percent
 from nlnet.runs.records import Result
 from nlnet.runs.scores import Scores
 from nlnet.tables.runs import Run
@@ -22,6 +23,12 @@ class Summary(NamedTuple):
     seeds: int
     mean: float
     deviation: float | None = None  # the sample standard deviation; one seed has none
+
+
+class RowCost(NamedTuple):
+    milliseconds: float  # for one clip: the median over the turns
+    deviation: float  # the median absolute one, which a few disturbed turns do not move
+    peak_bytes: int
 
 
 def summarise(values: list[float]) -> Summary | None:
@@ -83,6 +90,8 @@ class Seed:
                 for key, value in computed.items():
                     if value is not None:
                         figures.setdefault(key, value)
+        for figures, unit in zip(by_unit, self._units(), strict=True):
+            figures |= event_metrics([each for run in unit for each in run.recordings()])
         shared = [key for key in by_unit[0] if all(key in figures for figures in by_unit)]
         return {key: fmean(figures[key] for figures in by_unit) for key in shared}
 
@@ -130,7 +139,7 @@ class ResultRow:
     runs: list[Run]
     parts: Sequence[Part | None]  # what a seed needs for a score
     baseline: "ResultRow | None" = None
-    _intervals: dict[object, Bounds | None] = field(default_factory=dict)
+    _evidence: dict[object, Evidence | None] = field(default_factory=dict)
 
     @property
     def has_blocks(self) -> bool:
@@ -180,34 +189,45 @@ class ResultRow:
 
     def interval(self, metric: str) -> Bounds | None:
         """95%, over the seeds and the choice of test groups. It needs every video's scores."""
-        return self._interval(metric, list(self.scores(metric)), None)
+        found = self._evidence_for(metric, list(self.scores(metric)), None)
+        return in_percent(found, difference=False) if found else None
 
     def difference_interval(self, metric: str) -> Bounds | None:
-        return self._interval(metric, list(self.differences(metric)), self.baseline)
+        found = self.difference_evidence(metric)
+        return in_percent(found, difference=True) if found else None
 
-    def _interval(
+    def difference_evidence(self, metric: str) -> Evidence | None:
+        return self._evidence_for(metric, list(self.differences(metric)), self.baseline)
+
+    def _evidence_for(
         self, metric: str, seeds: list[int | None], baseline: "ResultRow | None"
-    ) -> Bounds | None:
+    ) -> Evidence | None:
         if not seeds or any(run.scored_split == "train" for run in self.runs):
             return None
         key = metric, baseline
-        if key not in self._intervals:
+        if key not in self._evidence:
             ours = [self.seeds[seed].scores() for seed in seeds]
             theirs = [baseline.seeds[seed].scores() for seed in seeds] if baseline else []
             is_stored = all(ours) and all(theirs)
-            self._intervals[key] = interval(ours, theirs or None, metric) if is_stored else None
-        return self._intervals[key]
+            self._evidence[key] = evidence(ours, theirs or None, metric) if is_stored else None
+        return self._evidence[key]
 
-    def speeds(self) -> dict[str, float]:
-        """Training clips a second, by the hardware that they were measured on."""
-        by_hardware = defaultdict(list)
-        for result in self.results:
-            if result.training and result.training.clips_per_second:
-                hardware = f"{result.training.devices} × {result.device or 'unrecorded device'}"
-                model = result.options.get("model", {})
-                if model.get("compile"):
-                    hardware += " compiled"
-                if model.get("checkpoint_activations"):
-                    hardware += " recomputing"
-                by_hardware[hardware].append(result.training.clips_per_second)
-        return {hardware: fmean(speeds) for hardware, speeds in by_hardware.items()}
+    def choices(self, option: str) -> list[str]:
+        """What tuning chose: a value for each fold or split, or just one if they all agree."""
+        by_part = {run.part: run.choice[option] for run in self.runs if option in run.choice}
+        values = [by_part[part] for part in self.parts if part in by_part]
+        return values[:1] if len(set(values)) == 1 else values
+
+    def size(self, field: str) -> int | None:
+        """Parameters or multiply-adds. If its folds chose different networks, of the largest."""
+        return max((getattr(result, field) for result in self.results), default=None)
+
+    def cost(self, costs: Costs | None) -> RowCost | None:
+        """Of the same network as `size`."""
+        if costs is None or not self.results:
+            return None
+        largest = max(self.results, key=lambda result: result.multiply_adds)
+        measured = costs.networks[network_key(largest)]
+        middle = median(measured.milliseconds)
+        deviation = median(abs(turn - middle) for turn in measured.milliseconds)
+        return RowCost(middle, deviation, measured.peak_bytes)

@@ -6,14 +6,15 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from nlnet.errors import InputError
+from nlnet.runs.events import Recording, read_events
 from nlnet.runs.folder import ERROR_FILE
 from nlnet.runs.identity import Part, part_of, variant
-from nlnet.runs.records import Record, Result, SweepFile, read_text
+from nlnet.runs.records import Record, Result, SweepFile, Tuning, read_text
 from nlnet.runs.scores import Scores
 
 log = logging.getLogger(__name__)
@@ -23,10 +24,12 @@ log = logging.getLogger(__name__)
 class Run:
     folder: Path
     record: Record  # a `Result` once the run has finished
-    # These three are known for a job of a sweep.
+    # These five are known for a job of a sweep.
     sweep: Path | None = None
     title: str | None = None
     row: str | None = None
+    tuning: Tuning | None = None
+    choice: dict[str, str] = field(default_factory=dict)
     by_fold: bool = False  # the user wants a table for each fold or split
     groups: set[str] | None = None  # the user wants the scores of these alone
 
@@ -44,7 +47,12 @@ class Run:
 
     @property
     def part(self) -> Part | None:
-        return None if self.by_fold else part_of(self.record)
+        return None if self.is_apart else part_of(self.record)
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether its fold or split has its own table. In tuning, each chooses for itself."""
+        return self.by_fold or self.record.options["data"]["tuning"]
 
     @cached_property
     def is_pooled(self) -> bool:
@@ -62,6 +70,11 @@ class Run:
         """They are large, so they are read anew each time."""
         scores = Scores.read(self.folder)
         return scores.of_groups(self.groups) if scores and self.groups is not None else scores
+
+    def recordings(self) -> list[Recording]:
+        return [
+            r for r in read_events(self.folder) if self.groups is None or r.group in self.groups
+        ]
 
     @property
     def status(self) -> str:
@@ -89,7 +102,10 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
 
 
 def _runs_under(top: Path) -> Iterator[Run]:
-    yield from _jobs_within(top)
+    jobs = _jobs_within(top)
+    yield from jobs
+    if any(job.tuning for job in jobs):
+        return
     visited = set()
     for name, subfolders, files in os.walk(top, followlinks=True, onerror=_refuse):
         folder = Path(name).resolve()
@@ -99,7 +115,10 @@ def _runs_under(top: Path) -> Iterator[Run]:
         visited.add(folder)
         subfolders[:] = sorted((s for s in subfolders if not s.startswith(".")), key=_naturally)
         if "sweep.json" in files:
-            yield from _jobs(folder)
+            jobs = _jobs(folder)
+            yield from jobs
+            if any(job.tuning for job in jobs):  # Its other runs are trials, or earlier choices.
+                subfolders.clear()
         record = Result.read(folder) or Record.read(folder)
         if record:
             yield Run(folder, record)
@@ -109,7 +128,7 @@ def _runs_under(top: Path) -> Iterator[Run]:
 
 def _jobs_within(folder: Path) -> list[Run]:
     """A part of a sweep is still described by the sweep.json above it."""
-    for parent in folder.parents:
+    for parent in () if os.path.isfile(folder / "sweep.json") else folder.parents:
         if os.path.isfile(parent / "sweep.json"):
             return [job for job in _jobs(parent) if job.folder.is_relative_to(folder)]
     return []
@@ -127,8 +146,9 @@ def _jobs(sweep_folder: Path) -> list[Run]:
         if job.start_job in runs:  # which the results of earlier releases do not name
             record.start_job = job.start_job
             record.start = record.start or runs[job.start_job].record
-        row = job.row if is_listed else None
-        runs[job.folder] = Run(folder, record, sweep_folder, sweep.title, row)
+        run = runs[job.folder] = Run(folder, record, sweep_folder, sweep.title)
+        if is_listed:
+            run.row, run.tuning, run.choice = job.row, sweep.tuning, job.choice
     return list(runs.values())
 
 
