@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import platform
 from collections.abc import Sequence
 from itertools import accumulate
@@ -95,6 +96,7 @@ def peak_bytes(network: nn.Module, batch: Tensor) -> int:
         before = torch.cuda.memory_allocated(batch.device)
         network(batch)
         return held + torch.cuda.max_memory_allocated(batch.device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler prints as it starts and stops
     with torch.autograd.profiler.profile(profile_memory=True) as profiler:
         network(batch)
     events = sorted(profiler.kineto_results.events(), key=lambda event: event.start_ns())

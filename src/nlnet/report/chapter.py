@@ -18,7 +18,7 @@ from nlnet.tables.captions import caption, heading, interval_scope
 from nlnet.tables.cells import columns
 from nlnet.tables.grouping import ResultTable
 from nlnet.tables.notes import notes
-from nlnet.tables.plots import plot_curves, plot_scores
+from nlnet.tables.plots import figures
 from nlnet.tables.rows import METRICS, ResultRow
 
 # These keep the page small at any size of data.
@@ -132,10 +132,10 @@ def _figures(table: ResultTable) -> dict[str, bytes]:
     if len(table.runs) == 1:
         folder = table.runs[0].folder
         return {"curves": draw_curves(folder)} if (folder / "metrics.csv").exists() else {}
-    figures = {"table": plot_scores([table], "png"), "curves": plot_curves([table], "png")}
+    pictures = figures([table])
     if not any((run.folder / "metrics.csv").exists() for run in table.runs):
-        del figures["curves"]
-    return figures
+        del pictures["curves"]
+    return pictures
 
 
 def _facts(result: Result) -> dict[str, str]:

@@ -38,7 +38,7 @@ def expected_intervals(plan: SweepPlan) -> str | None:
     if len({job.row_path for job in plan.jobs}) < 2:
         return None
     row = [job for job in plan.jobs if job.row_path == first.row_path]
-    group_of = {}
+    group_of: dict[str, str] = {}
     for catalog in map(plan.videos.of, row):
         if catalog.scored != "train":
             group_of |= {v.id: v.group or v.name for v in catalog.splits[catalog.scored]}

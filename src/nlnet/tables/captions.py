@@ -27,7 +27,7 @@ def _how_tuned(table: ResultTable) -> str:
     grids = [f"{short_name(k)} from {{{', '.join(v)}}}" for k, v in table.tuning.grid.items()]
     part = table.parts[0] if len(table.parts) > 1 else None
     who = f"In each {part.kind}, each row" if part else "Each row"
-    return f"{who} chose {' and '.join(grids)} on other videos than it is scored on."
+    return f"{who} chose {' and '.join(grids)} without seeing the scored videos."
 
 
 def how_timed(table: ResultTable) -> str:

@@ -142,7 +142,7 @@ def _on_close_differences(table: ResultTable) -> Iterator[str]:
 def _how_to_narrow(noise: Noise, seeds: int, unit: str) -> str:
     half = noise.half_width(seeds) / 2
     more_seeds, times = noise.seeds_for(half), noise.times_for(half, seeds)
-    aim = f"To halve the interval, to about ±{half:.1f},"
+    aim = f"Noise like this gives about ±{2 * half:.1f}. To halve that,"
     more_data = f"{times} times as many test {unit}"
     if more_seeds and times:
         return f"{aim} use about {more_seeds} seeds, or {more_data}."

@@ -140,32 +140,30 @@ def _add_legend(part: SubFigure, axes: Axes) -> None:
 
 def _draw_cost(part: SubFigure, table: ResultTable) -> None:
     panels = part.subplots(1, 2 if table.costs else 1, sharey=True, squeeze=False)[0]
-    counts = []
+    key = []
     for row, marker in zip(table.rows, cycle("osD^v<>P")):  # which a grey print tells apart
-        score, ends = row.summary(table.metric), row.interval(table.metric)
-        if score is None:
+        if (score := row.summary(table.metric)) is None:
             continue
-        style: Any = {"color": _colour(table, row), "linewidth": 1.2}
+        style: Any = {"color": _colour(table, row), "linewidth": 1, "fillstyle": "none"}
         places: list[float] = [row.size("multiply_adds") or 0]
         if cost := row.cost(table.costs):
             places.append(cost.milliseconds)
             spread = [cost.milliseconds - cost.deviation, cost.milliseconds + cost.deviation]
             panels[1].plot(spread, [score.mean] * 2, **style)
         for axes, x in zip(panels, places, strict=True):
-            axes.plot(x, score.mean, marker, markersize=6, label=f" {_label(row, table)}", **style)
-            if ends:
+            axes.plot(x, score.mean, marker, markersize=7, label=f" {_label(row, table)}", **style)
+            if score.deviation is not None:
+                ends = [score.mean - score.deviation, score.mean + score.deviation]
                 axes.plot([x, x], ends, **style)
-                counts.append(score.seeds)
+                key.append("Vertical lines are standard deviations over seeds.")
     panels[0].set(xlabel="multiply-adds per clip", ylabel=f"video {METRICS[table.metric]} (%)")
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    key = []
-    if counts:
-        key.append(f"Vertical lines are 95% intervals over {interval_scope(table, counts)}.")
     if table.costs:
         panels[1].set_xlabel("inference time per clip (ms)")
         key.append(f"Horizontal lines are median deviations of the time on {table.costs.hardware}.")
     for axes in panels:
-        axes.margins(x=0.12)
+        low, high = axes.get_xlim()
+        axes.set_xlim(0.95 * low, 1.05 * high)  # or a cost of 1% more would cross the whole panel
         axes.locator_params(axis="x", nbins=5)
     _add_legend(part, panels[-1])
     _add_key(part, key)
@@ -179,8 +177,10 @@ def _draw_scores(part: SubFigure, table: ResultTable) -> None:
     has_differences = any(row.differences(table.metric) for row in table.rows)
     panels = part.subplots(1, 2 if has_differences else 1, sharey=True, squeeze=False)[0]
     key = _draw_points(panels[0], table, differences=False)
-    if table.metric == "top1" and table.figure("uneven"):
-        panels[0].axvline(table.figure("chance") or 0, color="grey", linestyle=":")
+    chance = table.figure("chance") or 0
+    is_near = 2 * chance > panels[0].get_xlim()[0]  # A distant line would squeeze the scores.
+    if table.metric == "top1" and table.figure("uneven") and is_near:
+        panels[0].axvline(chance, color="grey", linestyle=":")
         key.append("Always guessing the commonest class scores at the dotted line.")
     if has_differences:
         key += _draw_points(panels[1], table, differences=True)
