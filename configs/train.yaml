@@ -43,6 +43,7 @@ data:
   end_column: null
   time_unit: null # of start and end: seconds, frames, or days as a spreadsheet has them; null: seconds
   ignore_columns: null # those that are not to be used, or all
+  background: null # a name: the time between segments is this class. See docs/events.md.
 
   # Which videos are trained on, and which are scored.
   split: 1 # the official split of UCF101 or HMDB51
@@ -114,6 +115,7 @@ recipe:
   # The frame rate at which the stride is counted, so that a clip covers the same time in any video.
   fps: 30 # null counts in each video's own frames. A stride from a checkpoint keeps its rate.
   sampling: dense # or uniform, which takes a frame from each equal part of the video
+  window: null # with data.background, the seconds that a uniform clip spans; null: from the events
   whole_frame: null # true first stretches each frame to a square; null: the checkpoint's, or false
   geometry: slowfast # a ResNet's stem, poolings and head, to suit the clip: see docs/paper.md
 

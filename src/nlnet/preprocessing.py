@@ -7,6 +7,7 @@ from torch import Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+SHORTEST_WINDOW = 0.01  # seconds
 
 Levels = tuple[float, float]  # the values that are black and white in images of over 8 bits
 
@@ -24,6 +25,14 @@ class Preprocessing:
     mean: tuple[float, ...] = IMAGENET_MEAN  # of RGB from 0 to 1
     std: tuple[float, ...] = IMAGENET_STD
     levels: Levels | None = None  # None scales each folder of such images to its own range
+    # These two are of a network that learnt from whole recordings, through data.background.
+    window: float | None = None  # a clip spans these seconds, and only its centre is in the video
+    background: str | None = None  # the class that is no event
+
+    @property
+    def dense_seconds(self) -> float | None:
+        """What a dense clip spans. Without `fps`, that depends on the video: here, one of 30."""
+        return self.frames * self.stride / (self.fps or 30) if self.sampling == "dense" else None
 
     def normalise(self, clips: Tensor) -> Tensor:
         """uint8 RGB [B, T, H, W, 3] -> float [B, 3, T, H, W]."""

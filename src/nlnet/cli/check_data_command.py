@@ -64,11 +64,13 @@ def main(arguments: list[str]) -> None:
     if given.sheet and any(readable.values()):
         from nlnet.data.check.sheet import save_contact_sheet
         from nlnet.data.levels import with_levels
+        from nlnet.data.recordings import with_window
         from nlnet.options.objects import make_augmentation
         from nlnet.options.resolve import resolve
 
         plan = resolve(options, plugin_folders(given.config_dir))
         preprocessing = with_levels(plan.preprocessing, catalog)
+        preprocessing = with_window(preprocessing, catalog, options.recipe.window)
         augmentation = make_augmentation(plan.options.recipe)
         save_contact_sheet(catalog, readable, options, preprocessing, augmentation, given.sheet)
         print(f"Saved {given.sheet}.")

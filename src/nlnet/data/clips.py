@@ -183,7 +183,8 @@ def _test_views(video: VideoReader, timeline: Timeline) -> Views:
 def _views(
     frames: Tensor, clips: Tensor, timeline: Timeline, ticks: np.ndarray, seconds: float
 ) -> Views:
-    covered = seconds if timeline.is_uniform else min(timeline.covered(ticks), seconds)
+    spans_all = timeline.is_uniform and not timeline.preprocessing.window
+    covered = seconds if spans_all else min(timeline.covered(ticks), seconds)
     return Views(frames, clips, timeline.preprocessing.test_crops, seconds, covered)
 
 

@@ -104,6 +104,8 @@ class Catalog:
     has_score: bool = True  # a final network trains on every video, and `scored` is then unused
     left_out: dict[str, int] = field(default_factory=dict)  # by split, to prevent a leak
     trained_before: list[dict[str, Any]] = field(default_factory=list)  # by the checkpoint in use
+    background: str | None = None  # with this class, the samples cover their recordings whole
+    frames: dict[str, int] = field(default_factory=dict)  # of each such recording that opens
 
     @cached_property
     def hashes(self) -> VideoHashes:

@@ -39,7 +39,8 @@ class Timeline:
     """A video, or a segment of it, as `length` ticks of a steady clock. Clips are chosen in ticks.
 
     At an even frame rate a tick is a frame. At an uneven one the clock runs at the video's fastest
-    usual rate, and a tick stands for the frame that a player shows then.
+    usual rate, and a tick stands for the frame that a player shows then. With a `window`, only a
+    clip's centre need lie in the segment, so ticks may be below 0 or beyond `length`.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class Timeline:
         self._first = 0  # `tick_at` counts from here
         last = max(self.tick_at(fit_segment(video, folder_fps)[1]) - 1, 0)
         self._first = min(self.tick_at(self.start), last)
+        self._last = last - self._first  # the video's last tick
         self.length = max(self.tick_at(self.end), 1)
 
     @cached_property
@@ -89,12 +91,17 @@ class Timeline:
 
     def training_clip(self, rng: np.random.Generator) -> np.ndarray:
         """Ticks [T]."""
+        if self.preprocessing.window:
+            centre = rng.uniform(self.start, self.end)
+            return self._around(centre, rng.random(self.preprocessing.frames))
         if self.is_uniform:
             return self._from_equal_parts(0, self.length, rng.random(self.preprocessing.frames))
         return random_clip(self.length, self._offsets, rng)
 
     def test_clips(self) -> np.ndarray:
         """Ticks [clips, T]."""
+        if self.preprocessing.window:
+            return self._centred(self.start, self.end, self.preprocessing.test_clips)
         return self._spread(0, self.length, self.preprocessing.test_clips)
 
     def window_clips(self, start: float, end: float) -> np.ndarray:
@@ -102,6 +109,9 @@ class Timeline:
 
         A dense clip that is longer than the window is centred on it, and reaches beyond it.
         """
+        if self.preprocessing.window:
+            clips = math.ceil(round((end - start) / self.preprocessing.window, 6))
+            return self._centred(start, end, min(max(clips, 1), self.preprocessing.test_clips))
         first = min(self.tick_at(start), self.length - 1)
         length = max(self.tick_at(end) - first, 1)
         span = self.preprocessing.frames if self.is_uniform else int(self._offsets[-1]) + 1
@@ -115,6 +125,22 @@ class Timeline:
         """The seconds that lie between the ends of at least one of the clips [clips, T]."""
         starts, ends = self.seconds_at(clips[:, 0]), self.seconds_at(clips[:, -1] + 1)
         return float((ends - np.maximum(starts, np.r_[0, ends[:-1]])).sum())
+
+    def _centred(self, start: float, end: float, clips: int) -> np.ndarray:
+        """A clip around the middle of each equal part of these seconds: ticks [clips, T]."""
+        centres = start + (end - start) * (np.arange(clips) + 0.5) / clips
+        return np.stack([self._around(centre, np.array(0.5)) for centre in centres.tolist()])
+
+    def _around(self, centre: float, shares: np.ndarray) -> np.ndarray:
+        """Ticks [T]. Beyond the video's ends, its first and last frames are held."""
+        if self.is_uniform:
+            span = max(round((self.preprocessing.window or 0) * self.rate), 1)
+            ticks = self._from_equal_parts(0, span, shares)
+        else:
+            span, ticks = int(self._offsets[-1]) + 1, self._offsets
+        # The small addition keeps the rounding of times from deciding between two ticks.
+        first = self.tick_at(centre - span / self.rate / 2 + 1e-5)
+        return np.clip(first + ticks, -self._first, self._last)
 
     def _spread(self, first: int, length: int, clips: int) -> np.ndarray:
         if self.is_uniform:  # One clip takes the middle of each part, and more share it out.

@@ -1,8 +1,11 @@
 """A checkpoint, ready to be given videos."""
 
+import math
 import os
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +14,18 @@ from torch import Tensor
 
 from nlnet.console import warn_once
 from nlnet.data.clips import Views, read_views, read_windows, views_of_frames
-from nlnet.data.sampling import Segment
+from nlnet.data.recordings import count_steps
+from nlnet.data.sampling import Segment, fit_segment
 from nlnet.data.sources.disk import has_video_suffix
+from nlnet.data.video import open_video
 from nlnet.devices import can_use_cuda, cuda_problem
 from nlnet.errors import InputError, is_gpu_full
 from nlnet.inference.attention.query import Attention, attend
+from nlnet.inference.events import find_events
 from nlnet.inference.views import finite, pool_views, score_views
+from nlnet.preprocessing import SHORTEST_WINDOW, Preprocessing
+from nlnet.runs.events import Event
 from nlnet.weights.checkpoint import Checkpoint, read_checkpoint
-
-SHORTEST_WINDOW = 0.01  # seconds
 
 VideoPath = str | os.PathLike[str]
 Video = VideoPath | Tensor | np.ndarray | Views
@@ -45,6 +51,7 @@ class Predictor:
         stored = checkpoint if isinstance(checkpoint, Checkpoint) else _read(checkpoint)
         self.folder_fps: float = folder_fps or stored.folder_fps
         self.class_names = stored.class_names
+        self._learnt_window = stored.window
         self.model = stored.build().use_fastest_layout().to(self.device)
 
     @torch.no_grad()
@@ -69,11 +76,58 @@ class Predictor:
         self, video: VideoPath, every: float, *, segment: Segment | None = None
     ) -> Iterator[tuple[float, float, Views]]:
         """(start, end, views) for each `every` seconds. The video is decoded once, as a stream."""
-        if not every >= SHORTEST_WINDOW:
+        _check_window(every)
+        yield from self._stream(video, self.model.preprocessing, every, segment)
+
+    def events(
+        self, video: VideoPath, *, window: float | None = None, segment: Segment | None = None
+    ) -> list[Event]:
+        """What happens when: each event's `start` and `end` in seconds, `label` and `score`.
+
+        `window` is the seconds that the network sees at once. By default, those that it learnt from.
+        """
+        _, steps = self.steps(video, window=window, segment=segment)
+        return self.join((start, end, self.scores(views)) for start, end, views in steps)
+
+    def event_window(self, given: float | None = None) -> float:
+        """The seconds that `events` shows the network at once."""
+        dense = self.model.preprocessing.dense_seconds
+        if given is not None and dense:
+            raise InputError(f"This network's clips always span {dense:.3g} s. Give no window.")
+        window = self._learnt_window if given is None else given
+        if window is None:
             raise InputError(
-                f"A window of {every:g} s is too short. Give {SHORTEST_WINDOW} or more."
+                "The checkpoint does not say how long its training videos were. Give their usual "
+                "length as the window: --window SECONDS, or window= in Python."
             )
-        pre, step = self.model.preprocessing, self.model.spec.frame_step
+        _check_window(window)
+        return window
+
+    def steps(
+        self, video: VideoPath, *, window: float | None = None, segment: Segment | None = None
+    ) -> tuple[int, Iterator[tuple[float, float, Views]]]:
+        """How many short steps the video has, and each as (start, end, the window around it)."""
+        window = self.event_window(window)
+        with open_video(video) as opened:
+            start, end = fit_segment(opened, self.folder_fps, segment)
+            share = (end - start) / fit_segment(opened, self.folder_fps)[1]
+        count = count_steps(end - start, int(share * opened.frames), window)
+        one_clip = replace(self.model.preprocessing, window=window, test_clips=1)
+        return count, self._stream(video, one_clip, (end - start) / count, segment)
+
+    def join(self, steps: Iterable[tuple[float, float, Tensor]]) -> list[Event]:
+        """The events in one video's steps, each as (start, end, scores)."""
+        probabilities, first, last = array("f"), math.inf, 0.0
+        for start, end, scores in steps:
+            probabilities.extend(scores.tolist())
+            first, last = min(first, start), end
+        table = np.asarray(probabilities).reshape(-1, len(self.class_names))
+        return find_events(table, first, last, self.model)
+
+    def _stream(
+        self, video: VideoPath, pre: Preprocessing, every: float, segment: Segment | None
+    ) -> Iterator[tuple[float, float, Views]]:
+        step = self.model.spec.frame_step
         found = read_windows(Path(video), pre, self.folder_fps, step, every=every, segment=segment)
         with ThreadPoolExecutor(1) as pool:  # decodes the next window while this one is used
             coming = pool.submit(next, found, None)
@@ -102,6 +156,11 @@ class Predictor:
         elif not isinstance(video, Views):
             raise InputError("Give a path, or frames stacked into one uint8 array [T, H, W, 3].")
         return video._replace(frames=video.frames.to(self.device))
+
+
+def _check_window(seconds: float) -> None:
+    if not seconds >= SHORTEST_WINDOW:
+        raise InputError(f"A window of {seconds:g} s is too short. Give {SHORTEST_WINDOW} or more.")
 
 
 def _read(checkpoint: str | Path) -> Checkpoint:

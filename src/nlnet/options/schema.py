@@ -122,6 +122,13 @@ class DataOptions(Section):
     end_column: str | None = None
     ignore_columns: Names = None
     time_unit: Literal["seconds", "frames", "days"] | None = None
+    background: str | None = None
+
+    @field_validator("background", mode="before")
+    @classmethod
+    def _as_name(cls, name: Any) -> Any:
+        return str(name) if type(name) is int else name  # classes may be numbers
+
     tuning: bool = False
 
     @field_validator("holdout", mode="before")
@@ -143,6 +150,7 @@ class Recipe(Section):
     stride: Count | None
     fps: Positive | None
     sampling: Literal["dense", "uniform"] | None
+    window: Annotated[float, Field(ge=0.01)] | None
     whole_frame: bool | None
     geometry: str
     crop: Count

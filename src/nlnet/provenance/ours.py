@@ -31,6 +31,7 @@ USED_BY = {
     "nn/relatives.py": RELATIVES,
     "nn/*": BLOCKS,
     "models/block_options.py": BLOCKS,
+    "inference/events.py": EVERY_RUN,
     "inference/views.py": EVERY_RUN,
     "options/objects.py": EVERY_RUN,
     "runs/events.py": EVERY_RUN,

@@ -169,6 +169,12 @@ class Result(Record):
     videos_expected: int
     videos_scored: int
     videos_left_out: int = 0  # of the scored split, to prevent a leak. The other counts lack them.
+    # Of whole recordings, under data.background. `runs/events.py` defines the three figures.
+    recordings_listed: int | None = None
+    recordings_scored: int | None = None
+    time_right: Percent | None = None
+    event_f1: Percent | None = None
+    time_error: Annotated[float, Field(ge=0)] | None = None
     class_names: list[str]
     parameters: int
     multiply_adds: int
@@ -219,7 +225,20 @@ class Result(Record):
                 f"Classes are uneven: mean-class accuracy is {self.video_mean_class:.1f}%, and "
                 f"always guessing the commonest class scores {self.chance:.1f}%."
             )
+        if self.recordings_listed:
+            sentences.append(self._of_recordings())
         return " ".join(sentences + self.caveats)
+
+    def _of_recordings(self) -> str:
+        text = f"{self.recordings_scored} of {self.recordings_listed} recordings were scored whole"
+        if self.time_right is not None:
+            text += f": {self.time_right:.1f}% of their time is right"
+        if self.event_f1 is not None:
+            text += (
+                f", event F1 is {self.event_f1:.1f}%, and a label's total time is off by "
+                f"{self.time_error:.1f}% on average"
+            )
+        return f"{text}."
 
 
 class ListedJob(Record):

@@ -9,6 +9,7 @@ AUTO_HOLDOUT = 0.2
 
 # Each option that some release lacked, with the value that does what that release did.
 ADDED_OPTIONS: dict[str, Any] = {
+    "data.background": None,
     "data.end_column": None,
     "data.fold": None,
     "data.folds": None,
@@ -30,6 +31,7 @@ ADDED_OPTIONS: dict[str, Any] = {
     "recipe.label_smoothing": 0.0,
     "recipe.loss": None,
     "recipe.transforms": [],
+    "recipe.window": None,
 }
 _CLIP = ("frames", "stride", "fps", "test_size", "test_clips", "test_crops")
 _TRAINING = ("steps", "videos", "devices", "clips_per_pass", "passes")

@@ -13,6 +13,7 @@ from nlnet.data.datasets import EvaluationViews, Split, TrainingClips, join_batc
 from nlnet.data.decoded import DecodedVideos
 from nlnet.data.loader import Loader, WorkerFailure, explaining_worker_failures
 from nlnet.data.order import Position, TrainingOrder, evaluation_order
+from nlnet.data.recordings import STEPS, steps_of, training_pieces
 from nlnet.data.samples import Catalog
 from nlnet.models.base import VideoModel
 from nlnet.options.objects import make_augmentation
@@ -64,10 +65,17 @@ class EvaluationData(LightningDataModule):
         self.splits = {
             self.scored: Split.of(catalog, self.scored, model.class_names, options.folder_fps)
         }
+        window = self.preprocessing.window
+        if window and catalog.has_score and (steps := steps_of(catalog, window)):
+            self.splits[STEPS] = replace(self.splits[self.scored], videos=steps)
 
-    def test_dataloader(self) -> DataLoader:
+    def test_dataloader(self) -> list[DataLoader]:
         limit = self.trainer.limit_test_batches
-        return self.evaluation_loader(self.scored, self.preprocessing, limit)
+        loaders = [self.evaluation_loader(self.scored, self.preprocessing, limit)]
+        if STEPS in self.splits:
+            one_clip = replace(self.preprocessing, test_clips=1)
+            loaders.append(self.evaluation_loader(STEPS, one_clip, limit))
+        return loaders
 
     def evaluation_loader(self, name: str, views: Preprocessing, limit: float) -> DataLoader:
         """`limit` is Lightning's on the batches: a number of them, or a share."""
@@ -120,7 +128,9 @@ class TrainingData(EvaluationData):
             decoded.keys.listed = catalog.hashes.by_path
         for name in catalog.splits:
             self.splits[name] = Split.of(catalog, name, model.class_names, self.options.folder_fps)
-            self.splits[name].decoded = decoded
+        self.splits["train"].videos = training_pieces(catalog, self.preprocessing.window)
+        for split in self.splits.values():
+            split.decoded = decoded
 
     def train_dataloader(self) -> DataLoader:
         return self.training_loader(self.start)

@@ -11,6 +11,7 @@ from nlnet.data.cache import open_user_cache
 from nlnet.data.catalog.choose import start_training_record
 from nlnet.data.catalog.trained import lacks_users_videos
 from nlnet.data.decoded import DecodedVideos
+from nlnet.data.recordings import usual_seconds
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import seed_generators, temporary_seed
 from nlnet.errors import InputError
@@ -63,7 +64,6 @@ def fit_and_test(
 ) -> None:
     """What the process of each device does."""
     options, recipe = plan.options, plan.options.recipe
-    videos = len(catalog.splits["train"])
     with temporary_seed(options.seed):
         model = build(plan.model)
     model.class_names, model.preprocessing = catalog.class_names, plan.preprocessing
@@ -73,6 +73,8 @@ def fit_and_test(
     origin = record.model_dump(exclude={"model"})
     if plan.origin and lacks_users_videos(plan.origin):  # so this checkpoint lacks them too
         origin["shared"] = True
+    if rank == 0 and not (plan.preprocessing.window or plan.preprocessing.dense_seconds):
+        origin["usual_seconds"] = usual_seconds(catalog, options.data.folder_fps)
     trained_on = start_training_record(catalog) if rank == 0 else dict
     module = VideoClassifier(model, plan, pretrained, lambda: origin | trained_on())
 
@@ -86,6 +88,7 @@ def fit_and_test(
     else:
         data = TrainingData(catalog, model, plan, resume.position, DecodedVideos(cache))
 
+    videos = len(data.splits["train"].videos)  # or the pieces of recordings
     users = user_callbacks(options.callbacks, folder)
     precise_bn = partial(precise_batch_norm, module.network, data, recipe.precise_bn_batches)
     watch = WatchFailures(videos, plan.batch.clips_per_pass)
@@ -115,7 +118,7 @@ def fit_and_test(
             return
 
         record.training = Training(
-            videos=videos,
+            videos=len(catalog.splits["train"]),
             videos_unreadable=len(watch.failures),
             steps=trainer.global_step,
             seconds=metrics.seconds,

@@ -54,6 +54,7 @@ class VideoClassifier(LightningModule):
         self.model = model.use_fastest_layout()
         self.val = Predictions()
         self.test = Predictions()
+        self.windows = Predictions()  # along whole recordings, from a second test loader
         self.network: OnPixels | OnFeatures = OnPixels(model)
         self.trains = plan is not None
         if plan is None:
@@ -193,12 +194,13 @@ class VideoClassifier(LightningModule):
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
-    def test_step(self, batch: EvaluationBatch) -> None:
+    def test_step(self, batch: EvaluationBatch, _: int = 0, dataloader_idx: int = 0) -> None:
         with self.scoring():
-            self.test.add(batch, self.network.score)
+            (self.test, self.windows)[dataloader_idx].add(batch, self.network.score)
 
     def on_test_epoch_end(self) -> None:
         self.test.gather()
+        self.windows.gather()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add our format to Lightning's training state, with the network's own keys."""

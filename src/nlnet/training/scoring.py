@@ -2,14 +2,19 @@
 
 import logging
 import platform
+from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from nlnet.data.samples import Catalog
+from nlnet.data.recordings import STEPS, by_recording, true_events
+from nlnet.data.samples import Catalog, names_of
 from nlnet.files import as_csv, write_whole
+from nlnet.inference.events import find_events
+from nlnet.runs.events import Recording, event_metrics, save_events
 from nlnet.models.build import summarise
 from nlnet.runs.intervals import interval
 from nlnet.runs.records import Record, Result
@@ -45,7 +50,7 @@ def write_scores(
     scores.save(folder)
     metrics = scores.metrics()
     listed = len(catalog.listed(name))
-    figures = {
+    figures: dict[str, Any] = {
         "video_top1": metrics.get("top1"),
         "video_top5": metrics.get("top5"),
         "video_map": metrics.get("map"),
@@ -60,7 +65,31 @@ def write_scores(
         "videos_scored": len(scores.videos),
         "videos_left_out": catalog.left_out.get(name, 0),
     }
+    if catalog.background:
+        recordings = _recordings(module, catalog)
+        save_events(folder, recordings)
+        figures |= event_metrics(recordings)
+        figures["recordings_scored"] = len(recordings)
+        figures["recordings_listed"] = len(names_of(catalog.listed(name)))
     return Result.model_validate(dict(_without_score(module, record)) | figures)
+
+
+def _recordings(module: Any, catalog: Catalog) -> list[Recording]:
+    """Those of the scored split of which every window was read."""
+    split, model = module.trainer.datamodule.splits.get(STEPS), module.model
+    by_video = defaultdict(list)
+    for position, step in enumerate(split.videos if split else []):
+        by_video[step.name].append(module.windows.probabilities.get(position))
+
+    recordings = []
+    for name, stretches in by_recording(catalog.splits[catalog.scored]).items():
+        if by_video[name] and all(p is not None for p in by_video[name]):
+            start, end = stretches[0].span[0], stretches[-1].span[1]
+            true = true_events(stretches, catalog.background)
+            predicted = find_events(np.stack(by_video[name]), start, end, model)
+            group = stretches[0].group or name
+            recordings.append(Recording(name, start, end, group, true, predicted))
+    return recordings
 
 
 def _write_skipped(folder: Path, catalog: Catalog, failures: dict[str, dict[str, str]]) -> None:

@@ -11,7 +11,9 @@ from pytorch_lightning import Trainer
 from nlnet.data.catalog.choose import check_kind_of_labels, list_videos
 from nlnet.data.catalog.stored import StoredSplit, splits_of_checkpoint
 from nlnet.data.levels import with_levels
+from nlnet.data.recordings import with_window
 from nlnet.devices import check_batch_norm
+from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.options.precision import choose_precision
 from nlnet.options.resolve import RunPlan, add_videos, measure
@@ -66,7 +68,9 @@ def train(
 
     # A run that has begun may finish, and a sweep has checked its jobs.
     caveats = check_run(plan, catalog, refuse=stored is None and sweep is None)
-    preprocessing = with_levels(plan.preprocessing, catalog, stored.protocol if stored else None)
+    protocol = stored.protocol if stored else None
+    preprocessing = with_levels(plan.preprocessing, catalog, protocol)
+    preprocessing = with_window(preprocessing, catalog, options.recipe.window, protocol)
     plan = replace(plan, preprocessing=preprocessing)
     open_a_few(catalog, options.data.folder_fps)
     if plan.pretrained:
@@ -100,6 +104,13 @@ def evaluate(
     plugins = load_plugins(options.plugins, plugin_folders)
     trained, spec = checkpoint.record(), checkpoint.spec
     views = replace(checkpoint.preprocessing, **options.recipe.model_dump())
+    if options.data.background:
+        if not checkpoint.window:
+            raise InputError(
+                "The checkpoint does not say how long its training videos were, so it has no "
+                "window for whole recordings. Set data.background=null, or train it again."
+            )
+        views = replace(views, window=checkpoint.window, background=options.data.background)
     checkpoint = replace(checkpoint, preprocessing=views)
     model: VideoModel | None = checkpoint.build()
     if trainer.world_size > 1:  # each process builds its own, since not every network pickles

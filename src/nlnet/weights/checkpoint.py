@@ -72,6 +72,12 @@ class Checkpoint:
         data = self.origin["options"]["data"] if "options" in self.origin else self.origin
         return data.get("folder_fps", FOLDER_FPS)
 
+    @property
+    def window(self) -> float | None:
+        """The seconds that its training clips spanned, if that is known."""
+        clip = self.preprocessing
+        return clip.window or clip.dense_seconds or self.origin.get("usual_seconds")
+
     def record(self) -> Record | None:
         """That of the run which wrote it. An imported or a shared checkpoint has none."""
         if "options" not in self.origin:

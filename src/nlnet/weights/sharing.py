@@ -24,7 +24,7 @@ from nlnet.files import save_output
 from nlnet.models.base import VideoModel
 from nlnet.models.build import build
 from nlnet.models.spec import ModelSpec
-from nlnet.preprocessing import Preprocessing
+from nlnet.preprocessing import SHORTEST_WINDOW, Preprocessing
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ FORMAT_VERSION = 1
 # Far above the paper's largest protocol, 30 views of 128×256×256, and within a machine's memory.
 LIMITS = {"frames": 1024, "stride": 10_000, "test_size": 2048, "test_clips": 100, "test_crops": 3}
 MOST_PIXELS_A_CLIP, MOST_PIXELS_A_VIDEO = 2**25, 2**29
+LONGEST_WINDOW = 10**6  # seconds
 LONGEST_SPEC = 50_000  # characters
 
 
@@ -62,6 +63,8 @@ class Description(BaseModel):
             raise ValueError("mean and std must have 3 values, and std none of 0 or less")
         if clip.levels and not -math.inf < clip.levels[0] < clip.levels[1] < math.inf:
             raise ValueError("levels must be black and white, with black below white")
+        if clip.window is not None and not SHORTEST_WINDOW <= clip.window <= LONGEST_WINDOW:
+            raise ValueError(f"window must be from {SHORTEST_WINDOW} to {LONGEST_WINDOW} seconds")
         return clip
 
 

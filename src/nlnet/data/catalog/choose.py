@@ -25,6 +25,7 @@ from nlnet.data.catalog.trained import (
     with_hashes,
 )
 from nlnet.data.old_formats import TrainedOn
+from nlnet.data.recordings import add_background, mention_background
 from nlnet.data.samples import Catalog, Purpose, Sample, names_of, no_garbage_collection
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
@@ -53,6 +54,10 @@ def list_videos(
     _check_fold(data, purpose)
     catalog = load.read_source(data, purpose)
     catalog.trained_before = records_in(origin)
+    if data.background:
+        add_background(catalog, data)
+    elif purpose != "evaluate":
+        mention_background(catalog)
 
     # Videos that come without splits are all val, but for the groups that were trained on.
     scores_all = purpose == "evaluate" and catalog.undivided and not _is_another_fold(data, origin)

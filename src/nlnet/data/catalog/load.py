@@ -20,7 +20,7 @@ MAX_MISSING_SHARE = 0.2
 LIST_OPTIONS = (
     *("list", "train", "val", "test"),
     *("path_column", "label_column", "split_column", "start_column", "end_column"),
-    *("label_separator", "ignore_columns", "time_unit"),
+    *("label_separator", "ignore_columns", "time_unit", "background"),
 )
 
 

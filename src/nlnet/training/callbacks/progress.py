@@ -6,6 +6,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from nlnet.console import Pace
+from nlnet.data.recordings import STEPS
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +42,19 @@ class ProgressLines(Callback):
         progress = self.training.describe(trainer.global_step, "steps")
         log.info("Epoch %d: %s; %s", trainer.current_epoch + 1, ", ".join(figures), progress)
 
-    def on_test_batch_start(self, trainer: Any, _: Any, batch: Any, index: int, *__: Any) -> None:
+    def on_test_batch_start(
+        self, trainer: Any, _: Any, batch: Any, index: int, dataloader_idx: int = 0
+    ) -> None:
         if index == 0:
             data = trainer.datamodule
-            videos = len(data.splits[data.scored if trainer.testing else "val"].videos)
+            names = (data.scored, STEPS) if trainer.testing else ("val",)
+            videos = len(data.splits[names[dataloader_idx]].videos)
             batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
             videos_per_batch = len(batch.positions) + len(batch.failures)
             self.videos_per_step = videos_per_batch * trainer.world_size
-            self.scoring = Pace(min(int(batches[0]) * self.videos_per_step, videos))
+            self.scoring = Pace(min(int(batches[dataloader_idx]) * self.videos_per_step, videos))
         elif self.scoring.is_due():
-            log.info("Scoring: %s", self.scoring.describe(index * self.videos_per_step, "videos"))
+            unit = "windows" if dataloader_idx else "videos"
+            log.info("Scoring: %s", self.scoring.describe(index * self.videos_per_step, unit))
 
     on_validation_batch_start = on_test_batch_start  # type: ignore[assignment]
