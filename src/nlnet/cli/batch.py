@@ -88,10 +88,18 @@ def _paths_and_options(words: Iterable[str]) -> tuple[list[str], ListOptions]:
 
 
 class Batch:
-    """A command's videos, each at once or in windows of `every` seconds. It reports on stderr."""
+    """A command's videos: each at once, in windows of `every` seconds, or in the short steps of
+    events, with a `window` around each. It reports on stderr.
+    """
 
-    def __init__(self, predictor: Predictor, videos: list[Sample], every: float | None) -> None:
-        self.predictor, self.videos, self.every = predictor, videos, every
+    def __init__(
+        self,
+        predictor: Predictor,
+        videos: list[Sample],
+        every: float | None,
+        window: float | None = None,
+    ) -> None:
+        self.predictor, self.videos, self.every, self.window = predictor, videos, every, window
         self.failures = 0
         self._partly_seen: dict[str, tuple[float, float]] = {}  # seconds covered, and in all
 
@@ -100,7 +108,7 @@ class Batch:
         for video, parts in progress(self._readings(doing), len(self.videos), doing):
             try:
                 for times, views in parts:
-                    if views.covered < views.seconds / 2:
+                    if views.covered < views.seconds / 2 and not self.window:
                         self._partly_seen.setdefault(video.id, (views.covered, views.seconds))
                     times = {key: round(seconds, 6) for key, seconds in times.items()}
                     yield VideoOutput(video.id, compute(views), times)
@@ -118,15 +126,15 @@ class Batch:
                 f"Note: the views cover only {covered:.1f} of the {seconds:.1f} seconds of "
                 f"{'each window of ' if self.every else ''}{name}"
                 f"{f', and under half of {others} more' if others else ''}. "
-                f"To look at all of it, use --every {max(covered, 0.1):.1f}.",
+                f"To look at all of it, use --every {max(covered, 0.1):.1f}, or predict --events.",
                 sys.stderr,
             )
         if self.failures:
             raise InputError(f"{self.failures} of {len(self.videos)} videos could not be read.")
 
     def _readings(self, doing: str) -> Iterator[tuple[Sample, Parts]]:
-        if self.every:
-            yield from ((video, self._windows(video, self.every, doing)) for video in self.videos)
+        if self.every or self.window:
+            yield from ((video, self._windows(video, doing)) for video in self.videos)
             return
         with ThreadPoolExecutor(min(READERS, allowed_cores())) as pool:
             ahead: deque[tuple[Sample, Parts]] = deque()
@@ -140,10 +148,14 @@ class Batch:
     def _read(self, video: Sample) -> Views:
         return self.predictor.read(_path_of(video), segment=video.segment)
 
-    def _windows(self, video: Sample, every: float, doing: str) -> Parts:
+    def _windows(self, video: Sample, doing: str) -> Parts:
         path, segment = _path_of(video), video.segment
-        count = math.ceil(video_seconds(path, self.predictor.folder_fps, segment=segment) / every)
-        windows = self.predictor.windows(path, every, segment=segment)
+        if self.every:
+            seconds = video_seconds(path, self.predictor.folder_fps, segment=segment)
+            count = math.ceil(seconds / self.every)
+            windows = self.predictor.windows(path, self.every, segment=segment)
+        else:
+            count, windows = self.predictor.steps(path, window=self.window, segment=segment)
         for start, end, views in progress(windows, count, doing, "windows"):
             yield {"start": start, "end": end}, views
 

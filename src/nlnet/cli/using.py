@@ -29,7 +29,7 @@ def add_videos(parser: argparse.ArgumentParser) -> None:
     kinds += ", which options such as data.start_column=NAME may follow"
     add("videos", nargs="+", metavar="VIDEO", help=kinds)
     add("--root", type=_path, metavar="DIR", help="where a list's paths start (default: beside it)")
-    add("--every", type=_positive, metavar="SECONDS", help="a result for each window this long")
+    add("--every", type=positive, metavar="SECONDS", help="a result for each window this long")
 
 
 def add_output(parser: argparse.ArgumentParser, description: str, flag: str = "--out") -> None:
@@ -47,7 +47,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def add_predictor_options(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     rate = "the frame rate of folders of frames (default: the run's data.folder_fps)"
-    parser.add_argument("--folder-fps", type=_positive, metavar="FPS", help=rate)
+    parser.add_argument("--folder-fps", type=positive, metavar="FPS", help=rate)
 
 
 def parse(
@@ -93,7 +93,7 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # Path's own fails on a name such as ~old.png
 
 
-def _positive(text: str) -> float:
+def positive(text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)

@@ -84,7 +84,7 @@ class Predictor:
     ) -> list[Event]:
         """What happens when: each event's `start` and `end` in seconds, `label` and `score`.
 
-        `window` is the seconds that the network sees at once. By default, those that it learnt from.
+        `window` is the seconds that the network sees at once: by default, as in its training.
         """
         _, steps = self.steps(video, window=window, segment=segment)
         return self.join((start, end, self.scores(views)) for start, end, views in steps)
@@ -92,7 +92,7 @@ class Predictor:
     def event_window(self, given: float | None = None) -> float:
         """The seconds that `events` shows the network at once."""
         dense = self.model.preprocessing.dense_seconds
-        if given is not None and dense:
+        if dense and given not in (None, self._learnt_window):
             raise InputError(f"This network's clips always span {dense:.3g} s. Give no window.")
         window = self._learnt_window if given is None else given
         if window is None:

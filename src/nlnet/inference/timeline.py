@@ -2,6 +2,7 @@
 
 import io
 from array import array
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from nlnet.files import save_output
 from nlnet.fonts import legible
+from nlnet.runs.events import Event
 
 ROWS = 15  # the most classes that are drawn
 CHOSEN, OTHER = "#d9531e", "#a9b8c6"
@@ -31,14 +33,24 @@ class ScoresOverTime:
         self.edges.append(end)
         self._scores.extend(scores.tolist())
 
-    def save(self, path: Path, title: str) -> None:
+    def save(self, path: Path, title: str, events: list[Event] | None = None) -> None:
         file = io.BytesIO()
-        self.draw(title).savefig(file, format=path.suffix[1:].lower())
+        self.draw(title, events).savefig(file, format=path.suffix[1:].lower())
         save_output(path, file.getbuffer())
 
-    def draw(self, title: str) -> Figure:
+    def draw(self, title: str, events: list[Event] | None = None) -> Figure:
+        """`events` are drawn as bands behind the bars."""
         scores = np.asarray(self._scores).reshape(-1, len(self.class_names)).T  # [classes, windows]
         chosen = scores > 0.5 if self.multi_label else scores == scores.max(0)
+        rule = "over 50%" if self.multi_label else "the likeliest class"
+        spans: dict[str, list[tuple[float, float]]] = defaultdict(list)  # starts and lengths
+        if events is not None:
+            chosen, rule = np.zeros_like(chosen), "the events"
+            centres = np.convolve(self.edges, [0.5, 0.5], "valid")
+            for start, end, label, _ in events:
+                first, last = np.searchsorted(centres, [start, end])
+                chosen[self.class_names.index(label), first:last] = True
+                spans[label].append((start, end - start))
         # The classes that are predicted most often, and then those that come nearest to it.
         shown = np.sort(np.lexsort((-scores.max(1), -chosen.sum(1)))[:ROWS])
         labels, font = legible({f"class {number}": self.class_names[number] for number in shown})
@@ -50,6 +62,8 @@ class ScoresOverTime:
                 tops = row + 0.45 - 0.9 * scores[number] * part
                 axes.stairs(tops, self.edges, baseline=row + 0.45, fill=True, color=colour, lw=0)
             axes.axhspan(row - 0.45, row + 0.45, color="0.96", lw=0, zorder=0)
+            bands = spans[self.class_names[number]]
+            axes.broken_barh(bands, (row - 0.45, 0.9), color=CHOSEN, alpha=0.25, lw=0, zorder=0.5)
         axes.set(xlim=(self.edges[0], self.edges[-1]), ylim=(len(shown) - 0.5, -0.5))
         axes.set_yticks(range(len(shown)), labels, **font)
         axes.tick_params(left=False, labelsize=9)
@@ -60,7 +74,6 @@ class ScoresOverTime:
         axes.xaxis.set_major_locator(MultipleLocator(step if length > 2 else 0.25))
         axes.xaxis.set_major_formatter(_clock)
 
-        rule = "over 50%" if self.multi_label else "the likeliest class"
         key = f"A full row is 100%. Orange: {rule}."
         if len(shown) < len(scores):
             key += f" The {len(shown)} most predicted of {len(scores)} classes."

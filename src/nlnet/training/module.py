@@ -194,7 +194,7 @@ class VideoClassifier(LightningModule):
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
-    def test_step(self, batch: EvaluationBatch, _: int = 0, dataloader_idx: int = 0) -> None:
+    def test_step(self, batch: EvaluationBatch, index: int, dataloader_idx: int = 0) -> None:
         with self.scoring():
             (self.test, self.windows)[dataloader_idx].add(batch, self.network.score)
 

@@ -14,8 +14,8 @@ from nlnet.data.recordings import STEPS, by_recording, true_events
 from nlnet.data.samples import Catalog, names_of
 from nlnet.files import as_csv, write_whole
 from nlnet.inference.events import find_events
-from nlnet.runs.events import Recording, event_metrics, save_events
 from nlnet.models.build import summarise
+from nlnet.runs.events import Recording, event_metrics, save_events
 from nlnet.runs.intervals import interval
 from nlnet.runs.records import Record, Result
 from nlnet.training.callbacks.failures import check_failures

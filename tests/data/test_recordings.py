@@ -1,0 +1,125 @@
+import logging
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from nlnet.data.catalog.choose import list_videos
+from nlnet.data.clips import read_clip, read_views, read_windows
+from nlnet.data.recordings import training_pieces, true_events, with_window
+from nlnet.data.samples import Catalog, Sample
+from nlnet.data.transforms import Augmentation
+from nlnet.errors import InputError
+from nlnet.options.compose import compose_options
+from nlnet.preprocessing import Preprocessing
+from videos import read_numbers, write_video
+
+CLIP = Preprocessing(
+    frames=4, stride=3, fps=10, sampling="uniform", test_size=48, test_clips=1, test_crops=1
+)
+WINDOWED = replace(CLIP, whole_frame=True, window=0.8)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """Holds a.mp4, of ten seconds."""
+    return write_video(tmp_path_factory.mktemp("recordings") / "a.mp4", 100, fps=10).parent
+
+
+def listed(root, rows, *options, header="path,start,end,label", background="idle"):
+    (root / "list.csv").write_text("\n".join([header, *(f"a.mp4,{row}" for row in rows)]))
+    given = ["data=list", f"data.root={root}", "data.list=list.csv", "data.holdout=0"]
+    given += [f"data.background={background}", "data.group=none", *options]
+    return list_videos(compose_options(given).data, "train")
+
+
+def stretches(catalog):
+    return [(*video.segment, "+".join(video.labels)) for video in catalog.splits["train"]]
+
+
+def test_the_gaps_become_a_class_even_beside_a_single_other(root):
+    catalog = listed(root, ["6,7.5,walk", "1,2,walk"], background=0)
+    assert catalog.class_names == ["0", "walk"]
+    assert stretches(catalog) == [
+        *((0, 1, "0"), (1, 2, "walk"), (2, 6, "0"), (6, 7.5, "walk"), (7.5, 10, "0"))
+    ]
+
+
+def test_slivers_repeats_and_small_overlaps_are_absorbed(root):
+    rows = ["0.1,1.9,sit", "2,3,sit", "3,5.2,walk", "5,6,run", "5,6,run", "7,8,idle", "9,10.4,sit"]
+    assert stretches(listed(root, rows)) == [
+        *((0, 3, "sit"), (3, 5, "walk"), (5, 6, "run"), (6, 9, "idle"), (9, 10, "sit"))
+    ]
+
+
+def test_overlapping_labels_need_the_option_and_then_hold_at_once(root):
+    rows = ["1,5,walk", "2,3,talk", "4,7,talk|eat"]
+    with pytest.raises(InputError, match=r"overlaps a.mp4#t=2,3 \(talk\).*label_separator"):
+        listed(root, rows[:2])
+    catalog = listed(root, rows, "data.label_separator='|'")
+    assert [label for *_, label in stretches(catalog)] == [
+        *("idle", "walk", "talk+walk", "walk", "eat+talk+walk", "eat+talk", "idle")
+    ]
+    events = [event[:3] for event in true_events(catalog.splits["train"], "idle")]
+    assert events == [(1, 5, "walk"), (2, 3, "talk"), (4, 7, "eat"), (4, 7, "talk")]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        ("path,start,end,label", ["10,50,walk"], "lasts 10.00 s.*data.time_unit=frames"),
+        ("path,label", ["walk"], "the list gives no times"),
+        ("path,start,end,label,split", ["1,2,walk,train", "4,5,walk,test"], "each recording whole"),
+    ],
+)
+def test_a_list_whose_gaps_are_unknown_is_refused(root, header, rows, message):
+    with pytest.raises(InputError, match=message):
+        listed(root, rows, header=header)
+
+
+@pytest.mark.parametrize(("second", "is_mentioned"), [("2,4,sit", False), ("3,4,sit", True)])
+def test_gaps_bring_up_the_option(root, caplog, second, is_mentioned):
+    with caplog.at_level(logging.INFO, "nlnet"):
+        listed(root, ["0,2,walk", second], background="null")
+    assert ("data.background" in caplog.text) == is_mentioned
+
+
+def test_hours_of_background_do_not_swamp_the_events_and_boundaries_are_even():
+    videos = []
+    for hour in range(10):
+        videos.append(Sample("a", "idle", segment=(3600 * hour, 3600 * hour + 3596)))
+        videos.append(Sample("a", "walk", segment=(3600 * hour + 3596, 3600 * hour + 3600)))
+    catalog = Catalog(None, [], {"train": videos}, background="idle", frames={"a": 10**6})
+    assert with_window(CLIP, catalog, None).window == 4
+    pieces = sorted(training_pieces(catalog, 2), key=lambda piece: piece.span)
+    counts = Counter(piece.label for piece in pieces)
+    assert counts["walk"] == 40
+    assert counts["idle"] <= 40
+    assert [piece.span[0] for piece in pieces[1:]] == [piece.span[1] for piece in pieces[:-1]]
+    assert {(3595, 3596), (3596, 3597)} <= {piece.span for piece in pieces}
+
+
+@pytest.mark.parametrize(
+    ("sampling", "segment", "frames"),
+    [
+        ("uniform", (4.9, 5.1), [47, 49, 51, 53]),
+        ("uniform", (0, 0.2), [0, 0, 2, 4]),
+        ("uniform", (9.8, 10), [96, 98, 99, 99]),
+        ("dense", (4.9, 5.1), [45, 48, 51, 54]),
+    ],
+)
+def test_a_window_lies_around_its_step_in_a_file_and_in_a_stream(root, sampling, segment, frames):
+    clip = replace(WINDOWED, sampling=sampling)
+    views = read_views(root / "a.mp4", clip, 30, segment=segment)
+    ((*_, streamed),) = read_windows(root / "a.mp4", clip, 30, every=0.2, segment=segment)
+    assert read_numbers(next(views.cut())) == read_numbers(next(streamed.cut())) == frames
+
+
+def test_training_clips_straddle_their_segments_ends_but_are_centred_in_it(root):
+    rng, plain = np.random.default_rng(0), Augmentation(short_side=(48, 48), crop=48, flip=False)
+    clips = [read_clip(root / "a.mp4", WINDOWED, plain, rng, 30, segment=(4, 5)) for _ in range(30)]
+    frames = np.array([read_numbers(clip.pixels) for clip in clips])
+    assert frames.min() < 39
+    assert frames.max() > 51
+    assert abs(frames.mean(1) - 44.5).max() <= 5.5
