@@ -69,13 +69,13 @@ class EvaluationData(LightningDataModule):
         if window and catalog.has_score and (steps := steps_of(catalog, window)):
             self.splits[STEPS] = replace(self.splits[self.scored], videos=steps)
 
-    def test_dataloader(self) -> list[DataLoader]:
+    def test_dataloader(self) -> DataLoader | list[DataLoader]:
         limit = self.trainer.limit_test_batches
-        loaders = [self.evaluation_loader(self.scored, self.preprocessing, limit)]
-        if STEPS in self.splits:
-            one_clip = replace(self.preprocessing, test_clips=1)
-            loaders.append(self.evaluation_loader(STEPS, one_clip, limit))
-        return loaders
+        videos = self.evaluation_loader(self.scored, self.preprocessing, limit)
+        if STEPS not in self.splits:
+            return videos
+        one_clip = replace(self.preprocessing, test_clips=1)
+        return [videos, self.evaluation_loader(STEPS, one_clip, limit)]
 
     def evaluation_loader(self, name: str, views: Preprocessing, limit: float) -> DataLoader:
         """`limit` is Lightning's on the batches: a number of them, or a share."""
