@@ -161,3 +161,16 @@ def test_a_frozen_run_on_two_processes_leaves_out_a_broken_recording(trained, re
     (recording,), result = read_events(run), result_of(run)
     assert (result["recordings_scored"], result["recordings_listed"]) == (1, 2)
     assert_close(Predictor(run).events(root / recording.video), recording.predicted, 0.002)
+
+
+@pytest.mark.slow
+def test_a_sweeps_table_pools_the_recordings_of_its_folds(recordings, tmp_path):
+    data = [f"data.root={recordings}", "data.list=labels.csv", "data.background=idle"]
+    options = [*QUICK, *RECIPE, "recipe.steps=10", "data.folds=2", "run_dir=sweep"]
+    nlnet("train", "-m", "data=list", *data, *options)
+    files = (tmp_path / "sweep").rglob("events.csv")
+    pooled = [recording for file in files for recording in read_events(file.parent)]
+    assert len(pooled) == 4
+    (row,) = rows_of(tmp_path / "sweep/table.csv")
+    figures = event_metrics(pooled)
+    assert {name: float(row[name]) for name in figures} == pytest.approx(figures)
