@@ -7,7 +7,9 @@ from nlnet.nn.fast.layout import channels_last, laid_out_as
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-@pytest.mark.parametrize("shape", [(1, 6, 5), (2, 1, 3, 3), (2, 6, 1, 1), (3, 20, 2, 3, 7)])
+@pytest.mark.parametrize(
+    "shape", [(1, 6, 5), (2, 1, 3, 3), (2, 6, 1, 1), (3, 20, 2, 3, 7), (2, 32, 6, 8)]
+)
 def test_values_and_gradients_are_the_same_in_the_other_layout(shape, dtype):
     x, direction = torch.randn(shape, dtype=dtype, requires_grad=True), torch.randn(shape).to(dtype)
     last = channels_last(x)

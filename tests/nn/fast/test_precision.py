@@ -78,6 +78,7 @@ def test_large_logits_stay_finite_under_autocast(kind, dtype, device):
 def test_products_as_convolutions_change_nothing(kind, shape, rows, monkeypatch):
     monkeypatch.setattr(precision, "LARGE", 0)
     monkeypatch.setattr(precision, "MANY_ROWS", rows)
+    monkeypatch.setattr(precision, "HAS_AVX512", True)
     monkeypatch.setitem(operation.FUSED_WIDTH, "cpu", 0)
     block = awake_block(kind, shape[1], std=0.2, subsample="before", norm="none")
     assert errors(block, torch.randn(shape)).max() < 1e-4
@@ -103,6 +104,26 @@ def test_the_querys_gradient_survives_bfloat16_when_keys_and_values_have_a_mean(
 
     expected = gradient(equations.plain_non_local, torch.float64)
     assert error(gradient(operation.non_local, torch.bfloat16), expected) < 0.03
+
+
+@pytest.mark.parametrize("keys", [128, 1200])  # whose weights are kept, and computed again
+@pytest.mark.parametrize(("sharpness", "offset"), [(1, 0), (8, 0), (64, 0), (1, 30), (1, -100)])
+def test_chunks_in_bfloat16_are_accurate_however_large_the_scores(sharpness, offset, keys):
+    torch.manual_seed(0)
+    query, d_y = torch.randn(2, 2, 100, 128)
+    key, value = torch.randn(2, 2, keys, 128) + 1
+    query *= sharpness / 11
+    # Each query's scores move by another amount, of up to 10,000, which no softmax can see.
+    query[..., 0], key[..., 0] = offset * torch.rand(2, 100), abs(offset)
+
+    def results(form, dtype):
+        tensors = [each.bfloat16().to(dtype).requires_grad_() for each in (query, key, value)]
+        y = form(*tensors, "gaussian")
+        d_query, *others = torch.autograd.grad(y, tensors, d_y.bfloat16().to(dtype))
+        return y, d_query[..., 1:], *others
+
+    expected = results(equations.plain_non_local, torch.float64)
+    assert max(map(error, results(non_local, torch.bfloat16), expected)) < 0.015
 
 
 def flash_errors(form, means, sharpness=1, dtype=torch.bfloat16, valid=256):

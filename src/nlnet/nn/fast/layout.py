@@ -27,7 +27,10 @@ def _transposed(x: Tensor) -> Tensor:
 
     Shuffling M groups of N channels is this, by a vectorised kernel that a plain copy lacks. And
     batch norm takes 15 times as long over a gradient that has another layout than its input.
+    In half precision that kernel is a plain loop, so it gets strips of rows that fit the cache.
     """
     batch, rows, columns = x.shape
-    image = x.reshape(1, batch, 1, rows * columns).movedim(-1, 1)
-    return F.channel_shuffle(image, rows).movedim(1, -1).reshape(batch, columns, rows)
+    strip = 16 if x.itemsize == 2 and rows % 16 == 0 else rows
+    image = x.reshape(1, -1, 1, strip * columns).movedim(-1, 1)
+    strips = F.channel_shuffle(image, strip).movedim(1, -1).reshape(batch, -1, columns, strip)
+    return strips.transpose(1, 2).contiguous().view(batch, columns, rows)

@@ -27,7 +27,9 @@ from nlnet.nn.options import KINDS, check_choice
 # Up to these widths torch's fused attention beats separate matrix products.
 FUSED_WIDTH = {"cpu": 64, "cuda": 256}
 LONG = 4096  # keys; from here a chunk outgrows a CPU's caches, and fusing wins at twice the width
-FEW_CHUNKS = 4  # up to this many, the weights are kept for the backward pass
+FEW_CHUNKS = 4  # up to this many, float32 weights are kept for the backward pass
+SMALL_SCORE = 4  # up to which bfloat16 rounds a score by so little that its weight is within 1%
+SHIFTS = 8  # channels that move the scores; each leaves 1/256 of what the one before left
 MOST_GROUPS = 65_535  # the largest batch that one call of a CUDA kernel takes
 
 
@@ -206,7 +208,7 @@ def _fused_about_means(
 def _widest_fused(key: Tensor) -> int:
     widest = FUSED_WIDTH.get(key.device.type, 0)
     if key.is_cpu:
-        return 2 * widest if key.shape[1] >= LONG else widest
+        return 2 * widest if key.shape[1] >= LONG and key.dtype != torch.bfloat16 else widest
     # Where no fused kernel exists, torch would silently store every pair.
     return 0 if key.dtype == torch.float64 else widest
 
@@ -246,11 +248,13 @@ class _InChunks(torch.autograd.Function):
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         kept = []
         y, value_t = value.new_empty(*query.shape[:2], value.shape[2]), value.mT.contiguous()
-        chunks = _chunks(query, value)
+        chunks, ctx.width = _chunks(query, value), query.shape[2]
+        if _rounds_scores(query):
+            query, key = F.pad(query, (0, SHIFTS)), F.pad(key, (0, SHIFTS), value=1.0)
         for i in chunks:
-            weights = _weights(query[:, i], key)
+            weights = _small_scores(query[:, i], key).softmax(-1)
             y[:, i] = dots(weights.to(value.dtype), value_t)
-            if len(chunks) <= FEW_CHUNKS:
+            if len(chunks) <= FEW_CHUNKS * (2 if weights.itemsize == 2 else 1):
                 kept.append(weights)
             del weights
         ctx.save_for_backward(query, key, value, *kept)
@@ -258,15 +262,15 @@ class _InChunks(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        query, key, value, *kept = ctx.saved_tensors
+        wide_query, wide_key, value, *kept = ctx.saved_tensors
+        query, key = wide_query[..., : ctx.width], wide_key[..., : ctx.width]
         d_query, key_t = torch.empty_like(query), key.mT.contiguous()
         d_key, d_value = (at_least_float32(t.new_zeros(t.shape)) for t in (key, value))
         with without_autocast(query):
             for i in _chunks(query, value):
-                weights = kept.pop(0) if kept else _weights(query[:, i], key)
+                weights = kept.pop(0) if kept else _scores(wide_query[:, i], wide_key).softmax(-1)
                 d_value += summed_products(weights.to(value.dtype), d_y[:, i])
-                d_scores = at_least_float32(dots(d_y[:, i], value)).mul_(weights)
-                d_scores = d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
+                d_scores = _through_softmax(dots(d_y[:, i], value), weights)
                 del weights
                 d_query[:, i] = dots(d_scores.to(key.dtype), key_t)
                 d_key += summed_products(d_scores.to(key.dtype), query[:, i])
@@ -280,8 +284,42 @@ def _chunks(query: Tensor, value: Tensor) -> list[slice]:
     return [slice(first, first + size) for first in range(0, n, size)]
 
 
-def _weights(query: Tensor, key: Tensor) -> Tensor:
-    # Scores pass float16's range, and bfloat16 rounds a score of 300 by up to 1: a factor of e.
+def _rounds_scores(query: Tensor) -> bool:
+    """A CPU's product of bfloat16 is over twice as fast as float32's, but rounds its result."""
+    return query.is_cpu and query.dtype == torch.bfloat16
+
+
+def _scores(query: Tensor, key: Tensor) -> Tensor:
+    if _rounds_scores(query):
+        return dots(query, key)
+    # Scores pass float16's range.
     if query.is_cuda and query.dtype.itemsize == 2:  # tensor cores, keeping their float32 sums
-        return torch.bmm(query, key.mT, out_dtype=torch.float32).softmax(-1)
-    return dots(at_least_float32(query), at_least_float32(key)).softmax(-1)
+        return torch.bmm(query, key.mT, out_dtype=torch.float32)
+    return dots(at_least_float32(query), at_least_float32(key))
+
+
+def _small_scores(query: Tensor, key: Tensor) -> Tensor:
+    """Where `_scores` are rounded, each query's are first moved until the largest is near 0.
+
+    Bfloat16 rounds a score of 300 by up to 1, and so its weight by a factor of e. But the product
+    sums in float32, and a softmax ignores a shift. So minus the largest score is written into one
+    of the query's last `SHIFTS` channels, where every key has a 1, and the product is taken again.
+    """
+    scores = _scores(query, key)
+    for channel in range(-SHIFTS, 0) if _rounds_scores(query) else ():
+        largest = scores.amax(-1)
+        if not (largest.abs() > SMALL_SCORE).any():
+            break
+        query[..., channel] = -largest
+        del scores
+        scores = _scores(query, key)
+    return scores
+
+
+def _through_softmax(d_weights: Tensor, weights: Tensor) -> Tensor:
+    """The scores' gradient, w_j (d_j - Σ_k w_k d_k), whose sum over j is 0."""
+    dtype = weights.dtype
+    d_scores = torch.ops.aten._softmax_backward_data(d_weights.to(dtype), weights, -1, dtype)
+    if dtype == torch.bfloat16:  # Rounded weights do not sum to 1, so the keys' mean would leak in.
+        d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
+    return d_scores

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 # With fewer multiply-adds or rows than these, setting up a convolution costs more than it saves.
 LARGE, MANY_ROWS = 2**26, 128
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager[object]:
@@ -86,9 +87,9 @@ def is_large(x: Tensor, multiply_adds: int) -> bool:
 
 
 def suits_convolution(x: Tensor, multiply_adds: int) -> bool:
-    # Torch sends float32 products to MKL and convolutions to oneDNN, which is much the faster on
+    # Torch sends float32 products to MKL and convolutions to oneDNN. Only oneDNN uses AVX-512 on
     # AMD processors. So a large product is written as the 1×1 convolution that it equals.
-    if x.dtype != torch.float32 or not is_large(x, multiply_adds):
+    if x.dtype != torch.float32 or not HAS_AVX512 or not is_large(x, multiply_adds):
         return False
     return x.numel() >= MANY_ROWS * x.shape[-1]
 
