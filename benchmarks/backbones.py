@@ -1,8 +1,9 @@
 """Each backbone beside the library that it comes from: a training step with SGD, and inference.
 
-    python benchmarks/backbones.py [--device cuda] [--parts tsm slow slowfast x3d timm torchvision]
+    python benchmarks/backbones.py [--device cuda] [--parts tsm slow slowfast x3d transformers ...]
 
 A peer is timed as its library builds it, and again with channels last in memory, as ours run.
+The transformers have only their first three layers, since all their layers are alike.
 """
 
 import copy
@@ -12,6 +13,7 @@ import measuring  # first: it sets the environment that torch reads
 import timm
 import torch
 import torchvision
+import transformers
 from measuring import Machine, print_table, times
 from network import inference_step, training_step
 from torch import Tensor, nn
@@ -20,7 +22,7 @@ from nlnet import build_model
 from nlnet.models.slowfast import slow_frames
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
 
-PARTS = ("tsm", "slow", "slowfast", "x3d", "timm", "torchvision")
+PARTS = ("tsm", "slow", "slowfast", "x3d", "transformers", "timm", "torchvision")
 TIMM = ("resnet18", "resnet50_clip", "convnext_tiny", "mobilenetv3_large_100")
 CLASSES, FRAMES, GPU_CLIPS = 400, 8, 8
 CLIPS = {"slowfast": (32, 224), "x3d": (13, 160), "torchvision": (16, 112)}  # frames and size
@@ -46,6 +48,33 @@ class OnPathways(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         return self.net([clips[:, :, slow_frames(clips.shape[2], alpha=4)], clips])
+
+
+class OnTokens(nn.Module):
+    """An encoder of transformers, with a linear layer on the mean of its tokens."""
+
+    def __init__(self, net: transformers.PreTrainedModel, **arguments: bool) -> None:
+        super().__init__()
+        self.net, self.arguments = net, arguments
+        self.fc = nn.Linear(net.config.hidden_size, CLASSES)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        pixels = clips.transpose(1, 2)
+        if isinstance(self.net, transformers.XCLIPVisionModel):
+            pixels = pixels.flatten(0, 1)
+        tokens = self.net(pixels, **self.arguments).last_hidden_state
+        return self.fc(tokens.reshape(len(clips), -1, tokens.shape[-1]).mean(1))
+
+
+def transformer_pairs() -> Iterator[tuple[str, nn.Module, nn.Module]]:
+    short = {"num_hidden_layers": 3}
+    xclip = transformers.XCLIPVisionModel(transformers.XCLIPVisionConfig(**short))
+    videomae = transformers.VideoMAEModel(transformers.VideoMAEConfig(num_frames=FRAMES, **short))
+    vjepa2 = transformers.VJEPA2Model(transformers.VJEPA2Config(crop_size=224, **short))
+    del vjepa2.predictor
+    peers = OnTokens(xclip), OnTokens(videomae), OnTokens(vjepa2, skip_predictor=True)
+    for arch, peer in zip(("xclip", "videomae", "vjepa2"), peers, strict=True):
+        yield f"{arch} (transformers)", peer, build_model(arch, arch_options=short)
 
 
 def shift(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
@@ -81,6 +110,8 @@ def pairs(part: str) -> Iterator[tuple[str, nn.Module, nn.Module]]:
         yield "SlowFast R50 (pytorchvideo)", peer, awake(build_model("slowfast_r50"))
     if part == "x3d" and (hub := measuring.import_peer("pytorchvideo.models.hub.x3d")):
         yield "X3D-S (pytorchvideo)", hub.x3d_s(), awake(build_model("x3d_s"))
+    if part == "transformers":
+        yield from transformer_pairs()
     for name in TIMM if part == "timm" else ():
         peer = OnFrames(timm.create_model(name, num_classes=CLASSES))
         yield f"{name} (timm)", peer, build_model("timm", arch_options={"network": name})
@@ -90,10 +121,11 @@ def pairs(part: str) -> Iterator[tuple[str, nn.Module, nn.Module]]:
 
 def with_channels_last(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model)
-    layout = torch.channels_last if isinstance(model, OnFrames) else torch.channels_last_3d
     for layer in model.modules():
-        if isinstance(layer, nn.Conv2d | nn.Conv3d):
-            layer.to(memory_format=layout)
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)
+        if isinstance(layer, nn.Conv3d):
+            layer.to(memory_format=torch.channels_last_3d)
     return model
 
 
