@@ -58,7 +58,7 @@ def refuse():
     os._exit(1)
 torch.cuda._device_count_nvml = lambda: 1  # this way of counting is safe
 torch._C._cuda_getDeviceCount = torch._C._cuda_init = refuse
-import nlnet.training.train
+import nlnet.training.processes.preload
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr

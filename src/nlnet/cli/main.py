@@ -1,5 +1,6 @@
 """`nlnet COMMAND`."""
 
+import gc
 import os
 import sys
 from argparse import SUPPRESS
@@ -56,6 +57,8 @@ def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
     # that sleep between operations leave their cores to the video decoders.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Loading torch and Lightning would set off full collections that take a second or two.
+    gc.set_threshold(*gc.get_threshold()[:2], 500)
     use_utf8()
     ensure_writable_cache()
     configure_console()

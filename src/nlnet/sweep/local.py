@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from nlnet.options.resolve import accelerator, measure
 from nlnet.runs.folder import record_error
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.run import run_job
@@ -27,6 +28,8 @@ from nlnet.training.processes.stopping import stop_request
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 30  # between the lines that say how far each running job is
+SMALL_PASS = 10**9  # multiply-adds of a micro-batch, below which more threads hardly help
+MOST_SMALL_JOBS = 8  # at once, unless the user asks for more, since each takes memory
 _KILLED = -9  # the status after SIGKILL, which Windows has no name for
 _TAIL_BYTES = 4096  # of a log, which hold its last line
 
@@ -59,15 +62,33 @@ class RunningJob:
 class LocalPool:
     def __init__(self, at_once: int | None) -> None:
         self.at_once = at_once
+        self._multiply_adds: dict[str, int] = {}  # of a clip, for each network
 
     def slots(self, jobs: list[Job]) -> list[str | None]:
-        """The GPUs of each job that runs at once."""
+        """The GPUs of each job that runs at once. Small jobs on a CPU get a core each."""
+        wanted = self.at_once
+        if all(map(self._has_one_thread, jobs)):
+            threads = int(os.environ.get("OMP_NUM_THREADS", 1))
+            wanted = min(max(usable_cores() // threads, 1), MOST_SMALL_JOBS)
         trainers = [job.options.trainer for job in jobs]
-        return share_gpus(_visible_gpus(), trainers, self.at_once)[: len(jobs)]
+        return share_gpus(_visible_gpus(), trainers, wanted)[: len(jobs)]
+
+    def _has_one_thread(self, job: Job) -> bool:
+        """It does not depend on the other jobs, since sums round by the number of threads."""
+        plan = job.plan
+        if self.at_once or accelerator(job.options.trainer) != "cpu" or plan.batch.devices > 1:
+            return False
+        network = plan.model, plan.preprocessing.frames, job.options.recipe.crop
+        key = repr(network)
+        if key not in self._multiply_adds:
+            self._multiply_adds[key] = sum(layer.multiply_adds for layer in measure(*network))
+        return self._multiply_adds[key] * plan.batch.clips_per_pass < SMALL_PASS
 
     def __call__(self, jobs: list[Job], on_end: Callable[[Job], None]) -> None:
         free_gpus = self.slots(jobs)
         at_once = len(free_gpus)
+        # Any other job that runs alone gets the threads of `nlnet train`.
+        shared_threads = max(torch.get_num_threads() // max(at_once, 1), 1)
         waiting = deque(jobs)
         running: dict[int, RunningJob] = {}  # by the handle that is ready once its process ends
         next_report = time.monotonic() + PROGRESS_SECONDS
@@ -76,7 +97,9 @@ class LocalPool:
             try:
                 while waiting or running:
                     while waiting and free_gpus:
-                        started = _start(waiting.popleft(), free_gpus.pop(0), at_once)
+                        job = waiting.popleft()
+                        threads = 1 if self._has_one_thread(job) else shared_threads
+                        started = _start(job, free_gpus.pop(0), at_once, threads)
                         running[started.process.sentinel] = started
 
                     ready = wait(list(running), timeout=max(next_report - time.monotonic(), 0))
@@ -99,13 +122,11 @@ class LocalPool:
                 raise
 
 
-def _start(job: Job, gpus: str | None, at_once: int) -> RunningJob:
+def _start(job: Job, gpus: str | None, at_once: int, threads: int) -> RunningJob:
     environment = dict(os.environ)
     environment[CORES_VARIABLE] = str(max(usable_cores() // at_once, 1))
     if gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = gpus
-    # Sums round by the number of threads, so one job at a time gets those of `nlnet train`.
-    threads = max(torch.get_num_threads() // at_once, 1)
 
     log.info("Starting %s. Its output goes to %s", job.name, job.log_file)
     earlier_line = _last_line(job)  # from an attempt that was stopped

@@ -107,7 +107,7 @@ class VideoClassifier(LightningModule):
             loss = self.loss(logits, targets)
 
         # Reading a value would wait for the GPU. `MetricsLogger` reads and checks them later.
-        self.log("batch_loss", loss, logger=False)
+        self.trainer.callback_metrics["batch_loss"] = loss.detach()  # `self.log` takes far longer
         metrics = {}
         if labels.dim() == 1:
             metrics["train_clip_top1"] = 100 * (logits.argmax(1) == labels).float().mean()

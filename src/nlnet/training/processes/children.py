@@ -8,8 +8,6 @@ from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import wait
 from typing import Any
 
-import torch
-
 from nlnet.container import allowed_cores
 from nlnet.spawning import FORKS, Spawning
 
@@ -30,7 +28,7 @@ def fork_server() -> Any:
     the parent would take the children for dead, and exit before they had saved.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["nlnet.training.train"])
+    context.set_forkserver_preload(["nlnet.training.processes.preload"])
     resource_tracker.ensure_running()  # starting it below would unblock SIGTERM
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
@@ -42,6 +40,8 @@ def fork_server() -> Any:
 
 def enter_child(environment: dict[str, str], threads: int) -> None:
     """The first call of a new process. It computes on `threads`, unless the user chose a number."""
+    import torch  # late, so that the server can start while its parent loads torch
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if FORKS:  # see `fork_server`
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
