@@ -24,6 +24,7 @@ RELEASE = f"nlnet {__version__}"
 EVERY_RUN, BLOCKS, RELATIVES, NO_RUN = "every run", "blocks", "relatives", "no run"
 USED_BY = {
     "nn/norm.py": EVERY_RUN,
+    "nn/fast/channelwise.py": EVERY_RUN,
     "nn/fast/convolution.py": EVERY_RUN,
     "nn/fast/precision.py": EVERY_RUN,
     "nn/options.py": NO_RUN,  # only names

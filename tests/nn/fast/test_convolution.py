@@ -60,6 +60,21 @@ def test_a_single_clip_gets_the_same_values_and_gradients(kernel, stride, monkey
     assert worst_error(convolve(x, weight, None, *settings), expected, x, weight) < 1e-5
 
 
+@pytest.mark.parametrize(("autocast", "limit"), [(False, 1e-5), (True, 0.01)])
+@pytest.mark.parametrize("kernel", [(3, 3, 3), (5, 1, 1), (1, 3, 5)])
+def test_a_channelwise_convolution_gets_the_same_values_and_gradients(kernel, autocast, limit):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(22, 1, *kernel, requires_grad=True), torch.randn(22)
+    sizes = [(5, 9, 8), (6, 4, 6), (5, 3, 5), (2, 2, 2)]  # down to those that the guards take
+    for size, step, batch in itertools.product(sizes, [1, 2], [1, 3]):
+        x = torch.randn(batch, *size, 22).movedim(-1, 1).requires_grad_()
+        settings = (1, step, step), [span // 2 for span in kernel], [1] * 3, 22
+        with torch.autocast("cpu", enabled=autocast):
+            actual = convolve(x, weight, bias, *settings)
+        expected = F.conv3d(x.double(), weight.double(), bias.double(), *settings)
+        assert worst_error(actual, expected, x, weight) < limit
+
+
 def test_taps_that_meet_only_padding_cost_nothing():
     x, weight = torch.randn(1, 4, 1, 2, 1), torch.randn(6, 4, 3, 3, 3)
     with FlopCounterMode(display=False) as counter:

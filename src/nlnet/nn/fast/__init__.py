@@ -9,5 +9,6 @@ inside. The plain form stores N×M pairs. Here, pairs take at most four times th
     products.py      products of positions
     precision.py     in which type a layer computes, and by which of torch's kernels
     convolution.py   convolutions on a CPU
+    channelwise.py   the gradients of X3D's convolutions there
     layout.py        to channels-last and back
 """

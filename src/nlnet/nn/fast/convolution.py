@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from nlnet.nn.fast.channelwise import channelwise, is_channelwise
 from nlnet.nn.fast.precision import (
     LARGE,
     at_least_float32,
@@ -35,6 +36,8 @@ def convolve(
     or one thread, where torch would choose a slower kernel.
     """
     if x.is_cpu and not is_traced() and max(dilation) == 1:
+        if torch.is_grad_enabled() and is_channelwise(x, weight, stride, padding, groups):
+            return channelwise(x, weight, bias, stride)
         padding = list(padding)
         for axis, (size, span) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
             pad = padding[axis]
