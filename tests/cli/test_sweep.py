@@ -9,7 +9,7 @@ from nlnet.models.build import build
 from nlnet.options.compose import compose_values
 from nlnet.options.schema import Options, parse
 from nlnet.sweep.grid import compose_grid, read_sweep_config
-from nlnet.sweep.local import share_gpus
+from nlnet.sweep.local import LocalPool, share_gpus
 from nlnet.sweep.plan import plan_sweep
 from runs import (
     GATE,
@@ -193,6 +193,16 @@ def test_a_config_of_ones_own_is_never_ignored(tmp_path):
     (tmp_path / "mine/recipe").mkdir(parents=True)
     (tmp_path / "mine/recipe/small.yaml").write_text("name: small\nlr: 1\n")
     assert "Rename it" in error_of("train", "--config-dir", "mine", "recipe=small")
+
+
+def test_small_jobs_on_a_cpu_get_a_core_each(monkeypatch):
+    def at_once(overrides, cores, jobs=None):
+        monkeypatch.setenv("NLNET_JOB_CORES", str(cores))
+        planned = plan(None, f"trainer.accelerator=cpu seed=0,1,2 {overrides}")
+        return len(LocalPool(jobs).slots(planned.jobs))
+
+    assert [at_once("", cores) for cores in (1, 2, 16)] == [1, 2, 3]
+    assert at_once("", 2, jobs=1) == at_once("model.width=16,128", 2) == 1
 
 
 def test_jobs_get_gpus_of_their_own():

@@ -10,6 +10,7 @@ from nlnet.container import limit_threads
 from nlnet.errors import InputError
 from nlnet.options.compose import key_of
 from nlnet.sweep.plan import Sweep, SweepPlan
+from nlnet.training.processes.children import job_context
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
         "--jobs",
         type=_job_count,
         metavar="N",
-        help="run N jobs at once (default: one for each GPU, or 1)",
+        help="run N jobs at once (default: one for each GPU; on a CPU 1, or more if small)",
     )
     where.add_argument("--slurm", action="store_true", help="submit the jobs to Slurm")
     flags.add_argument(
@@ -108,6 +109,8 @@ def refuse_hydra_options(overrides: list[str]) -> None:
 def sweep(name: str | None, given: Namespace) -> None:
     """Run the sweep in the file `name`, or with None that of `nlnet train -m`."""
     asked = Sweep.read(name, given.overrides, given.config_dir, slurm=given.slurm)
+    if not given.slurm:
+        job_context()  # whose server loads torch for the jobs while this process does
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
     from nlnet.sweep.estimate import expected_intervals, expected_time
