@@ -24,7 +24,8 @@ from torch import Tensor, nn
 from nlnet import NonLocalBlock
 from nlnet.nn.block import use_plain_form
 from nlnet.nn.equations import KINDS
-from nlnet.nn.registry import BLOCKS, build_block
+from nlnet.nn.registry import build_block
+from nlnet.options.early import RELATIVES
 
 Shape = tuple[int, int, int, int, int]  # B, C, T, H, W
 Growth = dict[tuple[str, int], dict[str, Result]]  # by kind and frames
@@ -204,7 +205,7 @@ def relatives(machine: Machine) -> None:
     for stage, last in itertools.product(("res3", "res4", "res5"), (False, True)):
         batch, channels, frames, height, width = shape = sized(machine, STAGES[stage])
         image = (batch, channels, frames * height, width)  # the peers take only images
-        for kind in (kind for kind in BLOCKS if kind not in KINDS):
+        for kind in RELATIVES:
             blocks = {"nlnet": build_block(kind, channels), **dict(peers(kind, channels))}
             steps = {
                 k: training_step(machine, awake(b), image, last=last) for k, b in blocks.items()

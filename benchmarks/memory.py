@@ -19,7 +19,8 @@ from torch import Tensor, nn
 
 import nlnet
 from nlnet.nn.equations import KINDS
-from nlnet.nn.registry import BLOCKS, build_block
+from nlnet.nn.registry import build_block
+from nlnet.options.early import RELATIVES
 
 PARTS = ("blocks", "network")
 
@@ -64,7 +65,7 @@ def main() -> None:
         if "blocks" in parts:
             row("MB on 1×128×T×28×28", "T = 16", "T = 64")
             row("gaussian, plain form", fresh.apply(block, ("gaussian", 16, True)), "")
-            for kind in BLOCKS:
+            for kind in (*KINDS, *RELATIVES):
                 row(kind, *(fresh.apply(block, (kind, frames)) for frames in (16, 64)))
         if "network" in parts:
             row("frames", "MB", "with checkpointing")

@@ -82,7 +82,8 @@ model:
 
   # The kind of block: none, or the paper's gaussian, embedded_gaussian, dot_product or
   # concatenation. It may also be squeeze_excite, global_context, disentangled, double_attention,
-  # or a block of your own.
+  # the controls no_reach and time_code, or a block of your own. A list gives a kind for each
+  # place of nl_at, and nl_options then goes by kind, as in nl_options.global_context.ratio.
   nl: null
   # With nl left as null, setting any nl_ option asks for embedded_gaussian.
   nl_at: null # default_nl_at, another stage, 5, 10, sparse, dense, or a list like [res3.1,res4.3]
@@ -145,6 +146,7 @@ recipe:
   optimiser: sgd # or adamw
   lr: 0.01
   new_lr_factor: 1 # multiplies lr for the layers that are not pretrained
+  block_lr_factor: 1 # multiplies it for the blocks, on top of new_lr_factor
   momentum: 0.9 # β1 for adamw
   nesterov: true # for sgd
   weight_decay: 1e-4 # never on batch norm

@@ -2,11 +2,9 @@
 
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -17,15 +15,9 @@ from nlnet.nn.registry import BLOCKS
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.fixture(scope="module")
-def controls():
-    with patch.dict(BLOCKS):
-        return runpy.run_path(str(ROOT / "study/controls.py"))
-
-
-def test_no_reach_uses_all_of_a_blocks_parameters_on_one_position(controls):
+def test_no_reach_uses_all_of_a_blocks_parameters_on_one_position():
     torch.manual_seed(0)
-    control, x = controls["NoReach"](8).eval(), torch.randn(1, 8, 3, 4, 4, requires_grad=True)
+    control, x = BLOCKS["no_reach"](8).eval(), torch.randn(1, 8, 3, 4, 4, requires_grad=True)
     shapes = [[p.shape for p in each.parameters()] for each in (control, nlnet.NonLocalBlock(8))]
     assert shapes[0] == shapes[1]
     assert torch.equal(control(x), x)
@@ -37,8 +29,8 @@ def test_no_reach_uses_all_of_a_blocks_parameters_on_one_position(controls):
     assert all(parameter.grad.any() for parameter in control.parameters())
 
 
-def test_the_time_code_tells_frames_apart_and_nothing_else(controls):
-    code = controls["TimeCode"](8)(torch.zeros(2, 8, 6, 4, 4))
+def test_the_time_code_tells_frames_apart_and_nothing_else():
+    code = BLOCKS["time_code"](8)(torch.zeros(2, 8, 6, 4, 4))
     assert torch.equal(code, code[:1, :, :, :1, :1].expand_as(code))
     assert len(code[0, :, :, 0, 0].unique(dim=1).T) == 6
 

@@ -8,6 +8,7 @@ from nlnet.version import __version__ as __version__
 if TYPE_CHECKING:
     from nlnet.api import evaluate as evaluate
     from nlnet.api import train as train
+    from nlnet.block_check import check_block as check_block
     from nlnet.data.video import count_frames as count_frames
     from nlnet.data.video import read_frames as read_frames
     from nlnet.inference.predictor import Predictor as Predictor
@@ -32,6 +33,7 @@ _HOMES = {
     "use_plain_form": "nlnet.nn.block",
     "insert_non_local": "nlnet.nn.insert",
     "register_block": "nlnet.nn.registry",
+    "check_block": "nlnet.block_check",
     "VideoModel": "nlnet.models.base",
     "Streams": "nlnet.models.streams",
     "register_backbone": "nlnet.models.build",

@@ -10,6 +10,5 @@ options:
   - recipe.steps=2500
   - trainer.precision=32-true
   - trainer.check_val_every_n_epoch=100
-  - plugins=[controls]
 rows:
   larger: [model.arch=i3d, model.nl=time_code]

@@ -6,7 +6,6 @@ options:
   - recipe.colour_jitter=0.7 # these videos are grey, so no class depends on colour
   - trainer.precision=32-true
   - trainer.check_val_every_n_epoch=100 # never: a fold's people are scored once, at the end
-  - plugins=[controls]
 rows:
   c2d: [model.nl=none]
   embedded_gaussian: [model.nl=embedded_gaussian]

@@ -14,7 +14,7 @@ from nlnet.options.schema import RESERVED, TrainerOptions
 
 def test_the_lists_are_those_of_the_blocks_and_of_lightning():
     ours = [name for name in BLOCKS if BLOCKS.module_of(name).startswith("nlnet.")]
-    assert [*early.KINDS, *early.RELATIVES] == ours
+    assert [*early.KINDS, *early.RELATIVES, *early.CONTROLS] == ours
     real = [block.EXTENTS, block.SUBSAMPLES, block.NORMS, block.POSITIONS]
     assert list(early.CHOICES.values()) == real
     assert {*TrainerOptions.model_fields, *RESERVED} == {*inspect.signature(Trainer).parameters}

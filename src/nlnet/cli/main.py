@@ -10,7 +10,7 @@ from importlib import import_module
 from nlnet.cli.arguments import parser_for
 from nlnet.console import configure_console, discard_output, is_broken_pipe, use_utf8
 from nlnet.container import ensure_writable_cache
-from nlnet.errors import InputError, is_gpu_full
+from nlnet.errors import explained, is_gpu_full
 
 # Each is a module of this package with a `main(arguments)`, imported only when it runs.
 COMMANDS = {
@@ -64,19 +64,17 @@ def run(command: Callable[[list[str]], None], arguments: list[str]) -> None:
     configure_console()
     try:
         command(arguments)
-    except InputError as error:
-        sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    except OSError as error:
-        if not is_broken_pipe(error) or sys.stdout.isatty():
-            raise
-        discard_output(sys.stdout)  # as after `| head`
-        sys.exit(141)
-    except RuntimeError as error:
-        if not is_gpu_full(error):
-            raise
-        sys.exit(
-            "Error: The GPU is out of memory. Close other programs that use it, or add "
-            "--device cpu."
-        )
+    except Exception as error:
+        if isinstance(error, OSError) and is_broken_pipe(error) and not sys.stdout.isatty():
+            discard_output(sys.stdout)  # as after `| head`
+            sys.exit(141)
+        if isinstance(error, RuntimeError) and is_gpu_full(error):
+            sys.exit(
+                "Error: The GPU is out of memory. Close other programs that use it, or add "
+                "--device cpu."
+            )
+        if message := explained(error):
+            sys.exit(f"Error: {message}")
+        raise

@@ -35,9 +35,10 @@ The sweeps, with the paper's table that each repeats:
   i3d          2f  I3D with and without blocks
   long_clips   2g  the same, fine-tuned on longer clips
   relatives        the non-local block and four later ones
+  controls         the block in model.nl, beside the baseline and two controls
 
-The network is the one that `nlnet train` would use. Only variants and relatives suit
-any network, so on your own videos the others train model=c2d_r18 unless you set one.
+The network is the one that `nlnet train` would use. Variants, relatives and controls
+suit any network, so on your own videos the others train model=c2d_r18 unless you set one.
 
 Every option of `nlnet train --help` applies, and may have comma-separated values:
   data=folder data.root=DIR   your videos, in a folder for each class

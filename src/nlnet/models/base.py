@@ -135,7 +135,7 @@ def _make_contiguous(block: nn.Module, inputs: tuple[Tensor]) -> Tensor:
 
 
 def block_after(place: str, spec: ModelSpec) -> nn.Module:
-    return build_block(spec.nl, spec.layers[place], **block_arguments(spec, place))
+    return build_block(spec.blocks[place], spec.layers[place], **block_arguments(spec, place))
 
 
 def _freeze_batch_norms(model: nn.Module, *, learn_affine: bool) -> None:

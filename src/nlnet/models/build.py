@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from nlnet.models.base import VideoModel, block_after, block_key
-from nlnet.models.block_options import fold_block_options
+from nlnet.models.block_options import as_nl_options, fold_block_options
 from nlnet.models.counting import counting_flops
 from nlnet.models.resnet import VideoResNet
 from nlnet.models.slowfast import SlowFast
@@ -74,8 +74,7 @@ def check_plugins(spec: ModelSpec, subject: str = "It") -> None:
     missing = []
     if spec.arch not in BACKBONES:
         missing.append(spec.arch)
-    if spec.nl != "none" and spec.nl not in BLOCKS:
-        missing.append(spec.nl)
+    missing += [kind for kind in spec.kinds if kind not in BLOCKS]
     if not missing:
         return
     names = " and ".join(missing)
@@ -95,19 +94,21 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
     """
     try:
         check_choice("arch", spec.arch, BACKBONES)
-        check_choice("nl", spec.nl, ["none", *BLOCKS])
+        for kind in spec.kinds:
+            check_choice("nl", kind, ["none", *BLOCKS])
     except ValueError as error:
         raise ValueError(f"{error} One of your own needs plugins=[its_module].") from None
     modules = {BACKBONES.module_of(spec.arch)}
-    nl_options = spec.nl_options
-    if spec.nl in KINDS:
-        BLOCKS.check(spec.nl, nl_options, "nl_options")
-    elif spec.nl != "none":
-        nl_options = BLOCKS.with_defaults(spec.nl, nl_options, "nl_options")
-        modules.add(BLOCKS.module_of(spec.nl))
+    by_kind = {kind: spec.options_of(kind) for kind in spec.kinds}
+    for kind, options in by_kind.items():
+        if kind in KINDS:
+            BLOCKS.check(kind, options, "nl_options")
+        else:
+            by_kind[kind] = BLOCKS.with_defaults(kind, options, "nl_options")
+            modules.add(BLOCKS.module_of(kind))
     spec = replace(
         spec,
-        nl_options=nl_options,
+        nl_options=as_nl_options(spec.nl, by_kind),
         side_channels={},
         arch_options=BACKBONES.with_defaults(spec.arch, spec.arch_options, "arch_options"),
         plugins=sorted(name for name in modules if not name.startswith("nlnet.")),
@@ -121,12 +122,13 @@ def complete(spec: ModelSpec, frames: int = 8) -> ModelSpec:
             channels={row.name: row.shape[0] for row in rows},
             side_channels={row.name: row.side_shape[0] for row in rows if row.side_shape},
         )
-    if spec.nl_options:  # only the block knows which values it takes
+    for kind in filter(spec.options_of, spec.kinds):  # only a block knows which values it takes
+        place = next(place for place, each in spec.blocks.items() if each == kind)
         try:
             with torch.random.fork_rng(devices=[]):
-                block_after(spec.places[0], spec)
+                block_after(place, spec)
         except ValueError as error:
-            raise ValueError(f"nl_options does not suit the block {spec.nl}: {error}") from error
+            raise ValueError(f"nl_options does not suit the block {kind}: {error}") from error
     return spec
 
 

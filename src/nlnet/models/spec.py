@@ -46,7 +46,7 @@ class ModelSpec:
     dropout: float = 0.5
     frozen_bn: bool = False
     train_crop: int | None = None  # larger inputs are tested fully convolutionally
-    nl: str = "none"
+    nl: str | list[str] = "none"  # a kind, or one for each place
     nl_at: Any = None  # a stage, a named placement or a list of places; None is the usual stage
     nl_extent: str | None = "spacetime"
     nl_subsample: str | None = "before"
@@ -54,7 +54,7 @@ class ModelSpec:
     nl_norm: str | None = "batch"
     nl_position: str | None = "none"
     arch_options: dict[str, Any] = field(default_factory=dict)
-    nl_options: dict[str, Any] = field(default_factory=dict)
+    nl_options: dict[str, Any] = field(default_factory=dict)  # by kind, if `nl` is a list
     # For clips above 224 pixels, arch=vit keeps its position embeddings at their published size.
     native_positions: bool = False
     # `complete` fills in these four.
@@ -83,6 +83,27 @@ class ModelSpec:
                 # Runs of arch=vit have always had their block after the whole transformer.
                 self._set("nl_at", "vit" if self.arch == "vit" else _second_to_last(stages))
             resolve_places(self.nl_at, self.stages)  # which refuses places that do not exist
+            if not isinstance(self.nl, str):
+                self._pair_kinds_with_places()
+
+    def _pair_kinds_with_places(self) -> None:
+        """Give the network one spelling: places in its order, and a list only if kinds differ."""
+        wanted = self.nl_at if isinstance(self.nl_at, list | tuple) else [self.nl_at]
+        places = [place for item in wanted for place in resolve_places(item, self.stages)]
+        if len(self.nl) != len(places):
+            raise ValueError(
+                f"nl=[{','.join(self.nl)}] must give one kind for each place of model.nl_at, "
+                f"which has {len(places)}: {', '.join(places)}."
+            )
+        given = dict(zip(places, self.nl, strict=True))
+        blocks = {name: given[name] for name in self.layers if given.get(name, "none") != "none"}
+        self._set("nl_at", list(blocks) or self.nl_at)
+        if len(self.kinds) > 1:
+            self._set("nl", list(blocks.values()))
+        else:
+            (kind,) = self.kinds or ["none"]
+            self._set("nl_options", self.options_of(kind))
+            self._set("nl", kind)
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)  # the class is frozen
@@ -99,7 +120,7 @@ class ModelSpec:
             backbone += ", motion head"
         if not self.places:
             return f"{backbone}. Non-local blocks: none."
-        blocks = self.nl
+        blocks = self.nl if isinstance(self.nl, str) else ", ".join(self.nl)
         if self.nl_extent:
             blocks += f" over {self.nl_extent}"
         if self.nl_position == "time":
@@ -165,6 +186,22 @@ class ModelSpec:
         return [] if self.nl == "none" else resolve_places(self.nl_at, self.stages)
 
     @property
+    def blocks(self) -> dict[str, str]:
+        """The kind of block at each place."""
+        if isinstance(self.nl, str):
+            return dict.fromkeys(self.places, self.nl)
+        return dict(zip(self.places, self.nl, strict=True))
+
+    @property
+    def kinds(self) -> list[str]:
+        return distinct_kinds(self.nl)
+
+    def options_of(self, kind: str) -> dict[str, Any]:
+        """The part of `nl_options` that is for this kind of block."""
+        by_kind = {self.nl: self.nl_options} if isinstance(self.nl, str) else self.nl_options
+        return by_kind.get(kind, {})
+
+    @property
     def frame_step(self) -> int:
         """The network reads every `frame_step`-th frame of a clip, and no other."""
         return GEOMETRIES[str(self.geometry)].conv1_time_stride if self.arch == "c2d" else 1
@@ -184,23 +221,31 @@ class ModelSpec:
         values = asdict(self)
         for key in ("num_classes", "multi_label", "train_crop", *FILLED_IN):
             del values[key]
-        arch_options, nl_options = values.pop("arch_options"), values.pop("nl_options")
+        arch_options = values.pop("arch_options")
+        del values["nl_options"]
         values["nl_at"] = self.places
         if self.arch in FROM_TIMM:
             values["arch"], arch_options = self.name, {}
         if self.head == "mean":
             del values["head"]
-        if self.nl != "embedded_gaussian":
+        if "embedded_gaussian" not in self.kinds:
             del values["nl_scale"]
 
         choices = {key: value for key, value in values.items() if value is not None}
         for name, value in arch_options.items():
             choices[f"arch_options.{name}"] = value
-        for name, value in nl_options.items():
-            choices[f"nl_options.{name}"] = value
+        for kind in self.kinds:
+            section = "nl_options" if isinstance(self.nl, str) else f"nl_options.{kind}"
+            for name, value in self.options_of(kind).items():
+                choices[f"{section}.{name}"] = value
         if not self.places:
             return {key: value for key, value in choices.items() if not key.startswith("nl_")}
         return choices
+
+
+def distinct_kinds(nl: str | list[str]) -> list[str]:
+    kinds = [nl] if isinstance(nl, str) else nl
+    return [kind for kind in dict.fromkeys(kinds) if kind != "none"]
 
 
 def _second_to_last(names: list[str]) -> str:

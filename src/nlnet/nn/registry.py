@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from nlnet.nn import relatives
+from nlnet.nn import controls, relatives
 from nlnet.nn.block import NonLocalBlock
 from nlnet.nn.options import KINDS
 
@@ -95,3 +95,5 @@ register_block("squeeze_excite")(relatives.SqueezeExcite)
 register_block("global_context")(relatives.GlobalContext)
 register_block("disentangled")(relatives.Disentangled)
 register_block("double_attention")(relatives.DoubleAttention)
+register_block("no_reach")(controls.NoReach)
+register_block("time_code")(controls.TimeCode)

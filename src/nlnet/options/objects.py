@@ -4,6 +4,7 @@ A `_target_` is only ever taken from the present command's config, never from a 
 """
 
 import inspect
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,14 +16,18 @@ from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from nlnet.block_check import SMALL, CannotRun, Findings, check_block
 from nlnet.data.transforms import Augmentation, temporary_seed, transform_batch
 from nlnet.errors import InputError
-from nlnet.models.build import build, is_ours
+from nlnet.models.block_options import block_arguments
+from nlnet.models.build import build, is_ours, summarise
 from nlnet.models.spec import ModelSpec
-from nlnet.nn.registry import Registry
+from nlnet.nn.registry import BLOCKS, Registry
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import sources_of
 from nlnet.preprocessing import Preprocessing
+
+log = logging.getLogger(__name__)
 
 
 def make(key: str, config: Any) -> Any:
@@ -119,6 +124,31 @@ def _try(key: str, function: Callable[..., object], *example: object) -> None:
         function(*example)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{key} fails on an example: {error}") from error
+
+
+def check_blocks(spec: ModelSpec, frames: int, size: int) -> list[Findings]:
+    """Each of the user's kinds of block, at the first place that it has."""
+    found: dict[str, Findings] = {}
+    for place, kind in spec.blocks.items():
+        if kind in found or BLOCKS.module_of(kind).startswith("nlnet."):
+            continue
+        options = block_arguments(spec, place)
+        try:
+            found[kind] = check_block(kind, (spec.layers[place], *SMALL[1:]), **options)
+            continue
+        except CannotRun:
+            pass  # It may be made for the size that it has in this network.
+        try:
+            layers = summarise(replace(spec, nl="none"), frames, size)
+        except ValueError:  # which the check of the network's sizes explains
+            continue
+        (shape,) = (layer.shape for layer in layers if layer.name == place)
+        found[kind] = check_block(kind, shape, **options)
+    return list(found.values())
+
+
+def say_findings(findings: Findings) -> None:
+    log.log(logging.WARNING if findings.warnings else logging.INFO, "%s", findings)
 
 
 @torch.no_grad()

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nlnet.block_check import Findings
 from nlnet.data.samples import Catalog
 from nlnet.data.transforms import temporary_seed
 from nlnet.devices import can_use_cuda
-from nlnet.errors import InputError
+from nlnet.errors import InputError, users_line
 from nlnet.models.block_options import fold_block_options
 from nlnet.models.build import BACKBONES, Layer, check_plugins, complete, summarise
 from nlnet.models.spec import RESNETS, TRANSFORMERS, ModelSpec
@@ -26,7 +27,14 @@ from nlnet.options.backbones import (
 )
 from nlnet.options.compatible import DEFAULT_STRIDE
 from nlnet.options.compose import recipes_adapt_to
-from nlnet.options.objects import check_backbone, check_objects, check_types, make, targets_in
+from nlnet.options.objects import (
+    check_backbone,
+    check_blocks,
+    check_objects,
+    check_types,
+    make,
+    targets_in,
+)
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import load_plugins, look_in
 from nlnet.preprocessing import Preprocessing
@@ -60,6 +68,7 @@ class RunPlan:
     origin: dict[str, Any] | None  # all that the checkpoint says of itself and its videos
     plugins: list[str]  # the user's modules
     plugin_folders: tuple[str, ...]
+    block_findings: list[Findings]  # of the user's blocks
 
     def for_data(self, catalog: Catalog) -> "RunPlan":
         classes = len(catalog.class_names)
@@ -122,6 +131,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
         _check_train_from(options.recipe, model)
 
     batch = plan_batch(options.recipe, count_devices(options.trainer))
+    block_findings = check_blocks(model, preprocessing.frames, options.recipe.crop)
     _check_sizes(model, preprocessing, options.recipe.crop, batch)
 
     objects = check_objects(options, preprocessing)
@@ -141,6 +151,7 @@ def resolve(options: Options, plugin_folders: tuple[str, ...] = (".",)) -> RunPl
         origin=start.origin if start else None,
         plugins=[*model.plugins, *plugins],
         plugin_folders=plugin_folders,
+        block_findings=block_findings,
     )
 
 
@@ -203,11 +214,13 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
         if start:
             check_plugins(start.spec, "pretrained")
         values = _spec_values(options, start.spec if start else None)
-        check_types("nl_options", BLOCKS, values["nl"], values["nl_options"])
+        spec = ModelSpec(**values)
+        for kind in spec.kinds:
+            check_types("nl_options", BLOCKS, kind, spec.options_of(kind))
         check_types("arch_options", BACKBONES, values["arch"], values["arch_options"])
-        spec = complete(ModelSpec(**values), frames)
+        spec = complete(spec, frames)
     except ValueError as error:
-        raise InputError(f"model.{error}") from None
+        raise InputError(f"model.{error}") from error
     if start:
         check_transfer(start, spec)
         warn_of_edits(start.spec, start.origin.get("code", {}))
@@ -284,6 +297,8 @@ def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
     try:
         return summarise(spec, frames, size)
     except ValueError as error:
+        if error.__cause__ and users_line(error.__cause__):
+            raise InputError(f"For a clip of {frames}×{size}×{size}, {error}.") from error
         if spec.plugins:
             remedy = "mend that layer"
         elif spec.geometry:

@@ -47,6 +47,11 @@ def _has_target(value: dict[str, Any]) -> dict[str, Any]:
     return value
 
 
+def _empty_if_null(value: Any) -> Any:
+    """Hydra would merge {} into the options that are there, so only null can clear them."""
+    return {} if value is None else value
+
+
 def _without_nulls(value: Any) -> Any:
     return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
 
@@ -81,14 +86,14 @@ class ModelOptions(Section):
     dropout: Share | None
     default_nl_at: str
     frozen_bn: bool | None
-    nl: str | None
+    nl: Names
     nl_at: Any  # ModelSpec checks it against the network's depth
     nl_extent: str | None
     nl_subsample: str | None
     nl_scale: bool | None
     nl_norm: str | None
     nl_position: str | None
-    nl_options: dict[str, Any]
+    nl_options: Annotated[dict[str, Any], BeforeValidator(_empty_if_null)]
     arch_options: dict[str, Any]
     compile: bool
     checkpoint_activations: bool
@@ -170,6 +175,7 @@ class Recipe(Section):
     optimiser: Literal["sgd", "adamw"]
     lr: Positive
     new_lr_factor: Positive
+    block_lr_factor: Positive
     momentum: Share
     nesterov: bool
     weight_decay: Annotated[float, Field(ge=0)]

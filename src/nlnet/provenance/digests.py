@@ -38,10 +38,11 @@ def network_digests(spec: ModelSpec, plugins: list[str]) -> dict[str, str]:
     """The parts that only this backbone and this block use."""
     parts = ours.backbone_parts(ours.IMPORTED, spec.arch)
     parts |= _users_part(f"the backbone {spec.arch}", BACKBONES[spec.arch], spec.arch, plugins)
-    if spec.places and BLOCKS.module_of(spec.nl).startswith("nlnet."):
-        parts |= ours.block_part(ours.IMPORTED, spec.nl)
-    elif spec.places:
-        parts |= _users_part(f"the block {spec.nl}", BLOCKS[spec.nl], spec.nl, plugins)
+    for kind in spec.kinds:
+        if BLOCKS.module_of(kind).startswith("nlnet."):
+            parts |= ours.block_part(ours.IMPORTED, kind)
+        else:
+            parts |= _users_part(f"the block {kind}", BLOCKS[kind], kind, plugins)
     return parts
 
 
@@ -60,7 +61,7 @@ def released_digests(spec: ModelSpec, plugins: list[str], objects: Objects) -> d
     """The user's code as 0.3.0 recorded it, for comparing with the runs that it stored."""
     named = {"model.arch": [BACKBONES[spec.arch]], **objects}
     if spec.places:
-        named["model.nl"] = [BLOCKS[spec.nl]]
+        named["model.nl"] = [BLOCKS[kind] for kind in spec.kinds]
     parts = {}
     for option, things in named.items():
         digests = [_released_digest(thing, plugins) for thing in things]

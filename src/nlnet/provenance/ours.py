@@ -30,6 +30,7 @@ USED_BY = {
     "nn/options.py": NO_RUN,  # only names
     "nn/attention.py": NO_RUN,  # only pictures
     "nn/relatives.py": RELATIVES,
+    "nn/controls.py": RELATIVES,
     "nn/*": BLOCKS,
     "models/block_options.py": BLOCKS,
     "inference/events.py": EVERY_RUN,
@@ -39,6 +40,7 @@ USED_BY = {
     "runs/scores.py": EVERY_RUN,
     "runs/intervals.py": EVERY_RUN,
     # These compute no part of a result, or only what the record then states.
+    "block_check.py": NO_RUN,
     "cli/*": NO_RUN,
     "configs/*": NO_RUN,
     "console.py": NO_RUN,

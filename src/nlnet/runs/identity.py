@@ -243,6 +243,8 @@ def _training_options(record: Record) -> dict[str, Any]:
         options.pop("trainer.sync_batchnorm", None)
     if options["recipe.schedule"] == "step" and options["recipe.lr_drops"] is None:
         options["recipe.lr_drops"] = PAPER_DROPS
+    if options["recipe.block_lr_factor"] == 1 or not record.model.places:
+        del options["recipe.block_lr_factor"]  # so that one baseline serves every factor
     freezes_layers = options["model.pretrained"] and options["recipe.train_from"] != "conv1"
     if not (freezes_layers and options["recipe.frozen_eval"] is False):
         del options["recipe.frozen_eval"]  # it has no effect, or has its usual value

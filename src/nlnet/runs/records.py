@@ -178,6 +178,7 @@ class Result(Record):
     class_names: list[str]
     parameters: int
     multiply_adds: int
+    contributions: dict[str, float] = {}  # each block's mean ‖z − x‖ / ‖z‖ on the scored clips
     device: str | None = None
     versions: dict[str, str]
     _folder: Path = PrivateAttr()
@@ -227,6 +228,9 @@ class Result(Record):
             )
         if self.recordings_listed:
             sentences.append(self._of_recordings())
+        if self.contributions:
+            shares = [f"{share:.1%} after {place}" for place, share in self.contributions.items()]
+            sentences.append(f"Block contribution, ‖z − x‖ / ‖z‖: {', '.join(shares)}.")
         return " ".join(sentences + self.caveats)
 
     def _of_recordings(self) -> str:

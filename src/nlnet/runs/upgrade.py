@@ -25,6 +25,7 @@ ADDED_OPTIONS: dict[str, Any] = {
     "data.tuning": False,
     "recipe.balance_classes": False,
     "recipe.batch_transforms": [],
+    "recipe.block_lr_factor": 1.0,
     "recipe.clips_per_video": None,
     "recipe.colour_jitter": 0.0,
     "recipe.frozen_eval": False,

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from nlnet.console import warn_once
 from nlnet.errors import InputError
+from nlnet.models.spec import distinct_kinds
 from nlnet.options.compose import (
     combinations,
     compose_options,
@@ -104,6 +105,8 @@ def _compose_rows(
         for label, row_overrides in config.rows.items():
             overrides = _last_wins([*setting, *row_overrides])
             options = _compose(overrides, model, config_dir)
+            if label == "model.nl":
+                label = "+".join(distinct_kinds(options.model.nl or "none")) or "none"
             rows.append(GridRow([*path, folder_name(label)], label, overrides, model, options))
     return rows
 
@@ -171,7 +174,8 @@ def _refuse_overrides_of_rows(config: SweepConfig, arguments: list[str]) -> None
             values[key_of(item)].add(item)
     for item in arguments:
         key = key_of(item)
-        if len(values[key]) > 1:
+        # A file may offer a default, for the rows that leave the option alone.
+        if len(values[key]) > 1 and key not in map(key_of, config.options):
             raise InputError(
                 f"The rows of this sweep differ in {key}, so it cannot be set. Leave it out, or "
                 "choose the values yourself with `nlnet train -m`: see docs/sweeps.md."

@@ -6,6 +6,7 @@ from typing import Any
 
 from nlnet.data.catalog.stored import StoredSplit
 from nlnet.errors import InputError
+from nlnet.options.objects import say_findings
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import Options
 from nlnet.sweep.grid import GridPoint
@@ -62,6 +63,10 @@ def plan_jobs(
             checked[key] = _check(options, plugin_folders, elsewhere)
         job = Job(point.name, point.row.label, checked[key], "/".join(point.row.path), point.choice)
         jobs.append(job.changed(job.name, seed=options.seed, data={"fold": options.data.fold}))
+    # A job's own output goes to its log, where a warning would not be seen in time.
+    found = {str(each): each for plan in checked.values() for each in plan.block_findings}
+    for findings in found.values():
+        say_findings(findings)
     return jobs
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from nlnet.console import configure_console
-from nlnet.errors import Diverged, InputError
+from nlnet.errors import Diverged, InputError, explained
 from nlnet.inference.costs import measure_costs
 from nlnet.options.resolve import accelerator, cards_asked_for, resolve
 from nlnet.runs.costs import Costs, network_key
@@ -129,9 +129,9 @@ def run_job(job: Job, *, is_first_process: bool = True) -> None:
 
 
 def _record_failure(folder: Path, error: Exception) -> None:
-    if isinstance(error, InputError):
-        log.error("This job failed: %s", error)
-        record_error(folder, f"{DIVERGED} {error}" if isinstance(error, Diverged) else str(error))
+    if message := explained(error):
+        log.error("This job failed: %s", message)
+        record_error(folder, f"{DIVERGED} {message}" if isinstance(error, Diverged) else message)
         return
     trace = traceback.format_exc().strip()
     log.error("This job failed: %s", trace)

@@ -21,6 +21,7 @@ from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import EvaluationOptions, Options
 from nlnet.runs.records import Record, Training
 from nlnet.training.callbacks.checkpoint import ResumePoint, SaveLast
+from nlnet.training.callbacks.contributions import MeasureContributions
 from nlnet.training.callbacks.failures import WatchFailures
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.callbacks.precise_bn import precise_batch_norm
@@ -30,6 +31,7 @@ from nlnet.training.frozen import OnFeatures
 from nlnet.training.gpu import fast_kernels
 from nlnet.training.loggers import Loggers
 from nlnet.training.module import VideoClassifier
+from nlnet.training.pitfalls import KeepSchedule
 from nlnet.training.scoring import write_scores
 from nlnet.training.trainer import build_trainer, user_callbacks
 from nlnet.weights.checkpoint import Checkpoint
@@ -94,6 +96,8 @@ def fit_and_test(
     watch = WatchFailures(videos, plan.batch.clips_per_pass)
     metrics = MetricsLogger(model, reads_videos=not on_features)
     save = SaveLast(folder, options.checkpoint_minutes, finish=precise_bn, late=bool(users))
+    contributions = MeasureContributions(model)
+    ours = [*before_training, watch, metrics, contributions, save, SeedCallbacks()]
     with Loggers(
         options, record, folder, metrics.columns, resume.steps, silent=rank > 0
     ) as loggers:
@@ -102,7 +106,7 @@ def fit_and_test(
             **run_length(options, videos),
             accumulate_grad_batches=plan.batch.passes,
             limit_val_batches=None if "val" in catalog.splits else 0,
-            callbacks=[*before_training, watch, metrics, save, SeedCallbacks(), *users, save.last],
+            callbacks=[*ours, *users, KeepSchedule(plan.batch.passes), save.last],
             logger=loggers.all,
             default_root_dir=folder,
         )
@@ -127,6 +131,7 @@ def fit_and_test(
             **plan.batch._asdict(),
         )
         result = write_scores(folder, module, catalog, record, watch.failures)
+        result.contributions = contributions.means
         loggers.conclude(result)
     result.write(folder)
 
@@ -144,6 +149,10 @@ def test(
     """`model` is the checkpoint's network, if it has been built already."""
     module = VideoClassifier(checkpoint.build() if model is None else model)
     data = EvaluationData(catalog, module.model, options.data)
-    build_trainer(options.trainer).test(module, datamodule=data, verbose=False)
+    contributions = MeasureContributions(module.model)
+    trainer = build_trainer(options.trainer, callbacks=[contributions])
+    trainer.test(module, datamodule=data, verbose=False)
     if rank == 0:
-        write_scores(folder, module, catalog, record).write(folder)
+        result = write_scores(folder, module, catalog, record)
+        result.contributions = contributions.means
+        result.write(folder)

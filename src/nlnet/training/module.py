@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,9 +24,9 @@ from nlnet.options.objects import make
 from nlnet.options.resolve import RunPlan
 from nlnet.options.schema import Recipe
 from nlnet.runs.records import PAPER_DROPS
-from nlnet.training.callbacks.metrics_logger import diverged
 from nlnet.training.frozen import OnFeatures, OnPixels, can_train_on_features, freeze_early_layers
 from nlnet.training.gpu import upload
+from nlnet.training.not_finite import Source, diverged, find_source
 from nlnet.training.predictions import Predictions
 from nlnet.weights.checkpoint import Checkpoint
 
@@ -57,12 +57,15 @@ class VideoClassifier(LightningModule):
         self.windows = Predictions()  # along whole recordings, from a second test loader
         self.network: OnPixels | OnFeatures = OnPixels(model)
         self.trains = plan is not None
+        self.nan_source: Source | None = None
+        self._last_pass: tuple[Tensor, Callable[[], Tensor]] | None = None
         if plan is None:
             return
         self.recipe = plan.options.recipe
         self.seed = plan.options.seed
         self.origin = origin
         self.gradient_clip = plan.options.trainer.get("gradient_clip_val")
+        self.syncs_batch_norm = plan.options.trainer.get("sync_batchnorm")
         self.loaded = {p for name, p in model.named_parameters() if name in pretrained}
         with temporary_seed(self.seed):
             self.batch_transforms = make("recipe.batch_transforms", self.recipe.batch_transforms)
@@ -105,6 +108,8 @@ class VideoClassifier(LightningModule):
         with self._seeded_dropout(seeds):
             logits = self.logits(clips)
             loss = self.loss(logits, targets)
+        if self._looks_for_nan:
+            self._last_pass = loss.detach(), partial(self._loss_again, clips, targets, seeds)
 
         # Reading a value would wait for the GPU. `MetricsLogger` reads and checks them later.
         self.trainer.callback_metrics["batch_loss"] = loss.detach()  # `self.log` takes far longer
@@ -113,6 +118,31 @@ class VideoClassifier(LightningModule):
             metrics["train_clip_top1"] = 100 * (logits.argmax(1) == labels).float().mean()
         metrics["train_loss"] = loss.detach()
         return {"loss": loss, "metrics": metrics}
+
+    @cached_property
+    def _looks_for_nan(self) -> bool:
+        """On a GPU that means a wait in each step, so there it is only for the user's own layers.
+
+        With synchronised batch norm, one process cannot repeat a pass by itself.
+        """
+        is_wanted = self.device.type == "cpu" or bool(self.model.spec.plugins)
+        return is_wanted and not self.syncs_batch_norm
+
+    def on_after_backward(self) -> None:
+        """Find a NaN's layer before the optimiser spreads it. `MetricsLogger` stops the run."""
+        if self._last_pass is None:
+            return
+        (total, again), self._last_pass = self._last_pass, None
+        if self.trainer.precision != "16-mixed":  # which finds its scale by overflowing
+            groups = self.trainer.optimizers[0].param_groups
+            gradients = [p.grad for group in groups for p in group["params"] if p.grad is not None]
+            total = total + nn.utils.get_total_norm(gradients)
+        if self.nan_source is None and not total.isfinite():
+            self.nan_source = find_source(self.model, again)
+
+    def _loss_again(self, clips: Tensor, targets: Tensor, seeds: StepSeeds) -> Tensor:
+        with self.trainer.precision_plugin.train_step_context(), self._seeded_dropout(seeds):
+            return self.loss(self.network.logits(clips), targets)
 
     @contextmanager
     def _seeded_dropout(self, seeds: StepSeeds) -> Iterator[None]:
@@ -155,13 +185,14 @@ class VideoClassifier(LightningModule):
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def _parameter_groups(self) -> list[dict[str, Any]]:
-        """New parameters have another learning rate, and batch norms have no weight decay."""
+        """New parameters and blocks have their own rates, and batch norms no weight decay."""
         in_batch_norm: set[nn.Parameter] = set()
         for module in self.modules():
             if isinstance(module, (*BATCH_NORMS, FrozenBatchNorm)):
                 in_batch_norm.update(module.parameters())
 
         groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        in_block = set(self.model.non_local.parameters())
         idle = self.model.idle_parameters()
         for parameter in self.parameters():
             if not (parameter.requires_grad or parameter in idle):
@@ -169,6 +200,8 @@ class VideoClassifier(LightningModule):
             lr = self.recipe.lr
             if parameter not in self.loaded:
                 lr *= self.recipe.new_lr_factor
+            if parameter in in_block:
+                lr *= self.recipe.block_lr_factor
             weight_decay = 0.0 if parameter in in_batch_norm else self.recipe.weight_decay
             groups[lr, weight_decay].append(parameter)
         return [
@@ -184,19 +217,28 @@ class VideoClassifier(LightningModule):
         """A run scores in float32 whatever it trains in, as `nlnet evaluate` and `predict` do."""
         return torch.autocast(self.device.type, enabled=False) if self.trains else nullcontext()
 
+    def score(self, views: Any, videos: int) -> Tensor:
+        """The probabilities [videos, classes]."""
+        probabilities = self.network.score(views, videos)
+        if not probabilities.isfinite().all():
+            again = partial(self.network.score, views, videos)
+            source = self.nan_source or find_source(self.model, again)
+            raise diverged("The network's scores are not finite", source)
+        return probabilities
+
     def on_validation_epoch_start(self) -> None:
         self.val = Predictions()
 
     def validation_step(self, batch: EvaluationBatch) -> None:
         with self.scoring():
-            self.val.add(batch, self.network.score)
+            self.val.add(batch, self.score)
 
     def on_validation_epoch_end(self) -> None:
         self.val.gather()
 
     def test_step(self, batch: EvaluationBatch, index: int, dataloader_idx: int = 0) -> None:
         with self.scoring():
-            (self.test, self.windows)[dataloader_idx].add(batch, self.network.score)
+            (self.test, self.windows)[dataloader_idx].add(batch, self.score)
 
     def on_test_epoch_end(self) -> None:
         self.test.gather()
@@ -206,7 +248,8 @@ class VideoClassifier(LightningModule):
         """Add our format to Lightning's training state, with the network's own keys."""
         model, state = self.model, checkpoint["state_dict"]
         if not all(p.isfinite().all() for p in model.parameters() if p.requires_grad):
-            raise diverged(f"The weights are not finite after step {self.global_step}")
+            sign = f"The weights are not finite after step {self.global_step}"
+            raise diverged(sign, self.nan_source)
         checkpoint["loss_state"] = {k: v for k, v in state.items() if not k.startswith("model.")}
         ours = Checkpoint(
             spec=model.spec,

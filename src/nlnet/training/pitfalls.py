@@ -4,9 +4,10 @@ A new run is refused. One that has begun, perhaps under an earlier release, ends
 """
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning import callbacks
+from pytorch_lightning.callbacks import Callback, ModelCheckpoint
 
 from nlnet.data.prepare.record import prepared_size
 from nlnet.data.samples import Catalog, names_of
@@ -18,11 +19,45 @@ from nlnet.options.resolve import RunPlan, callbacks_on_val
 from nlnet.runs.records import Record
 
 SIZE_CHECKS = 8  # videos that are opened to see whether a copy was scaled down
+SET_THE_BATCH = "Set recipe.batch_size and recipe.clips_per_device instead."
+SET_THE_LAYERS = "Set recipe.train_from and recipe.new_lr_factor instead."
+# Lightning's callbacks that take over what a run plans and records, and what to do instead.
+TAKE_OVER = {
+    callbacks.GradientAccumulationScheduler: SET_THE_BATCH,
+    callbacks.BatchSizeFinder: SET_THE_BATCH,
+    callbacks.BackboneFinetuning: SET_THE_LAYERS,
+    callbacks.LearningRateFinder: "Try several rates with `nlnet sweep --tune recipe.lr=…`.",
+}
 
 
 class Pitfall(NamedTuple):
     problem: str
     remedy: str | None  # None if it is never refused
+
+
+def refuse_takeover(name: str, callback: Callback) -> None:
+    for kind, remedy in TAKE_OVER.items():
+        if isinstance(callback, kind):
+            raise InputError(f"callbacks.{name} would change the recipe as it runs. {remedy}")
+
+
+class KeepSchedule(Callback):
+    """Stops a run when any callback before it changes the batch or adds to the optimiser."""
+
+    def __init__(self, passes: int) -> None:
+        self.passes = passes
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        if trainer.accumulate_grad_batches != self.passes:
+            raise InputError(
+                "A callback changes accumulate_grad_batches, which would spoil the schedule and "
+                f"the recorded batch. {SET_THE_BATCH}"
+            )
+        schedule = trainer.lr_scheduler_configs[0].scheduler
+        if len(schedule.optimizer.param_groups) != len(schedule.base_lrs):
+            raise InputError(
+                f"A callback adds parameters that the schedule does not cover. {SET_THE_LAYERS}"
+            )
 
 
 def check_run(plan: RunPlan, catalog: Catalog, *, refuse: bool) -> list[str]:

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from nlnet.data.datasets import EvaluationBatch, Split
-from nlnet.errors import Diverged
 from nlnet.runs.scores import Scores
 from nlnet.training.processes.launch import merge_processes
 
@@ -26,11 +25,6 @@ class Predictions:
         if not batch.positions:
             return
         probabilities = score(batch.clips, len(batch.positions)).cpu().numpy()
-        if not np.isfinite(probabilities).all():
-            raise Diverged(
-                "The network's scores are not finite. Use trainer.precision=32-true, "
-                "or train again with a lower recipe.lr."
-            )
         self.probabilities.update(zip(batch.positions, probabilities, strict=True))
 
     def gather(self) -> None:

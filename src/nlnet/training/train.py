@@ -15,6 +15,7 @@ from nlnet.data.recordings import with_window
 from nlnet.devices import check_batch_norm
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
+from nlnet.options.objects import say_findings
 from nlnet.options.precision import choose_precision
 from nlnet.options.resolve import RunPlan, add_videos, measure
 from nlnet.options.schema import EvaluationOptions
@@ -76,7 +77,7 @@ def train(
     if plan.pretrained:
         fetch(plan.pretrained)  # once, and not in each process
 
-    label = f"{options.data.name}-{options.model.name}-{plan.model.nl}"
+    label = "-".join([options.data.name, options.model.name, *(plan.model.kinds or ["none"])])
     folder = Path(run_dir) if run_dir else new_folder(label)
     record = plan.record(catalog)
     record.commits = commits(plan.plugins)
@@ -88,6 +89,8 @@ def train(
         if trainer.is_global_zero:
             write_record(folder, record)
         describe_run(plan, catalog, trainer)
+        for findings in plan.block_findings:
+            say_findings(findings)
         with saying_how_to_resume(folder, sweep):
             work = partial(fit_and_test, plan, record, catalog, folder, resume)
             launch(work, trainer, options.plugins)

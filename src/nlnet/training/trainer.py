@@ -22,6 +22,7 @@ from nlnet.options.objects import make
 from nlnet.options.resolve import accelerator, cards_asked_for
 from nlnet.training.callbacks.checkpoint import AtomicCheckpointIO
 from nlnet.training.callbacks.progress import ProgressLines
+from nlnet.training.pitfalls import refuse_takeover
 from nlnet.training.processes.launch import cluster_environment, launcher
 from nlnet.training.processes.sync_bn import SyncBatchNormAnywhere
 
@@ -90,6 +91,7 @@ def user_callbacks(configs: dict[str, Any], folder: Path) -> list[Callback]:
             raise InputError(f"callbacks.{name} must be a subclass of pytorch_lightning.Callback.")
         if isinstance(callback, WeightAveraging | StochasticWeightAveraging):
             raise InputError(f"callbacks.{name} averages weights, which nlnet cannot save.")
+        refuse_takeover(name, callback)
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             callback.dirpath = str(folder.resolve() / "checkpoints" / name)
         callbacks.append(callback)

@@ -164,7 +164,7 @@ def parse_checkpoint(contents: dict[str, Any], path: Path) -> Checkpoint:
         ) from error
     spec = checkpoint.spec
     is_shared_file = "shared" in checkpoint.origin and "options" not in checkpoint.origin
-    if is_shared_file and spec.arch in BACKBONES and spec.nl in ("none", *BLOCKS):
+    if is_shared_file and spec.arch in BACKBONES and set(spec.kinds) <= BLOCKS.keys():
         # A shared file is untrusted, so check it before a run builds the network that it describes.
         check_fit(checkpoint._without_weights().state_dict(), checkpoint.state_dict, path)
     return checkpoint

@@ -81,9 +81,9 @@ def check_transfer(checkpoint: Checkpoint, new: ModelSpec) -> None:
     network = old.arch_options.get("network")
     if old.arch in FROM_TIMM and network and network != new.arch_options.get("network"):
         wanted["arch_options.network"] = network
-    if old.places and old.nl != new.nl:
-        wanted["nl"] = old.nl
-    if old.places and old.nl == new.nl and (old.nl_norm == "none") != (new.nl_norm == "none"):
+    if any(new.blocks.get(place, new.nl) != kind for place, kind in old.blocks.items()):
+        wanted["nl"] = old.nl if isinstance(old.nl, str) else f"[{','.join(old.nl)}]"
+    elif old.places and old.nl_norm and (old.nl_norm == "none") != (new.nl_norm == "none"):
         wanted["nl_norm"] = old.nl_norm
     # The authors' long-clip models have their statistics folded into a scale and a shift.
     means = [mean for key, mean in checkpoint.state_dict.items() if key.endswith("running_mean")]

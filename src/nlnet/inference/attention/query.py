@@ -101,9 +101,10 @@ def attend(
     """
     place = _choose_block(model, block)
     module: Any = model.non_local[block_key(place)]
+    kind = model.spec.blocks[place]
     if not callable(getattr(module, "attention", None)):
         raise InputError(
-            f"The block {model.spec.nl} has no weights to draw. A block offers them with a method "
+            f"The block {kind} has no weights to draw. A block offers them with a method "
             "attention(x, queries) -> [B, queries, T, H, W], as NonLocalBlock does."
         )
     clip_length, size = model.preprocessing.frames, model.preprocessing.test_size
@@ -151,11 +152,11 @@ def attend(
             weights = finite(module.attention(x, [(t, h, w)])[0, 0]).cpu().numpy()
         except NoWeights as why:
             raise InputError(
-                f"The block {model.spec.nl} has no weights to draw: {why}. Give it a method "
+                f"The block {kind} has no weights to draw: {why}. Give it a method "
                 "attention(x, queries) -> [B, queries, T, H, W] of its own."
             ) from None
         if weights.ndim != 3 or len(weights) != time.length:
-            raise InputError(f"{model.spec.nl}'s attention must return [B, queries, T, H, W].")
+            raise InputError(f"{kind}'s attention must return [B, queries, T, H, W].")
         if weights.any():  # the concatenation's ReLU leaves some queries with nothing to show
             break
 
@@ -165,7 +166,7 @@ def attend(
     x0, y0 = left * x_scale - 0.5, top * y_scale - 0.5
     return Attention(
         block=place,
-        kind=model.spec.nl,
+        kind=kind,
         weights=weights,
         reach=positions_in_reach(module, *weights.shape),
         frames=frames,

@@ -11,22 +11,15 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from nlnet.errors import Diverged
 from nlnet.models.base import VideoModel
 from nlnet.runs.metrics import Row
 from nlnet.training.callbacks.checkpoint import between_steps
+from nlnet.training.not_finite import diverged
 
 log = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 30  # before this, a wait for data may only mean that the workers are starting
 MAX_UNREAD = 200  # micro-batches whose metrics may wait on a GPU, if rows are rare or turned off
-
-
-def diverged(sign: str) -> Diverged:
-    return Diverged(
-        f"{sign}. Lower recipe.lr, or use trainer.precision=32-true, and start again in a new "
-        "run_dir."
-    )
 
 
 class MetricsLogger(Callback):
@@ -151,7 +144,8 @@ class MetricsLogger(Callback):
             self._loss = values["train_loss"]
             self._trainer.progress_bar_metrics["batch_loss"] = self._loss
             if not math.isfinite(self._loss):
-                raise diverged(f"The loss is {self._loss} at step {step}")
+                module: Any = self._trainer.lightning_module
+                raise diverged(f"The loss is {self._loss} at step {step}", module.nan_source)
             self._sums.update(values)
             self._sums["passes"] += 1
 

@@ -179,7 +179,8 @@ def _run_child(rank: int, packed: bytes, environment: dict, threads: int, errors
             BLOCKS.update(blocks)
             BACKBONES.update(backbones)
             _run(work, rank)
-    except InputError as error:
-        errors.put(error if isinstance(error, Diverged) else InputError(str(error)))
+    except Exception as error:
+        if message := explained(error):
+            errors.put(error if isinstance(error, Diverged) else InputError(message))
         raise
     distributed.destroy_process_group()

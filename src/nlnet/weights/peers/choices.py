@@ -58,7 +58,7 @@ class Choices:
     def kind(self, spec: ModelSpec, *, stated: str | None = None, published: Sequence[str]) -> str:
         """The blocks' kind. `stated` is what the file's stored config says."""
         if spec.nl not in SAME_SHAPES:
-            stated = spec.nl
+            stated = str(spec.nl)
         return self.settle("nl", stated=stated, published=published, others=SAME_SHAPES)
 
     def unsupported(self, setting: str, value: object) -> InputError:
