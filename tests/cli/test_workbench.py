@@ -47,7 +47,7 @@ def lab(monkeypatch):
         ("x + self.gate * x.mean(0)", "mixes clips"),
         ("x + x.flatten(2) @ x.flatten(2)", 'workbench_lab.py", line 10, in forward'),
         ("x +", 'workbench_lab.py", line 10'),
-        ("x.view(len(x), -1, 4, 8, 8)", 'workbench_lab.py", line 10, in forward'),
+        ("x.view(len(x), -1, 4, 8, 8)", "non_local.res3_0 must return"),
         # The rest pass the check, whose batches have at most two clips.
         ("x if len(x) < 4 else {}[1]", "return x if len(x) < 4 else {}[1]"),
         ("x if len(x) < 4 else x / 0", "the output of non_local.res3_0 (Mine)"),
@@ -86,7 +86,7 @@ def test_each_place_gets_its_kind_and_each_kind_its_options(videos, tmp_path, la
     assert result["model"]["nl_options"]["mine"] == {"ratio": 2}
     assert result["model"]["nl_options"]["global_context"] == {"ratio": 16}
     assert "the block mine" in result["code"]
-    nlnet("export", "run", "shared.safetensors", "--plugins", "workbench_lab")
+    nlnet("export", "run", "--out", "shared.safetensors", "--plugins", "workbench_lab")
     built = load_model("shared.safetensors").non_local
     kinds = {key: type(block).__name__ for key, block in built.items()}
     assert kinds == {"res2_0": "GlobalContext", "res3_0": "NonLocalBlock", "res4_0": "Mine"}

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from nlnet.models.geometry import GEOMETRIES
-from nlnet.nn.options import check_choice
+from nlnet.nn.options import KINDS, check_choice
 
 RESNETS = ("c2d", "i3d", "i3d_3x3x3", "tsm", "slow")
 # These two keep every frame to the end, whatever geometry a recipe has.
@@ -120,12 +120,16 @@ class ModelSpec:
             backbone += ", motion head"
         if not self.places:
             return f"{backbone}. Non-local blocks: none."
-        blocks = self.nl if isinstance(self.nl, str) else ", ".join(self.nl)
-        if self.nl_extent:
-            blocks += f" over {self.nl_extent}"
-        if self.nl_position == "time":
-            blocks += " with positions in time"
-        return f"{backbone}. Non-local blocks: {blocks}, after {', '.join(self.places)}."
+        blocks = []
+        for kind in self.kinds:
+            text = kind
+            if kind in KINDS and self.nl_extent:
+                text += f" over {self.nl_extent}"
+            if kind in KINDS and self.nl_position == "time":
+                text += " with positions in time"
+            places = [place for place, each in self.blocks.items() if each == kind]
+            blocks.append(f"{text}, after {', '.join(places)}")
+        return f"{backbone}. Non-local blocks: {'; '.join(blocks)}."
 
     @property
     def name(self) -> str:

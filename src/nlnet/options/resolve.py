@@ -297,7 +297,8 @@ def measure(spec: ModelSpec, frames: int, size: int) -> list[Layer]:
     try:
         return summarise(spec, frames, size)
     except ValueError as error:
-        if error.__cause__ and users_line(error.__cause__):
+        in_users_block = spec.plugins and str(error).startswith("non_local.")
+        if in_users_block or (error.__cause__ and users_line(error.__cause__)):
             raise InputError(f"For a clip of {frames}×{size}×{size}, {error}.") from error
         if spec.plugins:
             remedy = "mend that layer"

@@ -24,7 +24,7 @@ from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from nlnet.console import PipeSafeOutput, configure_console, is_broken_pipe
-from nlnet.errors import Diverged, InputError, is_gpu_full
+from nlnet.errors import Diverged, InputError, explained, is_gpu_full
 from nlnet.models.build import BACKBONES
 from nlnet.nn.registry import BLOCKS
 from nlnet.plugins import load_plugins
