@@ -58,6 +58,7 @@ class Answers:
         names, mean, about = self.all.class_names, self._mean[number], self._about[number]
         labels = np.flatnonzero(self._labels[number])
         is_known = not self.all.best_only
+        has_one_label = is_known and not self.all.multi_label
         return Answer(
             video=str(self.videos[number]),
             labels=[names[label] for label in labels],
@@ -65,9 +66,7 @@ class Answers:
             wrong=int(self._wrong[number]),
             about=names[about],
             probability=float(mean[about]) if is_known else None,
-            label_probability=float(mean[labels[0]])
-            if is_known and not self.all.multi_label
-            else None,
+            label_probability=float(mean[labels[0]]) if has_one_label else None,
         )
 
     def mistakes(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a page shows of one table: all its rows' scores, and its best row in detail."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,18 +53,20 @@ class Chapter:
     ) -> None:
         """`budget` is in bytes for its clips, and `videos` a new place of data.root."""
         self.table, self.metric = table, METRICS[table.metric]
-        self.heading, self.caption, self.columns = heading(table), caption(table), columns(table)
+        self.heading, self.caption = without_folders([heading(table), caption(table)])
+        self.columns = [replace(each, cells=without_folders(each.cells)) for each in columns(table)]
         self.notes = [without_folders([note])[0] for note in notes(table, tables)]
         self.figures = _figures(table)
-        self.clips, self._with_clips = Clips(table.runs[0].record, videos, budget), budget > 0
 
-        scored = [row for row in table.rows if row.summary(table.metric)]
-        scored.sort(key=lambda row: -row.summary(table.metric).mean)  # type: ignore[union-attr]
+        means = {row: each.mean for row in table.rows if (each := row.summary(table.metric))}
+        scored = sorted(means, key=lambda row: -means[row])
         self.row = scored[0] if scored else table.rows[0]
         self.score, self.interval = self.row.summary(table.metric), self.row.interval(table.metric)
         self.scope = interval_scope(table, [self.score.seeds]) if self.score else None
         self.facts = _facts(self.row.results[0]) if self.row.results else {}
 
+        record = self.row.results[-1] if self.row.results else self.row.runs[-1].record
+        self.clips, self._with_clips = Clips(record, videos, budget), budget > 0
         self._names: dict[str, str] = {}  # of the videos, as they are shown
         self.answers = _answers(self.row) if scored else None
         if self.answers:
@@ -80,9 +83,8 @@ class Chapter:
             (names[a], names[b], counts[a, b], videos[a]) for a, b in commonest_mistakes(counts)
         ]
         self.classes, self.groups = answers.by_class(), answers.by_group()
-        for group, name in zip(
-            self.groups, without_folders([group["group"] for group in self.groups]), strict=True
-        ):
+        shown = without_folders([group["group"] for group in self.groups])
+        for group, name in zip(self.groups, shown, strict=True):
             group["group"] = name
 
         videos = answers.videos.tolist()
@@ -90,7 +92,7 @@ class Chapter:
         mistakes = answers.mistakes()
         self.wrong_videos, played = len(mistakes), mistakes[:PLAYED]
         self.played = [self._card(answers[n]) for n in progress(played, len(played), "Clips")]
-        self.listed = [self._card(answers[n], is_played=False) for n in mistakes[PLAYED:LISTED]]
+        self.listed = [self._card(answers[n], plays=False) for n in mistakes[PLAYED:LISTED]]
 
     def _changes(self, row: ResultRow) -> Changes | None:
         seeds = list(row.differences(self.table.metric))  # those that both rows have
@@ -103,10 +105,8 @@ class Chapter:
         broken_cards = [self._card(ours[a], theirs[b]) for b, a in broken[:CHANGES]]
         return Changes(row, len(fixed), len(broken), fixed_cards, broken_cards)
 
-    def _card(
-        self, answer: Answer, before: Answer | None = None, *, is_played: bool = True
-    ) -> Card:
-        clip = self.clips.of(answer.video) if is_played and self._with_clips else None
+    def _card(self, answer: Answer, before: Answer | None = None, *, plays: bool = True) -> Card:
+        clip = self.clips.of(answer.video) if plays and self._with_clips else None
         name = self._names.get(answer.video) or without_folders([answer.video])[0]
         return Card(*file_and_segment(name), clip, answer, before)
 

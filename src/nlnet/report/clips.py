@@ -1,26 +1,27 @@
 """Small copies of the user's videos, for a page."""
 
 import io
-import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from nlnet.data.animation import write_mp4
 from nlnet.data.builtin import builtin_root
 from nlnet.data.sampling import Segment, Timeline
+from nlnet.data.transforms import scale_short_side
 from nlnet.data.video import open_video
 from nlnet.errors import VideoError
 from nlnet.preprocessing import Preprocessing
 from nlnet.runs.records import Record
 
-log = logging.getLogger(__name__)
-
 SIDE, FRAMES, KBPS = 240, 60, 50  # the most that a clip has, which comes to 45 kB
 SHORTEST, LONGEST = 1, 5  # seconds that it plays for. Others are slowed down or sped up.
+# For a `Timeline` whose ticks are evenly spaced in time, also at an uneven frame rate.
+_EVENLY = Preprocessing(
+    frames=1, stride=1, fps=None, sampling="uniform", test_size=SIDE, test_clips=1, test_crops=1
+)
 
 
 class Clip(NamedTuple):
@@ -67,28 +68,12 @@ class Clips:
             ticks = np.linspace(0, timeline.length - 1, min(timeline.length, FRAMES))
             indices = timeline.frames_at(ticks.round().astype(int))
             scale = min(SIDE / max(video.height, video.width), 1)
-            size = max(round(scale * video.width), 2), max(round(scale * video.height), 2)
-            small = {}
-            for index, frame in zip(
-                distinct := np.unique(indices), video.read(distinct), strict=True
-            ):
-                small[index] = np.asarray(
-                    Image.fromarray(frame.numpy()).resize(size, reducing_gap=2)
-                )
+            short_side = max(round(scale * min(video.height, video.width)), 2)
+            frames = video.gather(
+                indices.tolist(), lambda frame: scale_short_side(frame, short_side)
+            )
 
         seconds = timeline.end - timeline.start
-        fps = max(round(len(indices) / np.clip(seconds, SHORTEST, LONGEST)), 1)
-        write_mp4((small[index] for index in indices), file := io.BytesIO(), fps, KBPS)
-        return Clip(file.getvalue(), seconds * fps / len(indices))
-
-
-# Its ticks are evenly spaced in time, also at an uneven frame rate.
-_EVENLY = Preprocessing(
-    frames=FRAMES,
-    stride=1,
-    fps=None,
-    sampling="uniform",
-    test_size=SIDE,
-    test_clips=1,
-    test_crops=1,
-)
+        fps = max(round(len(frames) / np.clip(seconds, SHORTEST, LONGEST)), 1)
+        write_mp4(frames.numpy(), file := io.BytesIO(), fps, KBPS)
+        return Clip(file.getvalue(), seconds * fps / len(frames))
