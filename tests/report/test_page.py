@@ -52,8 +52,8 @@ def test_a_runs_page_has_its_score_and_clips_of_its_mistakes_and_names_stay_text
 
     first, second, _ = section(page, "mistakes").iter("figure")
     assert files(section(page, "mistakes")) == ["long.mp4", "long.mp4", VIDEOS[1]]
-    assert f"labelled{NAMES[0]} 1% predictedc\\x1b\\udcff 90%" in text(first).replace("d ", "d")
-    assert "0:01.0 to 0:01.5" in text(first)
+    assert f"labelled {NAMES[0]} 1% predicted c\\x1b\\udcff 90%" in text(first)
+    assert "0:01 to 0:01.5" in text(first)
     assert read_numbers(frames_of(first.find(".//video"))) == list(range(30, 45))
     numbers = read_numbers(frames_of(second.find(".//video")))
     assert (numbers[0], numbers[-1], len(numbers)) == (60, 359, 60)
@@ -122,9 +122,10 @@ def test_a_page_for_several_labels(root, tmp_path):
     run = write_run(tmp_path, root, VIDEOS[:2], [*"abc"], [[0.9, 0.02, 0], [0.9, 0, 0.7]], targets)
     page = report(run)
     assert "mAP" in text(section(page, "score"))
-    missed, added = (text(each.find(".//dl")) for each in section(page, "mistakes").iter("figure"))
-    assert missed.replace(" ", "") == "labelleda;bmissedb2%"
-    assert added.replace(" ", "") == "labelledapredictedc70%"
+    assert [text(each) for each in section(page, "mistakes").iter("figcaption")] == [
+        "labelled a; b missed b 2% a.mp4",
+        f"labelled a predicted c 70% {VIDEOS[1]}",
+    ]
 
 
 def test_true_and_predicted_events_share_a_timeline(run):
@@ -134,7 +135,7 @@ def test_true_and_predicted_events_share_a_timeline(run):
     save_events(run, [right, Recording("wrong.mp4", 10, 110, "ann", true, predicted)])
     worst, best = section(report(run, "--no-clips"), "recordings").iter("details")
     assert text(best).startswith("right.mp4: 100.0% of the time is right")
-    assert text(worst).startswith("wrong.mp4: 80.0% of the time is right <walk> 0:30.0 0:10.0 run")
+    assert text(worst).startswith("wrong.mp4: 80.0% of the time is right <walk> 0:30 0:10 run")
     assert [(path.get("class"), path.get("d")) for path in worst.iter("path")] == [
         ("true", "M0 .5h200M500 .5h100"),
         ("predicted", "M100 1.5h100"),

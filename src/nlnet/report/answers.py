@@ -127,5 +127,5 @@ class Answers:
         videos = np.bincount(group_of[self._first], minlength=len(names))
         return [
             {"group": str(names[n]), "videos": int(videos[n]), "score": float(scores[n])}
-            for n in np.argsort(scores, kind="stable")
+            for n in np.lexsort((-videos, scores))
         ]

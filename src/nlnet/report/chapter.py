@@ -24,7 +24,7 @@ from nlnet.tables.rows import METRICS, ResultRow
 
 # These keep the page small at any size of data.
 PLAYED, LISTED = 48, 200  # mistakes with a clip, and in all
-CHANGES = 6  # fixed videos of a row, and as many broken ones
+CHANGES = 8  # fixed videos of a row, and as many broken ones
 
 
 class Card(NamedTuple):

@@ -1,6 +1,7 @@
 """From a folder of runs to the page. page.html lays out a chapter for each table."""
 
 import logging
+import math
 from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,7 +74,7 @@ def _templates() -> Environment:
     templates.filters |= {
         "base64": lambda data: Markup(b64encode(data).decode()),
         "number": "{:,}".format,
-        "percent": lambda share: "<1%" if share < 0.005 else f"{share:.0%}",
+        "percent": _percent,
         "clock": _clock,
     }
     return templates
@@ -84,7 +85,13 @@ def _printable(value: object) -> object:
     return one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds, 1), 60)
+def _percent(share: float) -> str:
+    return {"0%": "<1%", "100%": ">99%"}.get(f"{share:.0%}", f"{share:.0%}")
+
+
+def _clock(seconds: float, decimals: int = 2) -> str:
+    if math.isinf(seconds):
+        return "the end"
+    minutes, rest = divmod(round(seconds, decimals), 60)
     start = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
-    return f"{start}:{rest:04.1f}"
+    return f"{start}:{rest:05.2f}".rstrip("0").rstrip(".")

@@ -50,7 +50,7 @@ def draw_confusion(
     n, (labels, fonts) = len(names), _labels(names)
     classes_per_cell = math.ceil(n / MAX_CELLS)
     shares = _largest_in_cells(100 * counts / videos.clip(1)[:, None], classes_per_cell)
-    inches = min(2 + 0.3 * n, 8)
+    inches = min(2 + 0.3 * n, 6 if in_report else 8)  # a page shrinks it, and its type too
     style = {"font.family": fonts, "font.size": 9, "text.parse_math": False, "text.usetex": False}
     with rc_context(style):  # type: ignore[arg-type]
         figure = Figure(figsize=(inches, inches))
@@ -81,7 +81,7 @@ def draw_confusion(
         elif not in_report:
             mistakes = _list_mistakes(counts, videos, labels)
             figure.text(1 + 1.1 / inches, 1, mistakes, va="top", linespacing=1.5)
-        dpi = max(120, 2 * len(shares) // 8)  # two pixels a cell at least
+        dpi = max(120, 2 * len(shares) // inches)  # two pixels a cell at least
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=dpi, bbox_inches="tight")
     return picture.getvalue()
