@@ -30,6 +30,7 @@ class Page(NamedTuple):
 def make_page(folder: Path, baseline: str | None, videos: Path | None, *, with_clips: bool) -> Page:
     """`videos` is where data.root is now, if that has moved."""
     tables = _read(folder, baseline)
+    title = _take_title(tables) or folder.resolve().name
     budget = CLIP_BYTES // len(tables) if with_clips else 0
     chapters = [Chapter(table, tables, videos, budget) for table in tables]
 
@@ -41,12 +42,7 @@ def make_page(folder: Path, baseline: str | None, videos: Path | None, *, with_c
         )
     clips = sum(chapter.clips.made for chapter in chapters)
     template = _templates().get_template("page.html")
-    html = template.render(
-        title=tables[0].title or folder.resolve().name,
-        chapters=chapters,
-        clips=clips,
-        version=__version__,
-    )
+    html = template.render(title=title, chapters=chapters, clips=clips, version=__version__)
     return Page(html, clips)
 
 
@@ -60,6 +56,17 @@ def _read(folder: Path, baseline: str | None) -> Sequence[ResultTable]:
         for row, name in zip(table.rows, names, strict=True):
             row.name = name
     return tables
+
+
+def _take_title(tables: Sequence[ResultTable]) -> str | None:
+    """A sweep's title heads the page, and then no caption repeats it."""
+    titles = {table.title for table in tables}
+    if len(titles) > 1:
+        return None
+    for table in tables:
+        for run in table.runs:
+            run.title = None
+    return titles.pop()
 
 
 def _templates() -> Environment:
