@@ -144,6 +144,7 @@ def test_true_and_predicted_events_share_a_timeline(run):
     ]
 
 
+@pytest.mark.slow
 def test_a_page_stays_small_with_many_videos_and_classes(root, tmp_path, monkeypatch):
     monkeypatch.setattr(page_module, "CLIP_BYTES", 10_000)
     rng = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from nlnet.report.clips import Clip, Clips, file_and_segment
 from nlnet.report.private import without_folders
 from nlnet.report.recordings import worst_recordings
 from nlnet.runs.confusion import commonest_mistakes, draw_confusion
-from nlnet.runs.events import Recording, read_events
+from nlnet.runs.events import Recording
 from nlnet.runs.metrics import draw_curves
 from nlnet.runs.records import Result
 from nlnet.tables.captions import caption, heading, interval_scope
@@ -123,7 +123,7 @@ def _recordings(row: ResultRow) -> list[Recording]:
     """As the row's first seed scored them, in all its folds."""
     seeds = list(row.finished.values())
     runs = [repeats[0] for repeats in seeds[0].by_part.values()] if seeds else []
-    by_video = {each.video: each for run in reversed(runs) for each in read_events(run.folder)}
+    by_video = {each.video: each for run in reversed(runs) for each in run.recordings()}
     return list(by_video.values())
 
 
@@ -132,7 +132,7 @@ def _figures(table: ResultTable) -> dict[str, bytes]:
     if len(table.runs) == 1:
         folder = table.runs[0].folder
         return {"curves": draw_curves(folder)} if (folder / "metrics.csv").exists() else {}
-    pictures = figures([table])
+    pictures = figures([table], title=False)
     if not any((run.folder / "metrics.csv").exists() for run in table.runs):
         del pictures["curves"]
     return pictures
