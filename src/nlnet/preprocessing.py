@@ -26,7 +26,7 @@ class Preprocessing:
     std: tuple[float, ...] = IMAGENET_STD
     levels: Levels | None = None  # None scales each folder of such images to its own range
     # These two are of a network that learnt from whole recordings, through data.background.
-    window: float | None = None  # a clip spans these seconds, and only its centre is in the video
+    window: float | None = None  # a clip spans these seconds, and only its centre is in the segment
     background: str | None = None  # the class that is no event
 
     @property

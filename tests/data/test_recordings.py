@@ -69,6 +69,7 @@ def test_overlapping_labels_need_the_option_and_then_hold_at_once(root):
     ("header", "rows", "message"),
     [
         ("path,start,end,label", ["10,50,walk"], "lasts 10.00 s.*data.time_unit=frames"),
+        ("path,start,end,label", ["1,2,Idle"], "may or may not be the label 'Idle'"),
         ("path,label", ["walk"], "the list gives no times"),
         ("path,start,end,label,split", ["1,2,walk,train", "4,5,walk,test"], "each recording whole"),
     ],

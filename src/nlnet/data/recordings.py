@@ -45,6 +45,12 @@ def add_background(catalog: Catalog, data: DataOptions) -> None:
             "data.background is the time between segments, and the list gives no times. Name "
             "their columns with data.start_column and data.end_column, or remove the option."
         )
+    for name in catalog.class_names:
+        if name != data.background and name.casefold() == data.background.casefold():
+            raise InputError(
+                f"data.background={data.background} may or may not be the label {name!r}. Spell "
+                "them alike, or give them clearly different names."
+            )
     split_of: dict[str, str] = {}
     for split, videos in catalog.splits.items():
         catalog.splits[split] = []

@@ -8,7 +8,7 @@ import numpy as np
 from nlnet.models.base import VideoModel
 from nlnet.runs.events import Event
 
-SWITCH_COST = 2.0  # in nats, for each change of label. docs/events.md says how it was chosen.
+SWITCH_COST = 1.0  # in nats, for each change of label. docs/events.md says how it was chosen.
 LEAST_PROBABILITY = 1e-3  # so that one overconfident window cannot pay for any change
 
 
