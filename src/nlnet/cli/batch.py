@@ -126,7 +126,7 @@ class Batch:
                 f"Note: the views cover only {covered:.1f} of the {seconds:.1f} seconds of "
                 f"{'each window of ' if self.every else ''}{name}"
                 f"{f', and under half of {others} more' if others else ''}. "
-                f"To look at all of it, use --every {max(covered, 0.1):.1f}, or predict --events.",
+                f"To look at all of it, use predict --events, or --every {max(covered, 0.1):.1f}.",
                 sys.stderr,
             )
         if self.failures:
