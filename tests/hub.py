@@ -84,6 +84,7 @@ def local_hub(cache):
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }.items():
             patch.setattr(constants, key, value)
+        patch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", cache / "assets")
         patch.setattr("huggingface_hub.hf_api.api.endpoint", address)
         Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         try:

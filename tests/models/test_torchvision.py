@@ -84,13 +84,13 @@ def test_weights_by_name_are_fetched_once_and_checked(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
 
     with pytest.raises(InputError, match="could not be fetched"):
-        fetch("torchvision/r3d_18")
+        fetch("torchvision/r3d_18", "r3d_18")
     served.write_bytes(contents[:3])
     with pytest.raises(InputError, match="invalid hash"):
-        fetch("torchvision/r3d_18")
+        fetch("torchvision/r3d_18", "r3d_18")
     served.write_bytes(contents)
-    fetch("torchvision/r3d_18")
+    fetch("torchvision/r3d_18", "r3d_18")
     served.unlink()
     assert read_published("torchvision/r3d_18")["stem.0.weight"].tolist() == [0, 1, 2]
     with pytest.raises(InputError, match="Choose from: torchvision/r3d_18"):
-        fetch("torchvision/s3d")
+        fetch("torchvision/s3d", "r3d_18")

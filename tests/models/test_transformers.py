@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
+from hub import local_hub
 from nlnet.errors import InputError
 from nlnet.inference.attention.positions import layer_axes
 from nlnet.inference.interventions import IntervenedNetwork
@@ -66,6 +67,24 @@ def test_the_features_are_transformers_own(arch, frames, side, tmp_path, monkeyp
         output = (theirs.videomae if arch == "videomae" else theirs.encoder)(pixels)
         assert found.shape[2:] == (frames // 2, side // 8, side // 8)
         assert_close(as_tokens(found).flatten(1, 2), output.last_hidden_state, **CLOSE)
+
+
+def test_only_the_vision_tower_is_downloaded_and_only_once(tmp_path, monkeypatch):
+    with pytest.MonkeyPatch.context() as patch:
+        file = publish(published := seeded("xclip"), tmp_path, patch) / "model.safetensors"
+    contents = file.read_bytes()
+    file.unlink()
+    monkeypatch.setattr("nlnet.weights.hub_parts.BYTES_AT_ONCE", 30_000)
+    line = "model=xclip model.pretrained=lab/tiny recipe.crop=32"
+    with local_hub(tmp_path) as hub:
+        hub.upload("lab/tiny", contents, revision="0")
+        first = loaded(line)
+        tower = published.vision_model.state_dict()
+        header = 8 + int.from_bytes(contents[:8], "little")
+        assert hub.sent == header + sum(each.nbytes for each in tower.values()) < len(contents)
+        hub.go_down()
+        for model in (first, loaded(line)):
+            assert_close(model.net.state_dict(), tower, rtol=0, atol=0)
 
 
 def test_a_model_is_described_by_its_files_under_any_name(tmp_path, monkeypatch):
@@ -236,7 +255,7 @@ def test_timms_weights_come_from_where_timm_keeps_them(tmp_path, monkeypatch):
     folder = publish(
         seeded("vjepa2"), tmp_path, monkeypatch, "timm/vit_base_patch32_clip_224.openai"
     )
-    found = libraries._weights_file("timm/vit_base_patch32_clip_quickgelu_224.openai")
+    found = libraries._weights_file("timm/vit_base_patch32_clip_quickgelu_224.openai", "")
     assert found == folder / "model.safetensors"
     with pytest.raises(InputError, match="Download https://"):
-        libraries.fetch("timm/legacy_seresnet18.in1k")
+        libraries.fetch("timm/legacy_seresnet18.in1k", "timm")

@@ -22,6 +22,7 @@ class HubBackbone(VideoModel):
     # Only these keys pass, since a checkpoint may be a stranger's, and others can name code to run.
     CONFIG: ClassVar[dict[str, Any]]
     PROCESSOR_FILE = "preprocessor_config.json"  # which has the mean and std of the colours
+    PART = ""  # how the names of the encoder's weights begin, if the rest is not worth downloading
 
     net: nn.Module
 

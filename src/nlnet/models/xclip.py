@@ -23,6 +23,7 @@ class XClip(HubBackbone):
         "hidden_act": "quick_gelu",
         "layer_norm_eps": 1e-5,
     }
+    PART = "vision_model."
 
     def __init__(self, **options: Any) -> None:
         from transformers import XCLIPVisionConfig, XCLIPVisionModel

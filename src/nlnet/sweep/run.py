@@ -43,9 +43,9 @@ def check_sweep(plan: SweepPlan) -> None:
 
 def fetch_weights(jobs: list[Job]) -> None:
     """Beforehand, since a cluster's nodes may have no network."""
-    for weights in {job.plan.pretrained for job in jobs}:
+    for weights, arch in {(job.plan.pretrained, job.plan.model.arch) for job in jobs}:
         if weights:
-            fetch(weights)
+            fetch(weights, arch)
 
 
 def run_sweep(plan: SweepPlan, engine: Engine) -> None:

@@ -75,7 +75,7 @@ def train(
     plan = replace(plan, preprocessing=preprocessing)
     open_a_few(catalog, options.data.folder_fps)
     if plan.pretrained:
-        fetch(plan.pretrained)  # once, and not in each process
+        fetch(plan.pretrained, plan.model.arch)  # once, and not in each process
 
     label = "-".join([options.data.name, options.model.name, *(plan.model.kinds or ["none"])])
     folder = Path(run_dir) if run_dir else new_folder(label)

@@ -4,6 +4,8 @@ import os
 import pickle
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from torch import Tensor
 from nlnet.console import warn_once
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
+from nlnet.models.build import BACKBONES
 from nlnet.models.hub_nets import HubBackbone
 from nlnet.models.timm_nets import (
     PLAIN_NORM,
@@ -23,38 +26,45 @@ from nlnet.models.timm_nets import (
 )
 from nlnet.models.torchvision_nets import TORCHVISION_NETS
 from nlnet.weights.files import load_exactly, read_weights
+from nlnet.weights.hub_parts import part_file
 
 HUB_NAME = r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?"  # owner/name[@revision]
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".pyth")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # of a model on Hugging Face
 
 
-def fetch(source: str | Path) -> None:
-    """Download weights that are given by name, unless they are here already."""
+def fetch(source: str | Path, arch: str) -> None:
+    """Download the weights that this backbone needs, unless they are here already."""
     if _is_torchvisions(source):
         _torchvision_weights(str(source))
     else:
-        _weights_file(source)
+        _weights_file(source, getattr(BACKBONES[arch], "PART", ""))
 
 
-def read_published(source: str | Path) -> dict[str, Any]:
+def read_published(source: str | Path, part: str = "") -> dict[str, Any]:
     """The contents of a file, or of weights by name from torchvision or Hugging Face."""
     if _is_torchvisions(source):
         return _torchvision_weights(str(source))
-    return read_weights(_weights_file(source))
+    return read_weights(_weights_file(source, part))
 
 
 def _is_torchvisions(source: str | Path) -> bool:
     return str(source).startswith("torchvision/") and local_file(source) is None
 
 
-def _weights_file(source: str | Path) -> Path:
+def _weights_file(source: str | Path, part: str) -> Path:
+    """It has at least the weights whose names begin with `part`."""
     if path := local_file(source):
         return path
     # The cache comes first, which spares a ResNet the import of timm.
     name = str(source)
-    if not isinstance(_in_cache(name, WEIGHT_FILES[0]), str):
+    cached = _in_cache(name, WEIGHT_FILES[0])
+    if not isinstance(cached, str):
         name = _repository(name)
+    if cached is None and part and (config := hub_file(name, "config.json")):
+        with _fetching(name):
+            if path := part_file(name.partition("@")[0], config.parent.name, part):
+                return path
     for filename in WEIGHT_FILES:
         if path := hub_file(name, filename):
             return path
@@ -96,10 +106,15 @@ def hub_file(source: str, filename: str) -> Path | None:
     if (cached := _in_cache(source, filename)) is not None:
         return Path(cached) if isinstance(cached, str) else None
     name, _, revision = source.partition("@")
-    try:
+    with _fetching(source), suppress(errors.RemoteEntryNotFoundError):
         return Path(hf_hub_download(name, filename, revision=revision or None))
-    except errors.RemoteEntryNotFoundError:
-        return None
+    return None
+
+
+@contextmanager
+def _fetching(source: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the client's errors share no base class
         raise InputError(
             f"{source} is not a file, and could not be fetched from Hugging Face "
@@ -218,7 +233,7 @@ def _warn_of_quick_gelu(network: str) -> None:
 
 def load_hub_net(model: HubBackbone, source: str) -> tuple[str, ...]:
     """Fill `model.net` from a model that may hold more. Returns the prefixes that stay new."""
-    state, first = _state_dict(source), next(iter(model.net.state_dict()))
+    state, first = _state_dict(source, model.PART), next(iter(model.net.state_dict()))
     prefix = next((key.removesuffix(first) for key in state if key.endswith(first)), "")
     encoder = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
     load_exactly(model.net, model.rename_weights(encoder), source)
@@ -239,8 +254,8 @@ def load_torchvision(model: VideoModel, source: str) -> tuple[str, ...]:
     return new
 
 
-def _state_dict(source: str) -> dict[str, Any]:
-    contents = read_published(source)
+def _state_dict(source: str, part: str = "") -> dict[str, Any]:
+    contents = read_published(source, part)
     # The training scripts of timm and torchvision save it beside other things.
     state = contents.get("state_dict", contents.get("model", contents))
     if not isinstance(state, dict) or not all(isinstance(t, Tensor) for t in state.values()):
