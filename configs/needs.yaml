@@ -46,7 +46,15 @@ needs:
     lr: 1e-5
     new_lr_factor: 100
     label_smoothing: 0.1
-  xclip: ${needs.vit}
+  xclip: # 8 pairs of frames, for the flow head
+    <<: *transformer
+    sampling: pairs
+    stride: 4
+    frames: 16
+    frozen_frames: 16
+    frozen_clips: 1
+    frozen_steps: 200
+    frozen_lr: 0.0003
   videomae: &tubes # which halve the number of frames
     <<: *transformer
     frames: 16

@@ -96,7 +96,7 @@ model:
   nl_options: {} # the block's other arguments. Your own also gets nl_extent as `extent`, and so on.
 
   # The classifier.
-  head: null # mean, the paper's; or motion, which attends to what moves and sees order
+  head: null # mean, the paper's; motion, which sees order; or flow, which also sees speed
   dropout: null # 0.5
 
   # Speed and memory. Neither changes what is computed.
@@ -115,8 +115,9 @@ recipe:
   stride: ${oc.select:needs.${model.arch}.stride,8} # between the frames of a dense clip
   # The frame rate at which the stride is counted, so that a clip covers the same time in any video.
   fps: 30 # null counts in each video's own frames. A stride from a checkpoint keeps its rate.
-  sampling: dense # or uniform, which takes a frame from each equal part of the video
-  window: null # with data.background, the seconds that a uniform clip spans; null: from the events
+  # uniform takes a frame from each equal part of the video, and pairs takes two, a stride apart.
+  sampling: dense
+  window: null # with data.background, the seconds that such a clip spans; null: from the events
   whole_frame: null # true first stretches each frame to a square; null: the checkpoint's, or false
   geometry: slowfast # a ResNet's stem, poolings and head, to suit the clip: see docs/paper.md
 
@@ -138,9 +139,10 @@ recipe:
   batch_size: 64 # clips in each step, on all devices together
   clips_per_device: 8 # the largest micro-batch; gradients accumulate to fill the batch
 
-  # The length: set one. With both null, it is enough epochs for 500 steps, from 6 to 30.
+  # The length: set one. With both null, it is as many epochs as give enough_steps, from 6 to 30.
   epochs: null
   steps: null
+  enough_steps: 500
 
   # The optimiser.
   optimiser: sgd # or adamw

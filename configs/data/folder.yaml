@@ -1,6 +1,6 @@
 # A folder for each class in data.root, or train/, val/ and test/ above those.
 defaults:
-  - override /model@_global_.model: dinov2 # the model then names the recipe
+  - override /model@_global_.model: xclip # the model then names the recipe
 
 name: folder
 holdout: auto

@@ -1,5 +1,5 @@
 title: "Space, time and spacetime (Table 2d)"
-replace_model: {dinov2: c2d_r18} # these rows need a ResNet
+replace_model: {xclip: c2d_r18} # these rows need a ResNet
 options: [model.nl=embedded_gaussian, model.nl_at=sparse]
 rows:
   baseline: [model.nl=none]

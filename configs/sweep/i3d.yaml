@@ -1,5 +1,5 @@
 title: "Blocks in I3D (Table 2f)"
-replace_model: {dinov2: c2d_r18} # these rows need a ResNet
+replace_model: {xclip: c2d_r18} # these rows need a ResNet
 options: [model.nl=embedded_gaussian, model.nl_at=sparse]
 rows:
   c2d: [model.arch=c2d, model.nl=none]

@@ -1,5 +1,5 @@
 title: "The stage of one block (Table 2b)"
-replace_model: {dinov2: c2d_r18} # these rows need a ResNet
+replace_model: {xclip: c2d_r18} # these rows need a ResNet
 options: [model.nl=embedded_gaussian]
 rows:
   baseline: [model.nl=none]

@@ -17,7 +17,8 @@ class Preprocessing:
     frames: int
     stride: int  # between a clip's frames, counted at `fps`
     fps: float | None  # None counts the stride in each video's own frames
-    sampling: str = "dense"  # or "uniform": one frame from each equal part of the video
+    # "uniform" takes one frame from each equal part of the video, and "pairs" two, a stride apart.
+    sampling: str = "dense"
     whole_frame: bool = False  # each frame is stretched to a square first, so no side is cut off
     test_size: int  # the short side at test time, and the side of each square crop
     test_clips: int

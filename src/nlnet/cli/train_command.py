@@ -19,8 +19,8 @@ The options that most people need:
   model.nl=KIND               the non-local block: none, embedded_gaussian, gaussian,
                               dot_product or concatenation
   model.nl_at=PLACE           where blocks go in a ResNet: res2 to res5, sparse or dense
-  model=NAME                  the network, such as dinov2, c2d_r18, i3d_r50 or tiny.
-                              The data chooses one: dinov2 for your videos.
+  model=NAME                  the network, such as xclip, c2d_r18, i3d_r50 or tiny.
+                              The data chooses one: xclip for your videos.
   recipe=NAME                 how to train, such as frozen, finetune, small or scratch.
                               The network chooses one.
   recipe.lr=X                 the learning rate

@@ -52,7 +52,7 @@ class Timeline:
         segment: Segment | None = None,
     ) -> None:
         self.preprocessing, self.frame_step = preprocessing, frame_step
-        self.is_uniform = preprocessing.sampling == "uniform"
+        self.is_uniform = preprocessing.sampling != "dense"
         self.rate, self._times = video.fps or folder_fps, video.times
         # Without `fps`, a stride counts the video's own frames, however far apart they are.
         self._ticks_are_frames = video.times is None or not (preprocessing.fps or self.is_uniform)
@@ -148,10 +148,18 @@ class Timeline:
         return first + spread_clips(length, self._offsets, clips)
 
     def _from_equal_parts(self, first: int, length: int, shares: np.ndarray) -> np.ndarray:
-        """A tick so far into each part. A slot that the network never reads gets no part."""
-        parts = np.arange(self.preprocessing.frames) // self.frame_step
-        ticks = first + ((parts + shares) * length / (parts[-1] + 1)).astype(int)
-        return repeat_unread(np.minimum(ticks, first + length - 1), self.frame_step)
+        """A tick so far into each part, and for pairs a second one, a stride later.
+
+        A slot that the network never reads gets no part.
+        """
+        slots = np.arange(self.preprocessing.frames)
+        step, later = self.frame_step, np.zeros_like(slots)
+        if self.preprocessing.sampling == "pairs":
+            later = slots // step % 2 * self._offsets[:2].max()
+            step *= 2
+        parts, room = slots // step, max(length - later.max(), 1)
+        ticks = repeat_unread(((parts + shares) * room / (parts[-1] + 1)).astype(int), step)
+        return first + np.minimum(ticks + later, length - 1)
 
 
 def clip_offsets(preprocessing: Preprocessing, video_fps: float) -> np.ndarray:

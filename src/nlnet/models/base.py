@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nlnet.models.block_options import block_arguments
-from nlnet.models.head import Head, MotionHead
+from nlnet.models.head import HEADS, Head
 from nlnet.models.spec import ModelSpec
 from nlnet.models.speedups import recomputed
 from nlnet.models.streams import Features, map_of, run_layer
@@ -105,8 +105,8 @@ class VideoModel(nn.Module):
     def add_blocks_and_head(self, spec: ModelSpec) -> None:
         self.spec, self.class_names = spec, []
         head = self._modules.pop("head", None)
-        if spec.head == "motion":
-            head = MotionHead(spec)
+        if spec.head in HEADS:
+            head = HEADS[spec.head](spec)
         elif head is None:
             head = Head(spec)
         if spec.frozen_bn:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nlnet.models.flow import FLOW_CHANNELS
 from nlnet.models.spec import ModelSpec
 from nlnet.models.streams import Features, averaged, map_of, tensors
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
@@ -28,6 +29,9 @@ STATISTICS = (
 )
 SHARPNESS = 20  # of the softmax over cosines that finds a position again in the next frame
 EPS = 1e-5
+# `FlowHead` magnifies nothing that is smaller than these, or noise would look like motion.
+LEAST_SPREAD = 0.05  # of a statistic over the clips; most have 0.1 to 1
+STILL = 1e-3  # as w; a position that moves has about 0.1
 
 
 class Head(nn.Module):
@@ -61,30 +65,29 @@ class Head(nn.Module):
         return logits.log_softmax(-1).logsumexp(1) - math.log(logits.shape[1])
 
 
-class MotionHead(nn.Module):
-    """Statistics of what moves, batch norm, dropout, linear: [B, C, T, H, W] -> [B, classes].
+class StatisticsHead(nn.Module):
+    """A clip's `statistics`, batch norm, dropout, linear: [B, C, T, H, W] -> [B, classes].
 
-    A plain average is mostly background, and the same for a video and its reverse. A backbone that
-    pools each frame first, as arch=timm does, leaves this head only frames to weigh. Of a side,
-    such as the class tokens, it takes the average.
+    `groups` has the size of each group of statistics, and the weight with which it starts.
     """
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, groups: list[tuple[int, float]], eps: float = EPS) -> None:
         super().__init__()
-        channels, side_channels = spec.last_channels
-        of_map = len(STATISTICS) * channels
-        self.norm = nn.BatchNorm1d(of_map + side_channels)
+        sizes = [size for size, _ in groups]
+        self.norm = nn.BatchNorm1d(sum(sizes), eps)
         self.dropout = nn.Dropout(spec.dropout)
-        self.fc = nn.Linear(of_map + side_channels, spec.num_classes)
-        nn.init.constant_(self.norm.weight[:channels], 0.5)  # the plain mean overfits the most
-        nn.init.constant_(self.norm.weight[of_map:], 2.0)  # or ten statistics would outvote it
+        self.fc = nn.Linear(sum(sizes), spec.num_classes)
+        for part, (_, weight) in zip(self.norm.weight.data.split(sizes), groups, strict=True):
+            part.fill_(weight)
         nn.init.zeros_(self.fc.weight)
         nn.init.zeros_(self.fc.bias)
 
+    def statistics(self, main: Tensor, *side: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
     def forward(self, x: Features) -> Tensor:
         with without_autocast(map_of(x)):  # a spread is a small difference of large sums
-            main, *side = map(at_least_float32, tensors(x))
-            statistics = torch.cat([motion_statistics(main).flatten(1), *map(averaged, side)], 1)
+            statistics = torch.cat(self.statistics(*map(at_least_float32, tensors(x))), 1)
             if self.norm.training:
                 self._initialise_statistics(statistics)
             return self.fc(self.dropout(self.norm(statistics)))
@@ -99,16 +102,55 @@ class MotionHead(nn.Module):
         norm.running_var.copy_(variance.where(is_first, norm.running_var))
 
 
+class MotionHead(StatisticsHead):
+    """Statistics of what moves, and the average of any side, such as the class tokens.
+
+    A plain average is mostly background, and the same for a video and its reverse. A backbone that
+    pools each frame first, as arch=timm does, leaves this head only frames to weigh.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
+        channels, side_channels = spec.last_channels
+        others = (len(STATISTICS) - 1) * channels
+        # The plain mean overfits the most, and ten statistics would outvote the side.
+        super().__init__(spec, [(channels, 0.5), (others, 1), (side_channels, 2)])
+
+    def statistics(self, main: Tensor, *side: Tensor) -> list[Tensor]:
+        return [motion_statistics(main).flatten(1), *map(averaged, side)]
+
+
+class FlowHead(StatisticsHead):
+    """Three statistics of the patches, the class token's mean and spread over time, and the flow.
+
+    The three are `moving`, `height` and `reach`. A block after the last layer acts through them.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
+        channels = spec.last_channels[0]
+        groups = [(3 * channels, 0.7), (channels, 2), (channels, 1.4), (FLOW_CHANNELS, 1)]
+        super().__init__(spec, groups, eps=LEAST_SPREAD**2)
+
+    def statistics(self, main: Tensor, *side: Tensor) -> list[Tensor]:
+        x = main.movedim(1, -1).flatten(2, 3)  # [B, T, N, C]
+        with torch.no_grad():
+            w = _motion_weights(x, floor=STILL)
+            level = _level(w, _grid(main.shape[3], main.shape[4], x)[:, 0])
+            weights = torch.stack([w, _covary(w, level), _covary(w, level.abs())], 1).flatten(2)
+        token, flow = side[0].flatten(2).split([x.shape[-1], FLOW_CHANNELS], 1)
+        spread = ((token - token.mean(2, True)).square().mean(2) + LEAST_SPREAD**2).sqrt()
+        return [(weights @ x.flatten(1, 2)).flatten(1), token.mean(2), spread, flow[..., 0]]
+
+
+HEADS = {"motion": MotionHead, "flow": FlowHead}
+
+
 def motion_statistics(x: Tensor) -> Tensor:
     """[B, C, T, H, W] -> [B, statistics, C], in the order of `STATISTICS`."""
     frames, height, width = x.shape[2:]
     x = x.movedim(1, -1).flatten(2, 3)  # [B, T, N, C]
     with torch.no_grad():  # where to look is read from the features, and not learnt
-        moved = torch.linalg.vector_norm(x - x.mean(1, keepdim=True), dim=-1).square()
-        size = torch.linalg.vector_norm(x, dim=-1).square().mean((1, 2), keepdim=True)
-        w = (moved / (size + EPS)).square() + EPS  # even, if nothing moves
-        w = w / w.sum((1, 2), keepdim=True)  # [B, T, N]
-        covary = [w * (g - (w * g).sum((1, 2), True)) for g in _coordinates(x, w, height, width)]
+        w = _motion_weights(x, floor=EPS)
+        covary = [_covary(w, g) for g in _coordinates(x, w, height, width)]
         even = torch.full_like(w, 1 / (frames * height * width))
         weights = torch.stack([even, w, w - w.mean(1, keepdim=True), *covary], 1).flatten(2)
 
@@ -119,15 +161,36 @@ def motion_statistics(x: Tensor) -> Tensor:
     return torch.stack([mean, change, moving, spread, *others], 1)
 
 
+def _motion_weights(x: Tensor, floor: float) -> Tensor:
+    """[B, T, N, C] -> w [B, T, N], which sums to 1. The floor makes it even if nothing moves."""
+    moved = torch.linalg.vector_norm(x - x.mean(1, keepdim=True), dim=-1).square()
+    size = torch.linalg.vector_norm(x, dim=-1).square().mean((1, 2), keepdim=True)
+    w = (moved / (size + EPS)).square() + floor
+    return w / w.sum((1, 2), keepdim=True)
+
+
+def _covary(w: Tensor, coordinate: Tensor) -> Tensor:
+    """The weights whose sum over x is its weighted covariance with this coordinate."""
+    return w * (coordinate - (w * coordinate).sum((1, 2), True))
+
+
+def _grid(height: int, width: int, like: Tensor) -> Tensor:
+    """Each position's row and column, from -1 to 1: [N, 2]."""
+    axes = (torch.linspace(-1, 1, n, dtype=like.dtype, device=like.device) for n in (height, width))
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).flatten(0, 1)
+
+
+def _level(w: Tensor, rows: Tensor) -> Tensor:
+    """Each position's height from the middle of what moves in its frame: [B, T, N]."""
+    level = rows - (w * rows).sum(2, keepdim=True) / w.sum(2, keepdim=True)
+    return level / ((w * level.square()).sum((1, 2), keepdim=True) + EPS).sqrt()
+
+
 def _coordinates(x: Tensor, w: Tensor, height: int, width: int) -> list[Tensor]:
     """Each position's time, height, reach and two speeds, which broadcast to [B, T, N]."""
-    time, rows, columns = (
-        torch.linspace(-1, 1, n, dtype=x.dtype, device=x.device)
-        for n in (x.shape[1], height, width)
-    )
-    grid = torch.stack(torch.meshgrid(rows, columns, indexing="ij"), -1).flatten(0, 1)  # [N, 2]
-    level = grid[:, 0] - (w * grid[:, 0]).sum(2, keepdim=True) / w.sum(2, keepdim=True)
-    level = level / ((w * level.square()).sum((1, 2), keepdim=True) + EPS).sqrt()
+    time = torch.linspace(-1, 1, x.shape[1], dtype=x.dtype, device=x.device)
+    grid = _grid(height, width, x)
+    level = _level(w, grid[:, 0])
 
     unit = F.normalize(x, dim=-1)
     found = (SHARPNESS * (unit[:, :-1] @ unit[:, 1:].mT)).softmax(-1) @ grid

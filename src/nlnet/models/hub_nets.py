@@ -1,5 +1,6 @@
 """What the video networks of transformers share. The library is slow to import, so loads on use."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -49,12 +50,17 @@ class HubBackbone(VideoModel):
         stated = {key: config[key] for key in cls.CONFIG if key in config}
         return {key: value for key, value in stated.items() if value != cls.CONFIG[key]}
 
-    def cut(self, embedding: nn.Module, layers: list[nn.Module], norm: nn.Module) -> None:
-        """These run the parts of `net`. They stay in a plain list, so its weights have one name."""
+    def cut(
+        self, embedding: nn.Module, layers: Iterable[nn.Module], norm: nn.Module, tube: int = 1
+    ) -> None:
+        """These run the parts of `net`. They stay in a plain list, so its weights have one name.
+
+        The embedding takes `tube` frames at a time, unless the config says how many.
+        """
         use_fast_linear(self.net)
         numbered = [(f"layer.{index}", layer) for index, layer in enumerate(layers)]
         config: Any = self.net.config
-        checked = WholePatches(embedding, config.patch_size, getattr(config, "tubelet_size", 1))
+        checked = WholePatches(embedding, config.patch_size, getattr(config, "tubelet_size", tube))
         self.chain = [(TO_TOKENS, checked), *numbered, ("norm", norm)]
 
     def layers(self) -> Layers:

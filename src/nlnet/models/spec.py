@@ -42,7 +42,7 @@ class ModelSpec:
     geometry: str | None = "paper"
     num_classes: int = 400
     multi_label: bool = False
-    head: str = "mean"  # the paper's, or "motion"
+    head: str = "mean"  # the paper's, "motion" or "flow"
     dropout: float = 0.5
     frozen_bn: bool = False
     train_crop: int | None = None  # larger inputs are tested fully convolutionally
@@ -65,7 +65,9 @@ class ModelSpec:
     timm_cut: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
-        check_choice("head", self.head, ("mean", "motion"))
+        check_choice("head", self.head, ("mean", "motion", "flow"))
+        if self.head == "flow" and self.arch != "xclip":
+            raise ValueError("head=flow is for model=xclip. Set model.head=motion or mean.")
         if self.arch in RESNETS:
             check_choice("depth", self.depth, DEPTHS)
             if self.arch in UNPOOLED:
@@ -80,8 +82,9 @@ class ModelSpec:
         stages = list(self.stages)
         if stages:
             if self.nl_at is None:
-                # Runs of arch=vit have always had their block after the whole transformer.
-                self._set("nl_at", "vit" if self.arch == "vit" else _second_to_last(stages))
+                # After the last layer, a block needs only cached features, and trains in seconds.
+                is_last = self.arch in ("vit", "xclip")
+                self._set("nl_at", stages[-1] if is_last else _second_to_last(stages))
             resolve_places(self.nl_at, self.stages)  # which refuses places that do not exist
             if not isinstance(self.nl, str):
                 self._pair_kinds_with_places()
@@ -116,8 +119,8 @@ class ModelSpec:
             backbone += f", geometry {self.geometry}"
         if self.frozen_bn:
             backbone += ", frozen batch norm"
-        if self.head == "motion":
-            backbone += ", motion head"
+        if self.head != "mean":
+            backbone += f", {self.head} head"
         if not self.places:
             return f"{backbone}. Non-local blocks: none."
         blocks = []

@@ -4,14 +4,20 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from nlnet.models.flow import BesideFlow, WithFlow
 from nlnet.models.frames import to_frames
 from nlnet.models.hub_nets import HubBackbone
+from nlnet.models.spec import ModelSpec
 from nlnet.models.streams import Features, Streams
 from nlnet.models.tokens import frame_tokens, from_frame_tokens
 
 
 class XClip(HubBackbone):
-    """It gives transformers' last hidden state as the map, and its pooled output as the side."""
+    """It gives transformers' last hidden state as the map, and its pooled output as the side.
+
+    Under the flow head, a clip's frames come in pairs. The tower reads the first of each, and the
+    histograms of the pairs' optical flow follow the class token's channels in the side.
+    """
 
     CONFIG: ClassVar = {  # of microsoft/xclip-base-patch32
         "hidden_size": 768,
@@ -25,12 +31,16 @@ class XClip(HubBackbone):
     }
     PART = "vision_model."
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, spec: ModelSpec, **options: Any) -> None:
         from transformers import XCLIPVisionConfig, XCLIPVisionModel
 
         super().__init__()
         net = self.net = XCLIPVisionModel(XCLIPVisionConfig(**self.settings(options)))
-        self.cut(Embedding(net), [*map(Layer, net.encoder.layers)], LastNorm(net.post_layernorm))
+        layers, norm = map(Layer, net.encoder.layers), LastNorm(net.post_layernorm)
+        if spec.head == "flow":
+            self.cut(WithFlow(Embedding(net)), map(BesideFlow, layers), BesideFlow(norm), tube=2)
+        else:
+            self.cut(Embedding(net), layers, norm)
 
     @classmethod
     def options_from(cls, config: dict[str, Any]) -> dict[str, Any]:

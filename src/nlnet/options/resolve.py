@@ -170,13 +170,18 @@ def _check_sizes(
     model: ModelSpec, preprocessing: Preprocessing, crop: int, batch: BatchPlan
 ) -> None:
     """The network must take the training and test clips, and its batch norm the micro-batch."""
+    if model.head == "flow" and preprocessing.sampling == "uniform":
+        raise InputError(
+            "model.head=flow needs frames that lie close together. Set recipe.sampling=pairs or "
+            "dense, or set model.head=motion."
+        )
     measure(model, preprocessing.frames, preprocessing.test_size)
     check_backbone(model, preprocessing.frames, crop)
     layers = measure(model, preprocessing.frames, crop)
     last_map = layers[-2].shape[1:]  # [T, H, W] before the head
-    if batch.clips_per_pass == 1 and model.head == "motion":
+    if batch.clips_per_pass == 1 and model.head != "mean":
         raise InputError(
-            "The batch norm of model.head=motion needs two clips at a time, on each device. "
+            f"The batch norm of model.head={model.head} needs two clips at a time, on each device. "
             "Raise recipe.batch_size or recipe.clips_per_device."
         )
     if batch.clips_per_pass == 1 and last_map == (1, 1, 1) and not model.frozen_bn:

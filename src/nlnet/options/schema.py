@@ -82,7 +82,7 @@ class ModelOptions(Section):
     width: Count | None
     pretrained: PathOrName | None
     geometry: str | None
-    head: Literal["mean", "motion"] | None
+    head: Literal["mean", "motion", "flow"] | None
     dropout: Share | None
     default_nl_at: str
     frozen_bn: bool | None
@@ -154,7 +154,7 @@ class Recipe(Section):
     frames: Count | None
     stride: Count | None
     fps: Positive | None
-    sampling: Literal["dense", "uniform"] | None
+    sampling: Literal["dense", "uniform", "pairs"] | None
     window: Annotated[float, Field(ge=0.01)] | None
     whole_frame: bool | None
     geometry: str
@@ -172,6 +172,7 @@ class Recipe(Section):
     clips_per_device: Count
     epochs: Count | None
     steps: Count | None
+    enough_steps: Count
     optimiser: Literal["sgd", "adamw"]
     lr: Positive
     new_lr_factor: Positive
@@ -325,7 +326,7 @@ class Protocol(Section):
     frames: Count
     stride: Count
     fps: Positive | None
-    sampling: Literal["dense", "uniform"]
+    sampling: Literal["dense", "uniform", "pairs"]
     test_size: Count
     test_clips: Count
     test_crops: Literal[1, 3]

@@ -28,6 +28,7 @@ ADDED_OPTIONS: dict[str, Any] = {
     "recipe.block_lr_factor": 1.0,
     "recipe.clips_per_video": None,
     "recipe.colour_jitter": 0.0,
+    "recipe.enough_steps": 500,
     "recipe.frozen_eval": False,
     "recipe.label_smoothing": 0.0,
     "recipe.loss": None,

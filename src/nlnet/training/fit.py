@@ -56,8 +56,8 @@ def run_length(options: Options, videos: int) -> dict[str, int]:
         return {"max_epochs": recipe.epochs, "max_steps": -1}
     # With neither, it is 6 epochs, or up to 30 where 6 would give a small set too few steps.
     steps_per_epoch = math.ceil(videos / recipe.batch_size)
-    epochs_for_500_steps = math.ceil(500 / steps_per_epoch)
-    return {"max_epochs": min(max(epochs_for_500_steps, 6), 30), "max_steps": -1}
+    enough_epochs = math.ceil(recipe.enough_steps / steps_per_epoch)
+    return {"max_epochs": min(max(enough_epochs, 6), 30), "max_steps": -1}
 
 
 @watching_workers()

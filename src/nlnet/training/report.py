@@ -15,8 +15,9 @@ from nlnet.training.datamodule import count_workers
 log = logging.getLogger(__name__)
 
 ABOUT_THE_DEFAULT = (
-    "This is the default for your own videos: DINOv2 stays frozen, and only the blocks and the "
-    "head learn. Its features are extracted first, which is the slow part.\n"
+    "This is the default for your own videos: X-CLIP, which has seen Kinetics-400, stays frozen, "
+    "and only the blocks and the head learn. Its features are extracted first, which is the slow "
+    "part.\n"
     "With a GPU or thousands of videos, try recipe=finetune. For the paper's networks, set "
     "model=c2d_r18 or model=i3d_r50. See docs/training.md."
 )
@@ -53,7 +54,7 @@ def _data(plan: RunPlan, catalog: Catalog) -> str:
 def _is_the_default(plan: RunPlan) -> bool:
     model, recipe = plan.options.model, plan.options.recipe
     is_frozen = bool(plan.pretrained and recipe.train_from == "head" and recipe.clips_per_video)
-    return model.name == "dinov2" and recipe.name == "frozen" and is_frozen
+    return model.name == "xclip" and recipe.name == "frozen" and is_frozen
 
 
 def _clips(plan: RunPlan) -> str:
@@ -64,6 +65,8 @@ def _clips(plan: RunPlan) -> str:
         spacing = f"{_count(clip.stride, 'frame')} apart"
     else:
         spacing = f"{_count(clip.stride, 'frame')} apart at {clip.fps:g} fps"
+    if clip.sampling == "pairs":
+        spacing = f"in pairs that are spread over each video, each {spacing}"
     frames = _count(clip.frames, "frame")
     return f"{frames} of {side}×{side} pixels, {spacing} (recipe.sampling={clip.sampling})"
 

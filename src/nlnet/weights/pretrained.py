@@ -116,7 +116,7 @@ def transfer(checkpoint: Checkpoint, model: VideoModel, class_names: list[str]) 
     same_task = all(
         getattr(old, key) == getattr(spec, key) for key in ("multi_label", "head", "last_channels")
     )
-    is_linear = len(head) == 2 or spec.head == "motion"  # so its rows can be put in a new order
+    is_linear = len(head) == 2 or spec.head != "mean"  # so its rows can be put in a new order
     if same_task and class_names == checkpoint.class_names:
         state |= head
     elif same_task and sorted(class_names) == sorted(checkpoint.class_names) and is_linear:

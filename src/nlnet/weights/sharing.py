@@ -57,7 +57,7 @@ class Description(BaseModel):
             raise ValueError("its test views have too many pixels")
         if not (clip.fps is None or 0.001 <= clip.fps < math.inf):
             raise ValueError("fps must be 0.001 or more")
-        if clip.sampling not in ("dense", "uniform") or clip.test_crops == 2:
+        if clip.sampling not in ("dense", "uniform", "pairs") or clip.test_crops == 2:
             raise ValueError("its sampling or its number of crops is unknown")
         if len(clip.mean) != 3 or len(clip.std) != 3 or min(clip.std) <= 0:
             raise ValueError("mean and std must have 3 values, and std none of 0 or less")
