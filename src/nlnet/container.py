@@ -10,7 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 # Where Hugging Face and torchvision keep each download, within the cache folder.
-_DOWNLOADS = ("huggingface/hub/models--*", "huggingface/assets/nlnet/*/*", "torch/hub/checkpoints/*")
+_DOWNLOADS = (
+    "huggingface/hub/models--*",
+    "huggingface/assets/nlnet/*/*",
+    "torch/hub/checkpoints/*",
+)
 # Variables that stand in for the other folders that libraries would make in the home.
 _SETTINGS_FOLDERS = ("MPLCONFIGDIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")
 

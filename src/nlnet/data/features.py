@@ -140,10 +140,12 @@ class EvaluationFeatures(Dataset[EvaluationBatch | Unextracted]):
         )
 
 
-def only_item(items: list[EvaluationBatch]) -> EvaluationBatch:
+def join_features(items: list[EvaluationBatch]) -> EvaluationBatch:
     """The collate function of `EvaluationFeatures`."""
-    (item,) = items
-    return item
+    positions = [position for item in items for position in item.positions]
+    features = [item.clips for item in items if isinstance(item.clips, Tensor)]
+    failures = {position: why for item in items for position, why in item.failures.items()}
+    return EvaluationBatch(positions, torch.cat(features) if features else None, failures)
 
 
 class FeatureLoader(Loader):
@@ -167,17 +169,21 @@ class FeatureLoader(Loader):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         for batch in super().__iter__():
             if isinstance(batch, list):
-                yield self._collate([self._with_features(item) for item in batch])
+                yield self._collate(list(self._with_features(batch)))
             else:
                 yield batch
 
-    def _with_features(self, item: Any) -> Any:
-        if not isinstance(item, Unextracted):
-            return item
-        features = self._extract(item.batch.clips)
-        if item.key is not None:
-            self._store.put(item.key, features, item.metadata)
-        return item.batch._replace(clips=features)
+    def _with_features(self, items: list[Any]) -> Iterator[Any]:
+        pixels = [item.batch.clips for item in items if isinstance(item, Unextracted)]
+        extracted = iter(self._extract(torch.cat(pixels)).split([len(each) for each in pixels]))
+        for item in items:
+            if not isinstance(item, Unextracted):
+                yield item
+                continue
+            features = next(extracted)
+            if item.key is not None:
+                self._store.put(item.key, features, item.metadata)
+            yield item.batch._replace(clips=features)
 
 
 def _collate_if_extracted(collate: Callable[[list[Any]], Any], items: list[Any]) -> Any:

@@ -67,6 +67,10 @@ def _check_default_transformer(
     weights = str(model.pretrained).removeprefix("torchvision/")
     if weights in TORCHVISION_MODELS:
         raise _does_not_fit(options, f"model.pretrained={model.pretrained}", weights)
+    if model.name != "dinov2" and weights.startswith("timm/"):
+        raise _does_not_fit(options, f"model.pretrained={weights}", "dinov2")
+    if model.name != "dinov2" and "network" in model.arch_options:
+        raise _does_not_fit(options, "model.arch_options.network", "dinov2")
     if model.arch in (*TORCHVISION_MODELS, "timm"):
         raise _does_not_fit(options, f"model.arch={model.arch}", model.arch)
     for name, arch in TRANSFORMER_MODELS.items():

@@ -39,6 +39,11 @@ def count_workers(given: int | None, trainer: Trainer) -> int:
     return 0 if has_none_to_spare else min(cores, MAX_WORKERS)
 
 
+def is_limit(limit: float) -> bool:
+    """Of Lightning's on the batches, which is a number of them, or a share."""
+    return isinstance(limit, int) or limit < 1
+
+
 @contextmanager
 def watching_workers() -> Iterator[None]:
     """A worker's failure ends the run with its cause."""
@@ -78,9 +83,8 @@ class EvaluationData(LightningDataModule):
         return [videos, self.evaluation_loader(STEPS, one_clip, limit)]
 
     def evaluation_loader(self, name: str, views: Preprocessing, limit: float) -> DataLoader:
-        """`limit` is Lightning's on the batches: a number of them, or a share."""
         split = self.splits[name]
-        if isinstance(limit, int) or limit < 1:
+        if is_limit(limit):
             videos_per_batch = 1  # so that the limit counts videos
         else:
             pixels = views.test_clips * views.test_crops * views.frames * views.test_size**2

@@ -26,7 +26,7 @@ from nlnet.data.features import (
     FeatureLoader,
     FeatureStore,
     TrainingFeatures,
-    only_item,
+    join_features,
 )
 from nlnet.data.order import Position, Slot
 from nlnet.data.samples import Catalog
@@ -36,15 +36,14 @@ from nlnet.options.resolve import RunPlan
 from nlnet.preprocessing import Preprocessing
 from nlnet.provenance.digests import clip_code
 from nlnet.training.callbacks.failures import check_failures
-from nlnet.training.datamodule import TrainingData
-from nlnet.training.frozen import FeatureExtractor
+from nlnet.training.datamodule import TrainingData, is_limit
+from nlnet.training.frozen import CLIPS_AT_ONCE, FeatureExtractor
 from nlnet.training.processes.launch import merge_processes
 from nlnet.training.processes.stopping import stop_request
 
 log = logging.getLogger(__name__)
 
 OVERFLOW_FOLDER = "temporary_features"  # in the run's folder, which all of its processes share
-CLIPS_BETWEEN_SYNCS = 16
 DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
@@ -89,7 +88,7 @@ class FeatureData(TrainingData):
     def training_features(self) -> TrainingFeatures:
         recipe = self.plan.options.recipe
         settings = make_key(
-            self.for_training.key(),
+            self.for_training.key,
             replace(self.preprocessing, test_size=0, test_clips=0, test_crops=0),
             self.frame_step,
             recipe.model_dump(include={field.name for field in fields(Augmentation)}),
@@ -109,14 +108,15 @@ class FeatureData(TrainingData):
 
     def evaluation_loader(self, name: str, views: Preprocessing, limit: float) -> DataLoader:
         split = self.splits[name]
-        settings = make_key(self.for_scoring.key(), views, self.frame_step)
+        settings = make_key(self.for_scoring.key, views, self.frame_step)
+        videos = max(CLIPS_AT_ONCE // (views.test_clips * views.test_crops), 1)
         return FeatureLoader(
             EvaluationFeatures(
                 EvaluationViews(split, views, self.frame_step), self.store, settings
             ),
             self.for_scoring,
-            only_item,
-            batch_sampler=self.evaluation_batches(split, videos_per_batch=1),
+            join_features,
+            batch_sampler=self.evaluation_batches(split, 1 if is_limit(limit) else videos),
             **self.loader_options(prefetch=1),
         )
 
@@ -149,6 +149,7 @@ class ExtractFeatures(Callback):
         found = len(wanted) - len(missing)
         log.info("Extracting the features of %d clips. The cache has %d more.", len(missing), found)
         self._extract(trainer, features, missing, found)
+        self.data.for_training.release()
         trainer.strategy.barrier()
 
     def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -191,27 +192,28 @@ class ExtractFeatures(Callback):
         self, trainer: Trainer, features: TrainingFeatures, missing: list[Slot], found: int
     ) -> None:
         rank, processes = trainer.global_rank, trainer.world_size
-        options = self.data.loader_options(prefetch=2)
+        options = self.data.loader_options(prefetch=1)
         options.update(persistent_workers=False, pin_memory=False)
-        share = missing[rank::processes]
-        loader = FeatureLoader(
-            features, self.data.for_training, join_batches, sampler=share, **options
-        )
-        batches = _with_progress(trainer, loader, len(share), "Extracting features")
+        options.update(sampler=missing[rank::processes], batch_size=CLIPS_AT_ONCE)
+        loader = FeatureLoader(features, self.data.for_training, join_batches, **options)
+        batches = _with_progress(trainer, loader, len(loader), "Extracting features", "batches")
 
         videos = len(features.clips.split.videos)
         failures: dict[str, str] = {}
-        for done, batch in enumerate(batches, 1):
+        for number, batch in enumerate(batches, 1):
             # Training meets these videos again and lists them. Too many need not wait for that.
             failures.update(batch.failures)
+            done = min(number * CLIPS_AT_ONCE, len(missing))
             check_failures(failures, found + done + len(failures), videos, "train")
 
             # Meeting often keeps a quick process from timing out as it waits for a slow one.
-            if done % CLIPS_BETWEEN_SYNCS == 0 and done <= len(missing) // processes:
+            if number <= len(missing) // processes // CLIPS_AT_ONCE:
                 is_full = merge_processes({rank: features.store.is_full})
                 if any(is_full.values()):
                     return  # The rest could not be kept, and are extracted as they are needed.
 
 
-def _with_progress(trainer: Trainer, clips: Iterable[Any], total: int, doing: str) -> Iterable[Any]:
-    return progress(clips, total, doing, "clips") if trainer.is_global_zero else clips
+def _with_progress(
+    trainer: Trainer, items: Iterable[Any], total: int, doing: str, unit: str = "clips"
+) -> Iterable[Any]:
+    return progress(items, total, doing, unit) if trainer.is_global_zero else items

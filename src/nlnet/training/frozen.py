@@ -1,9 +1,12 @@
 """Freezing the pretrained layers, and running a network in two parts: those, and the rest."""
 
 import hashlib
+import inspect
 import logging
 import math
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,15 +14,17 @@ from torch import Tensor, nn
 
 from nlnet.data.cache_keys import code_key, make_key
 from nlnet.data.clips import Views
-from nlnet.inference.views import pool_logits, score_videos
+from nlnet.inference.views import PIXELS_PER_PASS, pool_logits, score_videos
 from nlnet.models.base import VideoModel, block_key
 from nlnet.models.build import is_ours, summarise
+from nlnet.models.packed import PackedWeights
 from nlnet.models.streams import Features, Streams
 from nlnet.options.schema import Recipe
 
 log = logging.getLogger(__name__)
 
-_THIS_CODE = code_key([Path(__file__)])
+_THIS_CODE = code_key([Path(__file__), Path(inspect.getfile(PackedWeights))])
+CLIPS_AT_ONCE = 16  # whose features are extracted or scored together
 
 Shapes = tuple[tuple[int, ...], ...]  # [C, T, H, W] of each stream
 
@@ -95,7 +100,8 @@ class OnFeatures:
     def score(self, views: Views | Tensor, videos: int) -> Tensor:
         """The probabilities [videos, classes]."""
         assert isinstance(views, Tensor)
-        logits = torch.cat([self.logits(self.prepare(view[None])).float() for view in views])
+        passes = views.split(CLIPS_AT_ONCE)
+        logits = torch.cat([self.logits(self.prepare(each)).float() for each in passes])
         return pool_logits(self.model.spec, logits.unflatten(0, (videos, -1)).transpose(0, 1))
 
 
@@ -109,43 +115,63 @@ class FeatureExtractor:
         self.model = model
         self.device = device
         self.dtype = dtype
-        # The layers' code may be a library's, so an edit of it is noticed by what they compute.
-        # So is another rounding, as on another processor. A GPU does not round alike each time.
-        size = model.spec.train_crop or model.preprocessing.test_size
-        shape = (model.preprocessing.frames, size, size, 3)
-        generator = torch.Generator().manual_seed(0)
-        noise = torch.randint(256, shape, dtype=torch.uint8, generator=generator)
-        cpu_dtype = dtype if device.type == "cpu" else torch.float32
-        self._probe = _hash_tensors([self._through_layers(noise, cpu_dtype)])
+        layers = dict(model.with_blocks(model.layers()))
+        self._layers = [layers[name] for name in model.frozen_prefix]
+        self._packed: PackedWeights | None = None
+        self.key = self._make_key()
 
     def __call__(self, clips: Tensor) -> Tensor:
-        """uint8 [N, T, H, W, 3] -> [N, T', H', W', C] or packed streams [N, L], on the CPU.
+        """uint8 [N, T, H, W, 3] -> [N, T', H', W', C] or packed streams [N, L], on the CPU."""
+        if self.device.type == "cpu":
+            features = self._side_by_side(clips)
+        else:
+            passes = clips.split(max(PIXELS_PER_PASS // clips[0, ..., 0].numel(), 1))
+            features = [self._through_layers(each.to(self.device), self.dtype) for each in passes]
+        return torch.cat(features).cpu().contiguous()
 
-        Kernels round differently in batches of another size. The clips go through one at a time,
-        so that their features do not depend on which others were missing from the cache.
+    def release(self) -> None:
+        """Free the memory that speeds it up. The next clip would claim that again."""
+        self._packed = None
+
+    def _side_by_side(self, clips: Tensor) -> list[Tensor]:
+        """A clip on each core, which beats all cores on one clip by a third.
+
+        Kernels round differently in batches of another size. This way a clip's features do not
+        depend on which others were missing from the cache.
         """
-        features = [self._through_layers(clip, self.dtype) for clip in clips.to(self.device)]
-        stacked = torch.stack(features).cpu().contiguous()
-        # Autocast leaves some outputs in float32. Float16 lacks the range to hold those.
-        return stacked.bfloat16() if self.dtype == torch.bfloat16 else stacked
+        self._packed = self._packed or PackedWeights(self._layers, self.dtype)
+        cores = torch.get_num_threads()
+        each = max(cores // CLIPS_AT_ONCE, 1)
+        threads = ThreadPoolExecutor(cores // each, "clip", torch.set_num_threads, (each,))
+        try:
+            with self._packed.in_use(), threads:
+                run = partial(self._through_layers, dtype=self.dtype)
+                return list(threads.map(run, clips.split(1)))
+        finally:
+            torch.set_num_threads(cores)
 
-    def key(self) -> str:
+    def _make_key(self) -> str:
         """Changes with anything but the clip that features depend on."""
-        layers = dict(self.model.with_blocks(self.model.layers()))
-        weights: list[Tensor] = []
-        for name in self.model.frozen_prefix:
-            weights.extend(layers[name].state_dict().values())
+        # The layers' code may be a library's, so an edit of it is noticed by what they compute.
+        # So is another rounding, as on another processor. A GPU does not round alike each time.
+        size = self.model.spec.train_crop or self.model.preprocessing.test_size
+        shape = (1, self.model.preprocessing.frames, size, size, 3)
+        generator = torch.Generator().manual_seed(0)
+        noise = torch.randint(256, shape, dtype=torch.uint8, generator=generator)
+        is_cpu = self.device.type == "cpu"
+        probe = self._through_layers(noise, self.dtype if is_cpu else torch.float32)
         hardware = self.device.type
         if hardware == "cuda":
             hardware = torch.cuda.get_device_name(self.device)
-        return make_key(_THIS_CODE, self._probe, _hash_tensors(weights), hardware, self.dtype)
+        weights = [each for layer in self._layers for each in layer.state_dict().values()]
+        return make_key(_THIS_CODE, _hash_tensors([probe, *weights]), hardware, self.dtype)
 
-    def _through_layers(self, clip: Tensor, dtype: torch.dtype) -> Tensor:
-        """uint8 [T, H, W, 3] -> [T', H', W', C], or [L]."""
+    def _through_layers(self, clips: Tensor, dtype: torch.dtype) -> Tensor:
         is_mixed = dtype != torch.float32
-        with torch.autocast(clip.device.type, dtype if is_mixed else None, enabled=is_mixed):
-            x = self.model.through_frozen(self.model.preprocessing.normalise(clip[None]))
-        return _pack(x)[0]
+        with torch.autocast(clips.device.type, dtype if is_mixed else None, enabled=is_mixed):
+            x = _pack(self.model.through_frozen(self.model.preprocessing.normalise(clips)))
+        # Autocast leaves some outputs in float32. Float16 lacks the range to hold those.
+        return x.bfloat16() if dtype == torch.bfloat16 else x
 
 
 def _pack(x: Features) -> Tensor:
