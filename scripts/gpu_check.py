@@ -123,18 +123,21 @@ class Check:
         return beside_the_cpu("whole", self.videos or Path("videos"))
 
     def default(self) -> str:
-        """The default for a user's videos. DINOv2 gets random weights, which need no download."""
-        import timm
+        """The default for a user's videos. X-CLIP gets random weights, which need no download."""
         from safetensors.torch import save_file
+        from transformers import XCLIPVisionConfig, XCLIPVisionModel
 
-        network, videos = "vit_small_patch14_dinov2", self.videos or Path("few")
-        save_file(timm.create_model(network).state_dict(), "random.safetensors")
+        config = XCLIPVisionConfig(num_hidden_layers=12 if has_gpu() else 1)
+        Path("xclip").mkdir(exist_ok=True)
+        config.to_json_file("xclip/config.json", use_diff=False)
+        save_file(XCLIPVisionModel(config).state_dict(), "xclip/model.safetensors")
+        videos = self.videos or Path("few")
         options = ["data=folder", f"data.root={videos}", "model.nl=embedded_gaussian", workers()]
-        options += ["model.pretrained=random.safetensors", f"model.arch_options.network={network}"]
+        options += ["model.pretrained=xclip/model.safetensors"]
         if has_gpu():
             options += ["recipe.epochs=6"]
         else:
-            options += ["recipe.epochs=1", "recipe.crop=28", "recipe.batch_size=4"]
+            options += ["recipe.epochs=1", "recipe.crop=64", "recipe.batch_size=4"]
         nlnet("train", *options, "run_dir=default")
         return f"with random weights, {trained('default')}; {beside_the_cpu('default', videos)}"
 

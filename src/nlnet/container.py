@@ -12,7 +12,7 @@ from pathlib import Path
 # Where Hugging Face and torchvision keep each download, within the cache folder.
 _DOWNLOADS = (
     "huggingface/hub/models--*",
-    "huggingface/assets/nlnet/*/*",
+    "huggingface/assets/*/*/*",
     "torch/hub/checkpoints/*",
 )
 # Variables that stand in for the other folders that libraries would make in the home.

@@ -123,8 +123,8 @@ def test_rows_that_are_one_network_run_once_for_each_of_three_seeds():
 @pytest.mark.parametrize(
     ("command", "model", "recipe"),
     [
-        ("variants data=folder", "dinov2", "frozen"),
-        ("relatives data=list", "dinov2", "frozen"),
+        ("variants data=folder", "xclip", "frozen"),
+        ("relatives data=list", "xclip", "frozen"),
         *[(f"{name} data=folder", "c2d_r18", "small") for name in NEED_A_RESNET],
         ("stages data=folder model=tsm_r18", "tsm_r18", "small"),
         ("extents data=folder model=dinov2", "dinov2", "frozen"),

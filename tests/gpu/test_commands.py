@@ -18,6 +18,7 @@ from checkpoints import write_checkpoint
 from fake_gpu import needs_cuda_build, on_gpu
 from nlnet import Predictor, load_model
 from runs import nlnet, rows_of, train, write_charades, write_classes
+from transformers_models import seeded
 from videos import decode_straight, write_video
 
 pytestmark = [needs_cuda_build, pytest.mark.slow]
@@ -115,6 +116,19 @@ def test_train_on_features(precision, tolerance, videos, tmp_path):
     nlnet(*options, "trainer.accelerator=cpu", "trainer.precision=32-true", f"run_dir={cpu}")
     on_gpu(partial(nlnet, *options, GPU, f"trainer.precision={precision}", f"run_dir={gpu}"))
     assert_same_run(gpu, cpu, tolerance)
+
+
+def test_train_the_default_for_a_users_videos(videos, tmp_path):
+    file = tmp_path / "xclip.safetensors"
+    save_file((published := seeded("xclip")).state_dict(), file)
+    published.config.to_json_file(tmp_path / "config.json", use_diff=False)
+    options = f"""train data=folder data.root={videos} data.workers=0 model.pretrained={file}
+        model.nl=embedded_gaussian recipe.crop=32 recipe.frames=4 recipe.batch_size=4
+        recipe.epochs=2 recipe.optimiser=sgd trainer.precision=32-true
+        trainer.log_every_n_steps=1""".split()
+    nlnet(*options, "trainer.accelerator=cpu", f"run_dir={tmp_path / 'cpu'}")
+    on_gpu(partial(nlnet, *options, GPU, f"run_dir={tmp_path / 'gpu'}"))
+    assert_same_run(tmp_path / "gpu", tmp_path / "cpu", 1e-3)
 
 
 def test_train_with_several_labels_a_video(videos, tmp_path):

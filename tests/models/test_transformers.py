@@ -54,7 +54,8 @@ def as_tokens(x):
 def test_the_features_are_transformers_own(arch, frames, side, tmp_path, monkeypatch):
     """The oracle's config has this clip's size. The published one has another, where it may."""
     publish(seeded(arch, 4, side if arch == "videomae" else 32), tmp_path, monkeypatch)
-    ours = loaded(f"model={arch} model.pretrained=hf:lab/tiny recipe.crop={side} recipe.frames=4")
+    line = f"model={arch} model.pretrained=hf:lab/tiny model.head=mean recipe.crop={side}"
+    ours = loaded(f"{line} recipe.frames=4")
     theirs, clips = seeded(arch, frames, side), torch.randn(2, 3, frames, side, side)
     found, pixels = ours.features(clips), clips.transpose(1, 2)
     if arch == "xclip":
@@ -102,7 +103,11 @@ def test_a_model_is_described_by_its_files_under_any_name(tmp_path, monkeypatch)
     ("line", "words"),
     [
         ("model=xclip model.pretrained=hf:lab/tiny", "Set model=vjepa2"),
-        ("model.arch=xclip", "with model=xclip"),
+        ("model.arch=vjepa2", "with model=vjepa2"),
+        ("model.arch=vit", "with model=dinov2"),
+        ("model.pretrained=null recipe.sampling=uniform", "recipe.sampling=pairs"),
+        ("model.pretrained=null recipe.frames=7", "such as 6 or 8"),
+        ("model=tiny model.head=flow", "is for model=xclip"),
         ("model=videomae", "names no weights"),
         ("model=xclip model.arch_options._attn_implementation=a/b", "has no _attn_impl"),
         ("model=xclip model.arch_options.hidden_size=wide", "must be of type int"),
@@ -111,11 +116,11 @@ def test_a_model_is_described_by_its_files_under_any_name(tmp_path, monkeypatch)
         ("model=vjepa2 model.pretrained=lab/tiny recipe.test_size=260", "such as 256 or 264"),
         ("model=vjepa2 model.pretrained=lab/tiny recipe.frames=5", "frames .* such as 4 or 6"),
         ("model=videomae model.arch_options.image_size=32", "of 32×32"),
-        ("model.arch_options.network=resnet18", "set model=timm"),
+        ("model=dinov2 model.arch_options.network=resnet18", "set model=timm"),
         ("model=timm model.arch_options.network=test_vit", "set model=dinov2"),
-        ("model.arch_options.network=vit_small_patch16_dinov3", "Choose one such as"),
+        ("model=dinov2 model.arch_options.network=vit_small_patch16_dinov3", "Choose one such as"),
         ("model=timm model.arch_options.network=vit_small_patch16_dinov3", "Choose a convol"),
-        ("model.arch_options={network:test_vit3,class_token:true}", "has none"),
+        ("model=dinov2 model.arch_options={network:test_vit3,class_token:true}", "has none"),
     ],
 )
 def test_refusals(line, words, tmp_path, monkeypatch):

@@ -37,8 +37,8 @@ def remedy_for(line, check=options_of):
         ("data=kinetics400", "c2d_r50 kinetics_32x2"),
         ("data=kinetics400 model=dinov2", "dinov2 kinetics_32x2"),
         ("model=i3d_r18 data=kinetics400 recipe=small", "i3d_r18 small"),
-        ("data=folder", "dinov2 frozen"),
-        ("data=list recipe=finetune", "dinov2 finetune"),
+        ("data=folder", "xclip frozen"),
+        ("data=list recipe=finetune", "xclip finetune"),
         ("data=list model=i3d_r50", "i3d_r50 small"),
         ("data=folder model=tsm_r18 recipe=frozen", "tsm_r18 frozen"),
     ],
@@ -56,7 +56,7 @@ def test_an_option_that_describes_the_default_run_changes_nothing():
 def test_a_folder_called_auto_does_not_matter(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("auto").mkdir()
-    assert chosen("data=folder") == "dinov2 frozen"
+    assert chosen("data=folder") == "xclip frozen"
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,8 @@ def test_an_option_for_another_model_is_refused_with_the_one_that_takes_it(line,
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("model.pretrained=timm/vit_base_patch14_dinov2.lvd142m", "command with model=dinov2"),
+        ("model.arch_options.network=test_vit", "command with model=dinov2"),
         ("model=dinov2 recipe.stride=4", "add recipe.sampling=dense"),
         ("recipe.fps=10", "add recipe.sampling=dense"),
         ("model=dinov2 model.arch=i3d", "model.arch=i3d is for our ResNets"),

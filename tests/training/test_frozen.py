@@ -165,7 +165,7 @@ def test_with_no_room_anywhere_each_epoch_extracts_its_features(train, cache, mo
     usual = train("usual")
     shutil.rmtree(cache)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
-    monkeypatch.setattr(extraction, "CLIPS_BETWEEN_SYNCS", 2)
+    monkeypatch.setattr(extraction, "CLIPS_AT_ONCE", 2)
     short = train("short")
     assert short.extracted == 2 + 3 * (9 + 3) + 3 * 2  # before it gives up, in 3 epochs, at last
     assert_same(usual, short)
@@ -193,6 +193,7 @@ def test_a_short_run_extracts_just_the_clips_that_it_trains_on(train, late, opti
 @pytest.mark.slow
 def test_a_stopped_extraction_goes_on_where_it_was(train, command, extracted, monkeypatch):
     monkeypatch.setenv("NLNET_CACHE_GB", "0")
+    monkeypatch.setattr(extraction, "CLIPS_AT_ONCE", 5)
     load = TrainingFeatures.__getitem__
 
     def stop_after_five(features, slot):
@@ -228,11 +229,11 @@ def test_two_processes_share_out_the_extraction(command, tmp_path, cache, monkey
         "    return extract(extractor, clips)\n"
         "FeatureExtractor.__call__ = note\n"
         "import nlnet.training.extraction\n"
-        "nlnet.training.extraction.CLIPS_BETWEEN_SYNCS = 3\n"
+        "nlnet.training.extraction.CLIPS_AT_ONCE = 2\n"
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(FeatureExtractor, "__call__", FeatureExtractor.__call__)  # to be put back
-    monkeypatch.setattr(extraction, "CLIPS_BETWEEN_SYNCS", extraction.CLIPS_BETWEEN_SYNCS)
+    monkeypatch.setattr(extraction, "CLIPS_AT_ONCE", extraction.CLIPS_AT_ONCE)
     monkeypatch.setenv("NLNET_CACHE_GB", "0")
     options = ["trainer.devices=2", "recipe.batch_size=4", "data.workers=1", "plugins=[counting]"]
     nlnet(*command("two", *options))

@@ -105,9 +105,11 @@ def _axis(length: int, like: Tensor) -> Tensor:
 
 def _bumps(centres: Tensor, positions: Tensor, width: float) -> Tensor:
     """A Gaussian about each centre: [K], [..., N] -> [..., K, N]."""
-    return (-((positions[..., None, :] - centres[:, None]) / width).square() / 2).exp()
+    distances = (positions[..., None, :] - centres[:, None]) / width
+    return (-distances.square().clamp(max=50) / 2).exp()  # Denormal numbers would slow a CPU.
 
 
 def _averages(centres: Tensor, positions: Tensor, width: float) -> Tensor:
     """Weights [K, N] that take a Gaussian average about each centre."""
-    return (-((positions - centres[:, None]) / width).square() / 2).softmax(-1)
+    bumps = _bumps(centres, positions, max(width, 0.5 / len(positions)))
+    return bumps / bumps.sum(1, keepdim=True)
