@@ -107,6 +107,17 @@ def test_uniform_training_frames_come_from_anywhere_in_their_parts(even, frame_s
     assert np.array(drawn[0].shown) * 30 == pytest.approx(frames[0, :, None] + [0, 1])
 
 
+def test_the_frames_of_a_pair_lie_a_fixed_time_apart_and_within_the_segment(even, tmp_path):
+    pairs = replace(UNIFORM, sampling="pairs", stride=4)
+    assert numbers(read_views(even, pairs, 30)) == [[29, 33, 87, 91]]
+    assert numbers(read_views(even, pairs, 30, segment=(0, 0.1))) == [[0, 2, 0, 2]]
+    faster = write_video(tmp_path / "a.mp4", 120, fps=60, width=48)
+    assert numbers(read_views(faster, pairs, 30)) == [[28, 36, 84, 92]]
+    drawn = [read_numbers(draw(even, pairs, seed, segment=(1, 2)).pixels) for seed in range(30)]
+    first, second = np.reshape(drawn, (-1, 2)).T
+    assert (first.min(), second.max(), set(second - first)) == (30, 59, {4})
+
+
 def test_uniform_test_clips_share_out_each_part(even):
     assert numbers(read_views(even, UNIFORM, 30)) == [[15, 45, 75, 105]]
     assert numbers(read_views(even, UNIFORM, 30, 2)) == [[30, 30, 90, 90]]
