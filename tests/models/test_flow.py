@@ -50,7 +50,7 @@ def test_the_flow_is_the_true_shift(right, down):
 
 def test_twice_the_pace_doubles_the_amounts_and_keeps_the_shares():
     (slow, slow_shares), (fast, fast_shares) = halves(spot(0.6)), halves(spot(1.2))
-    assert fast.expm1().sum() / slow.expm1().sum() == pytest.approx(2, abs=0.25)
+    assert (8 * fast).expm1().sum() / (8 * slow).expm1().sum() == pytest.approx(2, abs=0.25)
     assert torch.cosine_similarity(slow_shares.flatten(), fast_shares.flatten(), 0) > 0.99
 
 
@@ -62,13 +62,13 @@ def test_reversing_a_clip_reverses_time_and_direction():
 
 def test_the_shares_do_not_depend_on_where_the_motion_is():
     here, there = halves(spot(1)), halves(spot(1, start=-3))
-    assert (here[0] - there[0]).abs().max() > 1
-    assert_close(here[1], there[1], atol=0.05, rtol=0)
+    assert (here[0] - there[0]).abs().max() > 0.2
+    assert_close(here[1], there[1], atol=0.02, rtol=0)
 
 
 @torch.no_grad()
 def test_a_network_that_learnt_from_still_clips_does_not_magnify_noise(network):
-    still = torch.stack([waves(k, 2 * k)[::5, ::5] for k in range(16)])[:, None, None]
+    still = torch.stack([waves(k, 2 * k) for k in range(16)])[:, None, None]
     still = still.expand(-1, 3, 4, -1, -1)
     noisy = still + 2 * GREY_LEVEL * torch.randn_like(still)
     inputs = []

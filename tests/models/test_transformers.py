@@ -144,7 +144,8 @@ def test_each_frame_gets_timms_tokens(network, crop, side, tmp_path, monkeypatch
     settings = {"img_size": side, "dynamic_img_size": True}
     theirs = timm.create_model(network, True, pretrained_cfg_overlay={"file": file}, **settings)
     options = f"{{network:{network},class_token:{theirs.has_class_token}}}"
-    ours = loaded(f"model.pretrained={file} model.arch_options={options} recipe.crop={crop}")
+    line = f"model=dinov2 model.pretrained={file} model.arch_options={options}"
+    ours = loaded(f"{line} recipe.crop={crop}")
 
     clips = torch.randn(2, 3, 2, crop, crop)
     expected = theirs.eval().forward_features(clips.transpose(1, 2).flatten(0, 1))
@@ -218,7 +219,7 @@ def test_every_parameter_that_learns_gets_a_gradient_as_ddp_requires(arch, netwo
 @pytest.mark.parametrize("train_from", ["vit", "head"])
 def test_the_optimiser_holds_timms_unused_pooling_where_a_stopped_run_of_0_3_0_has_it(train_from):
     options = "model.pretrained=null model.arch_options.network=test_vit3 recipe.crop=32"
-    plan = plan_of(f"{options} recipe.train_from={train_from}")
+    plan = plan_of(f"model=dinov2 {options} recipe.train_from={train_from}")
     model = build(plan.model)
     of_timm = frozenset(name for name, _ in model.net.named_parameters("net"))
     module = VideoClassifier(model, plan, of_timm)

@@ -48,7 +48,7 @@ def test_defaults(line, expected):
 
 
 def test_an_option_that_describes_the_default_run_changes_nothing():
-    said = "model.arch=vit model.frozen_bn=false recipe.train_from=head recipe.geometry=slowfast"
+    said = "model.arch=xclip model.frozen_bn=false recipe.train_from=head recipe.geometry=slowfast"
     default = options_of("data=folder").changed(model={"frozen_bn": False})
     assert options_of(f"data=folder {said}") == default
 
@@ -69,7 +69,6 @@ def test_a_folder_called_auto_does_not_matter(tmp_path, monkeypatch):
         ("data=folder model.frozen_bn=true", "c2d_r18"),
         ("data=folder model.nl_at=[res3.0,res4]", "c2d_r18"),
         ("data=folder recipe.train_from=res3", "c2d_r18"),
-        ("data=folder recipe=finetune recipe.stride=4", "c2d_r18"),
         ("data=folder recipe=small", "c2d_r18"),
         ("data=list recipe=kinetics_8x8", "c2d_r50"),
         ("data=list recipe=scratch", "tiny"),
@@ -87,7 +86,7 @@ def test_an_option_for_another_model_is_refused_with_the_one_that_takes_it(line,
         ("model.pretrained=timm/vit_base_patch14_dinov2.lvd142m", "command with model=dinov2"),
         ("model.arch_options.network=test_vit", "command with model=dinov2"),
         ("model=dinov2 recipe.stride=4", "add recipe.sampling=dense"),
-        ("recipe.fps=10", "add recipe.sampling=dense"),
+        ("model=dinov2 recipe.fps=10", "add recipe.sampling=dense"),
         ("model=dinov2 model.arch=i3d", "model.arch=i3d is for our ResNets"),
         ("model=dinov2 recipe.geometry=paper", "recipe.geometry is for our ResNets"),
     ],
@@ -122,7 +121,7 @@ def test_a_users_own_configs(tmp_path):
         (tmp_path / f"{name}.yaml").write_text(text)
     assert chosen("data=lab model=bare", tmp_path) == "bare small"
     assert chosen("data=lab model=vit", tmp_path) == "vit frozen"
-    assert chosen("data=lab recipe=cool", tmp_path) == "dinov2 cool"
+    assert chosen("data=lab recipe=cool", tmp_path) == "xclip cool"
     for line in ("data=lab recipe=sgd", "data=lab recipe=fast", "data=lab +experiment=i3d"):
         assert remedy_for(line, lambda line: options_of(line, tmp_path)) == "model=c2d_r18"
 

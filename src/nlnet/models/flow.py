@@ -5,6 +5,7 @@ fixed time later. Nothing here is learnt.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nlnet.models.streams import Streams
@@ -12,7 +13,8 @@ from nlnet.nn.fast.precision import at_least_float32, without_autocast
 
 SIDE = 40  # of the grid on which flow is found. So coarse a grid keeps most steps near one cell.
 FLAT = 0.001  # a squared gradient this small, about 2 grey levels a cell, tells little of the flow
-NOISE = 0.04  # cells; a sensor's noise alone seldom gives more flow than this
+# A sensor's noise alone seldom gives more than these.
+FLICKER, NOISE = 0.017, 0.04  # a cell's change, one grey level; and flow, in cells
 SLOW = 0.002  # cells; a mean flow far below this counts as none
 DIRECTIONS, TIMES, PLACES = 4, 6, 7
 FLOW_CHANNELS = 2 * DIRECTIONS * TIMES * PLACES**2
@@ -60,7 +62,7 @@ def flow_histograms(clips: Tensor) -> Tensor:
         about_middle = _histogram(flow, _centred(energy.sum(3)), _centred(energy.sum(2)))
         amounts = (in_picture / SLOW).log1p()
         shares = (about_middle / (about_middle.mean(1, keepdim=True) + SLOW / 10)).sqrt()
-        return torch.cat([amounts, shares], 1)
+        return torch.cat([amounts / 8, shares / 3], 1)  # so that they vary as the features do
 
 
 def optical_flow(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,8 +73,9 @@ def optical_flow(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     axis, cell = _axis(SIDE, first), 2 / SIDE
     rows, columns = (_averages(axis, _axis(n, first), 0.75 * cell) for n in first.shape[-2:])
     first, second = rows @ first @ columns.T, rows @ second @ columns.T
-    i_y, i_x = torch.gradient((first + second) / 2, dim=(-2, -1))
-    i_t = second - first
+    (slope,) = torch.gradient(torch.eye(SIDE, dtype=axis.dtype, device=axis.device), dim=0)
+    i_x, i_y = (first + second) / 2 @ slope.T, slope @ (first + second) / 2
+    i_t = F.softshrink(second - first, FLICKER)
 
     window = _averages(axis, axis, cell)
     products = torch.stack([i_x * i_x, i_x * i_y, i_y * i_y, i_x * i_t, i_y * i_t])
