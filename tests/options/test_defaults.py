@@ -109,6 +109,7 @@ def test_a_recipe_adapts_to_the_backbone_unless_told_otherwise():
 def test_a_users_own_configs(tmp_path):
     files = {
         "data/lab": "defaults: [folder, _self_]",
+        "data/old": "defaults:\n- override /model@_global_.model: dinov2\nname: folder",
         "model/bare": "name: bare\narch: i3d\ndepth: 18",
         "model/vit": "defaults: [dinov2, _self_]\nname: vit",
         "recipe/cool": "defaults: [frozen, _self_]\nname: cool",
@@ -122,7 +123,9 @@ def test_a_users_own_configs(tmp_path):
     assert chosen("data=lab model=bare", tmp_path) == "bare small"
     assert chosen("data=lab model=vit", tmp_path) == "vit frozen"
     assert chosen("data=lab recipe=cool", tmp_path) == "xclip cool"
-    for line in ("data=lab recipe=sgd", "data=lab recipe=fast", "data=lab +experiment=i3d"):
+    with pytest.raises(InputError, match="has no effect on the clips of model=dinov2"):
+        options_of("data=old recipe=fast", tmp_path)
+    for line in ("data=lab recipe=sgd", "data=lab +experiment=i3d"):
         assert remedy_for(line, lambda line: options_of(line, tmp_path)) == "model=c2d_r18"
 
 
