@@ -99,8 +99,8 @@ def test_a_broken_block_is_refused(forward, expected):
     ("forward", "expected"),
     [
         (lambda b, x: b.gate * x, "changes its input by 100.0%"),
-        (lambda b, x: x + b.gate * b.gate * x, "will not learn: gate"),
-        (lambda b, x: x + b.gate.detach() * x, "will not learn: gate"),
+        (lambda b, x: x + b.gate * b.gate * x, "may never learn: gate"),
+        (lambda b, x: x + b.gate.detach() * x, "may never learn: gate"),
         (lambda b, x: x + b.gate * F.dropout(x), "random in eval mode"),
         (lambda b, x: x + b.gate * (x + 0.1).log(), "not finite for negative features"),
     ],

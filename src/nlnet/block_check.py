@@ -19,6 +19,7 @@ Shape = tuple[int, ...]  # [C, T, H, W]
 SMALL = (64, 4, 8, 8)
 GROWING = ((2, 4, 4), (3, 6, 6), (4, 8, 8))  # the sizes at which memory is measured
 STEPS = 5
+STARTS = 3  # a narrow ReLU can be dead from one random start, and alive from the next
 ROUNDING = 1e-5  # two outputs that differ by less than this share are the same
 NEARLY_IDENTITY = 1e-3  # which a branch that starts scaled by 1e-5 is
 
@@ -62,9 +63,9 @@ class Findings:
             found.append("It has no backward pass on a CPU, so its gradients were not checked.")
         if self.without_gradient:
             found.append(
-                f"These parameters have no gradient after {STEPS} steps, so they will not learn: "
-                f"{', '.join(self.without_gradient)}. Look for one that is unused or detached, or "
-                "for two factors that both start at zero."
+                f"These parameters have no gradient after {STEPS} steps, so they may never learn: "
+                f"{', '.join(self.without_gradient)}. Look for one that is unused or detached, a "
+                "dead ReLU, or two factors that both start at zero."
             )
         if not self.takes_negative_features:
             found.append("Its output is not finite for negative features, as a transformer has.")
@@ -104,8 +105,12 @@ def check_block(
     make = partial(build_block, block) if isinstance(block, str) else block
     name = block if isinstance(block, str) else getattr(block, "func", block).__name__
 
-    with temporary_seed(0), torch.inference_mode(False), torch.enable_grad():
-        return _Trial(name, partial(make, **options), shape).findings()
+    for seed in range(STARTS):
+        with temporary_seed(seed), torch.inference_mode(False), torch.enable_grad():
+            findings = _Trial(name, partial(make, **options), shape).findings()
+        if not findings.without_gradient:
+            break
+    return findings
 
 
 @contextmanager

@@ -74,7 +74,7 @@ def test_a_run_warns_of_a_block_and_ends_with_its_contribution(videos, tmp_path,
     assert result["contributions"] == {"res3.0": pytest.approx(0.25 / 1.25)}
     said = capsys.readouterr().out
     assert "changes its input by 25.0%" in said
-    assert "will not learn: gate" in said
+    assert "may never learn: gate" in said
     assert "20.0% after res3.0" in said
 
 

@@ -4,7 +4,6 @@ A `_target_` is only ever taken from the present command's config, never from a 
 """
 
 import inspect
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -26,8 +25,6 @@ from nlnet.nn.registry import BLOCKS, Registry
 from nlnet.options.schema import Options, Recipe
 from nlnet.plugins import sources_of
 from nlnet.preprocessing import Preprocessing
-
-log = logging.getLogger(__name__)
 
 
 def make(key: str, config: Any) -> Any:
@@ -145,10 +142,6 @@ def check_blocks(spec: ModelSpec, frames: int, size: int) -> list[Findings]:
         (shape,) = (layer.shape for layer in layers if layer.name == place)
         found[kind] = check_block(kind, shape, **options)
     return list(found.values())
-
-
-def say_findings(findings: Findings) -> None:
-    log.log(logging.WARNING if findings.warnings else logging.INFO, "%s", findings)
 
 
 @torch.no_grad()

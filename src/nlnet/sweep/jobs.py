@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nlnet.console import warn_once
 from nlnet.data.catalog.stored import StoredSplit
 from nlnet.errors import InputError
-from nlnet.options.objects import say_findings
 from nlnet.options.resolve import RunPlan, plan_batch, resolve
 from nlnet.options.schema import Options
 from nlnet.sweep.grid import GridPoint
@@ -64,9 +64,9 @@ def plan_jobs(
         job = Job(point.name, point.row.label, checked[key], "/".join(point.row.path), point.choice)
         jobs.append(job.changed(job.name, seed=options.seed, data={"fold": options.data.fold}))
     # A job's own output goes to its log, where a warning would not be seen in time.
-    found = {str(each): each for plan in checked.values() for each in plan.block_findings}
-    for findings in found.values():
-        say_findings(findings)
+    for plan in checked.values():
+        for findings in plan.block_findings:
+            warn_once(str(findings))
     return jobs
 
 

@@ -52,16 +52,18 @@ def find_source(model: VideoModel, run: Callable[[], Tensor]) -> Source | None:
         if not _largest(tensors(output)).isfinite():
             spoilt.append(name)
 
+    def is_ordinary(name: str) -> bool:
+        return bool(_largest([largest[name], *layers[name].parameters()]) < HUGE)
+
     def source(part: str, name: str) -> Source:
         if not largest[name].isfinite():
             return Source(f"what comes before {name}", is_mistake=False)
         layer = layers[name]
         is_block = name.startswith("non_local.")
         owner = type(layer if is_block or name == "head" else model)
-        is_ordinary = _largest([largest[name], *layer.parameters()]) < HUGE
         is_users = not owner.__module__.startswith("nlnet.")
         where = f"the {part} of {name} ({type(layer).__name__})"
-        return Source(where, is_users and bool(is_ordinary))
+        return Source(where, is_users and is_ordinary(name))
 
     with ExitStack() as stack:
         stack.enter_context(BufferCopies(model))
@@ -72,7 +74,7 @@ def find_source(model: VideoModel, run: Callable[[], Tensor]) -> Source | None:
         if spoilt:
             return source("output", spoilt[0])
         if not loss.isfinite().all():
-            return Source("the loss", is_mistake=bool(largest["head"] < HUGE))
+            return Source("the loss", is_mistake=is_ordinary("head"))
         if not loss.requires_grad:
             return None
         wanted = [

@@ -15,7 +15,6 @@ from nlnet.data.recordings import with_window
 from nlnet.devices import check_batch_norm
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
-from nlnet.options.objects import say_findings
 from nlnet.options.precision import choose_precision
 from nlnet.options.resolve import RunPlan, add_videos, measure
 from nlnet.options.schema import EvaluationOptions
@@ -90,7 +89,7 @@ def train(
             write_record(folder, record)
         describe_run(plan, catalog, trainer)
         for findings in plan.block_findings:
-            say_findings(findings)
+            log.log(logging.WARNING if findings.warnings else logging.INFO, "%s", findings)
         with saying_how_to_resume(folder, sweep):
             work = partial(fit_and_test, plan, record, catalog, folder, resume)
             launch(work, trainer, options.plugins)
