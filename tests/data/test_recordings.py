@@ -108,6 +108,7 @@ def test_hours_of_background_do_not_swamp_the_events_and_boundaries_are_even():
         ("uniform", (0, 0.2), [0, 0, 2, 4]),
         ("uniform", (9.8, 10), [96, 98, 99, 99]),
         ("dense", (4.9, 5.1), [45, 48, 51, 54]),
+        ("pairs", (4.9, 5.1), [47, 50, 49, 52]),
     ],
 )
 def test_a_window_lies_around_its_step_in_a_file_and_in_a_stream(root, sampling, segment, frames):
