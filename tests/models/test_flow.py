@@ -1,5 +1,9 @@
 """Optical flow against known motion, and the default's sense of order and speed."""
 
+from functools import partial
+from threading import Barrier, Lock
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -9,6 +13,9 @@ from nlnet.models.flow import DIRECTIONS, SIDE, TIMES, flow_histograms, optical_
 from nlnet.models.head import motion_statistics
 from nlnet.models.packed import PackedWeights
 from nlnet.models.tokens import FastLinear
+from nlnet.preprocessing import Preprocessing
+from nlnet.training.callbacks.contributions import MeasureContributions
+from nlnet.training.frozen import FeatureExtractor
 from transformers_models import SIZE
 
 PIXELS = 160
@@ -105,6 +112,32 @@ def test_a_block_in_its_usual_place_can_change_the_answer(network, head):
     before = model(clips)
     model.non_local["norm"].norm.weight.fill_(10)
     assert (model(clips) - before).abs().max() > 0.01
+
+
+def test_a_frozen_block_takes_two_clips_side_by_side_while_a_run_scores(network):
+    views = {"test_size": 32, "test_clips": 1, "test_crops": 1}
+    network.preprocessing = Preprocessing(frames=4, stride=1, fps=30, **views)
+    network.freeze(dict(network.with_blocks(network.layers())))
+    extract = FeatureExtractor(network, torch.device("cpu"), torch.float32)
+    clips = torch.randint(256, (2, 4, 32, 32, 3), dtype=torch.uint8)
+    alone = torch.cat([extract(clip[None]) for clip in clips])
+
+    MeasureContributions(network).on_test_start(None, SimpleNamespace(model=network))
+    both_inside, one_leaves = Barrier(2, timeout=60), Lock()
+    block = network.non_local["norm"]
+    block.register_forward_hook(lambda *_: one_leaves.release())
+    block.register_forward_hook(partial(leave_in_turn, both_inside, one_leaves), prepend=True)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert_close(extract(clips), alone)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def leave_in_turn(both_inside, one_leaves, *_):
+    both_inside.wait()
+    assert one_leaves.acquire(timeout=10)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])

@@ -19,10 +19,14 @@ class MeasureContributions(Callback):
         self.blocks = {place: model.non_local[block_key(place)] for place in model.spec.places}
         self.means: dict[str, float] = {}
 
-    def on_test_start(self, *_: Any) -> None:
-        self._shares: dict[str, list[Tensor]] = {place: [] for place in self.blocks}
+    def on_test_start(self, trainer: Any, module: Any) -> None:
+        self._shares: dict[str, list[Tensor]] = {}
         self._hooks = []
         for place, block in self.blocks.items():
+            # A frozen block runs only for the clips that the cache lacks, in several threads.
+            if f"non_local.{block_key(place)}" in module.model.frozen_prefix:
+                continue
+            self._shares[place] = []
             self._hooks.append(block.register_forward_pre_hook(self._keep_input))
             self._hooks.append(block.register_forward_hook(partial(self._measure, place)))
 
@@ -40,7 +44,5 @@ class MeasureContributions(Callback):
             own = torch.cat(shares).tolist() if shares else []
             parts = merge_processes({trainer.global_rank: own}).values()
             every = torch.tensor([share for part in parts for share in part])
-            # A block among the frozen layers runs only for the clips that the cache lacks.
-            is_cached = f"non_local.{block_key(place)}" in module.model.frozen_prefix
-            if every.isfinite().any() and not is_cached:
+            if every.isfinite().any():
                 self.means[place] = round(every[every.isfinite()].mean().item(), 4)
