@@ -16,6 +16,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Answer)
         self.files = {}  # the bytes of model.safetensors, or None, by name and revision
         self.requests, self.sent = 0, 0
+        self.longest_stretch = None  # in bytes; 0 sends only whole files
 
     def upload(self, name, contents, revision="main"):
         """Returns the commit."""
@@ -43,8 +44,10 @@ class Answer(BaseHTTPRequestHandler):
         if (contents := self.server.files[asked[1]][asked[2]]) is None:
             return self.reply(404, b"", {"X-Error-Code": "EntryNotFound"})
         headers = {"X-Repo-Commit": commit_of(contents), "ETag": f'"{commit_of(contents)}"'}
-        if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
-            return self.reply(206, contents[int(part[1]) : int(part[2]) + 1], headers)
+        part = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if part and self.server.longest_stretch != 0:
+            stretch = contents[int(part[1]) : int(part[2]) + 1]
+            return self.reply(206, stretch[: self.server.longest_stretch], headers)
         return self.reply(200, contents, headers)
 
     do_GET = do_HEAD

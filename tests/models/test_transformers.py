@@ -1,11 +1,13 @@
 """Transformers against their libraries, and with blocks between their layers."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load, save, save_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -20,6 +22,7 @@ from nlnet.options.resolve import resolve
 from nlnet.preprocessing import Preprocessing
 from nlnet.training.module import VideoClassifier
 from nlnet.weights import libraries
+from nlnet.weights.hub_parts import part_file
 from nlnet.weights.pretrained import load_pretrained
 from transformers_models import MEAN, SIZE, publish, seeded
 
@@ -82,10 +85,28 @@ def test_only_the_vision_tower_is_downloaded_and_only_once(tmp_path, monkeypatch
         first = loaded(line)
         tower = published.vision_model.state_dict()
         header = 8 + int.from_bytes(contents[:8], "little")
-        assert hub.sent == header + sum(each.nbytes for each in tower.values()) < len(contents)
+        assert hub.sent == 1 + header + sum(each.nbytes for each in tower.values()) < len(contents)
         hub.go_down()
         for model in (first, loaded(line)):
             assert_close(model.net.state_dict(), tower, rtol=0, atol=0)
+
+
+def test_a_download_keeps_nothing_cut_short_and_runs_that_start_together_share_it(tmp_path):
+    contents = save({"tower.weight": torch.arange(1000.0)})
+    with local_hub(tmp_path) as hub:
+        hub.upload("lab/tiny", contents, revision="0")
+        download = partial(part_file, "lab/tiny", "0", "tower.")
+        hub.longest_stretch = 0
+        assert download() is None
+        hub.longest_stretch = 500
+        with pytest.raises(ConnectionError):
+            download()
+        hub.longest_stretch, hub.sent = None, 0
+        with ThreadPoolExecutor(2) as runs:
+            files = [runs.submit(download) for _ in range(2)]
+        for file in files:
+            assert_close(load(file.result().read_bytes()), load(contents))
+        assert hub.sent == 1 + len(contents)
 
 
 def test_a_model_is_described_by_its_files_under_any_name(tmp_path, monkeypatch):
