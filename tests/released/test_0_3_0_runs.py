@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from nlnet.sweep.plan import plan_sweep
 from nlnet.training.frozen import OnFeatures
 from released.commands import logits, losses
 from released.commands_0_3_0 import (
@@ -100,6 +101,19 @@ def test_a_run_is_refused_once_a_video_was_replaced(place, name, video):
 
 def test_a_run_is_refused_with_other_options(place):
     assert "recipe.lr" in error_of(*training(place, "finished"), "recipe.lr=0.01")
+
+
+def test_a_run_of_another_model_says_which_one_goes_on_with_it(place):
+    command = [*training(place, "vit"), "model=timm", "model.arch_options.network=test_resnet"]
+    assert "To go on with it, set model=dinov2." in error_of(*command, "model.pretrained=null")
+
+
+def test_a_sweep_of_another_model_says_which_one_goes_on_with_it(place, caplog):
+    _, _, *options = multirun(place, "0")
+    plan_sweep(None, options, None, slurm=False)
+    assert "To go on" not in caplog.text
+    plan_sweep(None, [*options, "model=c2d_r18", "model.pretrained=null"], None, slurm=False)
+    assert "To go on with that sweep, set model=tiny." in caplog.text
 
 
 @pytest.mark.parametrize(("name", "twin"), TWINS.items())

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nlnet.console import warn_once
 from nlnet.errors import InputError
 from nlnet.options.precision import choose_precision
 from nlnet.options.schema import Options
@@ -56,6 +57,7 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> dict[str, Job]:
     """
     listed = _listed_jobs(sweep)
     begun = listed[0] if listed else None
+    _warn_of_another_model(sweep, listed, jobs)
     data_paths = {_data_paths(job.plan.record()) for job in jobs}
     folders = _ListedFolders(listed, data_paths)
     placed: dict[str, Job] = {}
@@ -76,6 +78,17 @@ def place(jobs: list[Job], sweep: Path, *, elsewhere: bool) -> dict[str, Job]:
             "bfloat16, as GPUs do from the A100 on, trainer.precision=bf16-mixed is faster."
         )
     return placed
+
+
+def _warn_of_another_model(sweep: Path, listed: list[ListedJob], jobs: list[Job]) -> None:
+    """The same command may give another model than it did under an earlier release."""
+    then = {job.options["model"]["name"] for job in listed if job.upgraded_from}
+    if len(then) == 1 and then.isdisjoint(job.options.model.name for job in jobs):
+        (model,) = then
+        warn_once(
+            f"The sweep in {sweep} trained model={model}, and this command trains "
+            f"model={jobs[0].options.model.name}. To go on with that sweep, set model={model}."
+        )
 
 
 def _apart_in_any_case(name: str, spellings: dict[str, str]) -> str:

@@ -66,6 +66,12 @@ def check_same_run(folder: Path, stored: Record, plan: RunPlan, catalog: Catalog
     videos = [name for name in changed if _is_about_videos(name)]
     start_edits = [name for name in changed if _is_about_code_of_start(name)]
     others = [name for name in changed if name not in videos + start_edits]
+    model = stored.options["model"]["name"]
+    if others and model != plan.options.model.name:
+        raise InputError(
+            f"{folder} already holds a different experiment, with model={model}. "
+            f"To go on with it, set model={model}. Or choose another run_dir."
+        )
     if others:
         theirs = " ".join(_describe(name, then.values.get(name)) for name in others[:4])
         raise taken(folder, f"a different experiment, with {theirs}")
