@@ -110,7 +110,10 @@ def test_uniform_training_frames_come_from_anywhere_in_their_parts(even, frame_s
 def test_the_frames_of_a_pair_lie_a_fixed_time_apart_and_within_the_segment(even, tmp_path):
     pairs = replace(UNIFORM, sampling="pairs", stride=4)
     assert numbers(read_views(even, pairs, 30)) == [[29, 33, 87, 91]]
-    assert numbers(read_views(even, pairs, 30, segment=(0, 0.1))) == [[0, 2, 0, 2]]
+    assert numbers(read_views(even, pairs, 30, segment=(0, 0.1))) == [[0, 2, 2, 2]]
+    assert numbers(read_views(even, pairs, 30, segment=(0, 1 / 30))) == [[0, 0, 0, 0]]
+    (four,) = numbers(read_views(even, replace(pairs, frames=8), 30, segment=(0, 4 / 30)))
+    assert four[::2] == [0, 1, 2, 3]
     faster = write_video(tmp_path / "a.mp4", 120, fps=60, width=48)
     assert numbers(read_views(faster, pairs, 30)) == [[28, 36, 84, 92]]
     drawn = [read_numbers(draw(even, pairs, seed, segment=(1, 2)).pixels) for seed in range(30)]

@@ -157,7 +157,9 @@ class Timeline:
         if self.preprocessing.sampling == "pairs":
             later = slots // step % 2 * self._offsets[:2].max()
             step *= 2
-        parts, room = slots // step, max(length - later.max(), 1)
+        # The first frames leave room for the second ones, unless few would then be seen.
+        parts, gap = slots // step, later.max()
+        room = max(length - gap, min(length, gap), 1)
         ticks = repeat_unread(((parts + shares) * room / (parts[-1] + 1)).astype(int), step)
         return first + np.minimum(ticks + later, length - 1)
 
