@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from runs import QUICK, nlnet, result_of, rows_of, training, weights_of
+from runs import QUICK, error_of, nlnet, result_of, rows_of, training, weights_of
 from transformers_models import publish, seeded
 
 pytestmark = pytest.mark.slow
@@ -42,6 +42,9 @@ def test_every_command_works_without_the_published_model(
     nlnet("features", run, video, "--out", "features.npz")
     nlnet("attention", run, video, "--out", "attention.png")
     nlnet("explain", run)
+    if arch == "xclip":  # whose flow between distant frames would mean nothing
+        for line in (["evaluate", run], ["explain", run, "--overwrite"]):
+            assert "close together" in error_of(*line, "recipe.sampling=uniform")
     nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
     capsys.readouterr()
     nlnet("summary", run)

@@ -114,6 +114,7 @@ def test_a_users_own_configs(tmp_path):
         "model/vit": "defaults: [dinov2, _self_]\nname: vit",
         "recipe/cool": "defaults: [frozen, _self_]\nname: cool",
         "recipe/sgd": "name: sgd",
+        "recipe/spread": "defaults: [frozen, _self_]\nsampling: uniform",
         "recipe/fast": "defaults: [finetune, _self_]\nstride: 4",
         "experiment/i3d": "# @package _global_\nmodel:\n  arch: i3d",
     }
@@ -123,6 +124,7 @@ def test_a_users_own_configs(tmp_path):
     assert chosen("data=lab model=bare", tmp_path) == "bare small"
     assert chosen("data=lab model=vit", tmp_path) == "vit frozen"
     assert chosen("data=lab recipe=cool", tmp_path) == "xclip cool"
+    assert chosen("data=lab recipe=spread model.head=motion", tmp_path) == "xclip frozen"
     with pytest.raises(InputError, match="has no effect on the clips of model=dinov2"):
         options_of("data=old recipe=fast", tmp_path)
     for line in ("data=lab recipe=sgd", "data=lab +experiment=i3d"):

@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> None:
         from nlnet.inference import explain_report as report
         from nlnet.inference.explain import explain
         from nlnet.inference.predictor import Predictor
-        from nlnet.options.resolve import measure
+        from nlnet.options.resolve import check_views
         from nlnet.plugins import load_plugins
         from nlnet.weights.checkpoint import read_checkpoint
 
@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> None:
     model = Predictor(stored, device=given.device).model
     views = replace(model.preprocessing, **options.recipe.model_dump())
     if views != model.preprocessing:
-        measure(model.spec, views.frames, views.test_size)
+        check_views(model.spec, views)
         model.preprocessing = views
     explanation = explain(model, options.data, stored.origin)
 

@@ -82,7 +82,8 @@ def _check_default_transformer(
         raise _does_not_fit(options, option, "c2d_r18")
 
     is_spread = recipe.sampling == "uniform" and "recipe.sampling" not in typed
-    if is_spread and recipe.stride not in (None, DEFAULT_STRIDE):
+    # needs.yaml gives X-CLIP a stride of its own, which nobody need have asked for.
+    if is_spread and model.arch != "xclip" and recipe.stride not in (None, DEFAULT_STRIDE):
         raise InputError(
             f"recipe.stride={recipe.stride} has no effect on the clips of model={model.name}, "
             "which are spread over each video. Either add recipe.sampling=dense, or run the same "

@@ -166,16 +166,21 @@ def callbacks_on_val(options: Options) -> dict[str, Any]:
     return found
 
 
+def check_views(model: ModelSpec, views: Preprocessing) -> None:
+    """The network must take these test clips."""
+    if model.head == "flow" and views.sampling == "uniform":
+        raise InputError(
+            "model.head=flow needs frames that lie close together. Set recipe.sampling=pairs or "
+            "dense, or train with model.head=motion."
+        )
+    measure(model, views.frames, views.test_size)
+
+
 def _check_sizes(
     model: ModelSpec, preprocessing: Preprocessing, crop: int, batch: BatchPlan
 ) -> None:
     """The network must take the training and test clips, and its batch norm the micro-batch."""
-    if model.head == "flow" and preprocessing.sampling == "uniform":
-        raise InputError(
-            "model.head=flow needs frames that lie close together. Set recipe.sampling=pairs or "
-            "dense, or set model.head=motion."
-        )
-    measure(model, preprocessing.frames, preprocessing.test_size)
+    check_views(model, preprocessing)
     check_backbone(model, preprocessing.frames, crop)
     layers = measure(model, preprocessing.frames, crop)
     last_map = layers[-2].shape[1:]  # [T, H, W] before the head

@@ -16,7 +16,7 @@ from nlnet.devices import check_batch_norm
 from nlnet.errors import InputError
 from nlnet.models.base import VideoModel
 from nlnet.options.precision import choose_precision
-from nlnet.options.resolve import RunPlan, add_videos, measure
+from nlnet.options.resolve import RunPlan, add_videos, check_views
 from nlnet.options.schema import EvaluationOptions
 from nlnet.plugins import load_plugins
 from nlnet.provenance.commits import commits
@@ -117,7 +117,7 @@ def evaluate(
     model: VideoModel | None = checkpoint.build()
     if trainer.world_size > 1:  # each process builds its own, since not every network pickles
         model = None
-    measure(spec, views.frames, views.test_size)
+    check_views(spec, views)
 
     splits = splits_of_checkpoint(checkpoint.origin, options.checkpoint)
     catalog = list_videos(options.data, "evaluate", checkpoint.origin, splits)
