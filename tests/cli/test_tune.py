@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nlnet.runs.folder import record_error
+from nlnet.runs.power import Noise
 from nlnet.sweep import estimate
 from nlnet.sweep.local import LocalPool
 from nlnet.sweep.plan import Sweep, plan_sweep
@@ -137,6 +138,17 @@ def test_a_dry_run_estimates_from_a_real_short_run_and_leaves_nothing(videos, tm
     said = capsys.readouterr().out
     assert re.search(r"Expect about [\d.]+ (hours|days) for 2 jobs. They will leave \d+ MB", said)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_expected_width_counts_the_scored_videos_of_all_folds(videos):
+    def expected(*options):
+        overrides = training(videos, "a", "model.nl=none,gaussian", "data.group=none", *options)
+        return estimate.expected_intervals(plan_sweep(None, overrides[1:], None, slurm=False))
+
+    assert re.match(r"One seed cannot .* With 3 scored videos, .* data.folds=K", expected())
+    width = Noise.expected([1] * 15).half_width(2)
+    start = f"With 15 scored videos and 2 seeds, expect Δ to be known to roughly ±{width:.1f} "
+    assert expected("data.folds=2", "seed=0,1").startswith(start)
 
 
 def test_the_estimate_adds_up_steps_views_and_one_extraction(videos, monkeypatch):

@@ -58,7 +58,11 @@ def expected_intervals(plan: SweepPlan) -> str | None:
             f"±{noise.half_width(seeds):.1f} points, so a smaller gain will not show. It would be"
         )
     more = [f"±{noise.half_width(n):.1f} with {n} seeds" for n in MORE_SEEDS if n > seeds]
-    return f"{now} {', '.join([*more, f'and ±{noise.half_width(MOST_SEEDS):.1f} at best'])}."
+    text = f"{now} {', '.join([*more, f'and ±{noise.half_width(MOST_SEEDS):.1f} at best'])}."
+    catalog = plan.videos.of(first)
+    if catalog.held_out and catalog.scored == "val" and not first.options.data.folds:
+        text += " data.folds=K would score every group."
+    return text
 
 
 class Work(NamedTuple):
