@@ -34,6 +34,12 @@ def test_hydra_composes_each_job_with_its_seed_and_fold(tmp_path):
         "fold1/seed4": "s4f1",
     }
 
+    jobs = jobs_of("data=folder model=tiny data.folds=3 seed=3,4,5 data.holdout_seed=${seed}")
+    found = [
+        (j.options.seed, j.options.data.holdout_seed, j.options.data.fold) for j in jobs.values()
+    ]
+    assert found == [(seed, seed, fold) for seed in (3, 4, 5) for fold in range(3)]
+
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\nseed: 7\n")
     assert list(jobs_of("+experiment=mine", tmp_path)) == ["seed7"]

@@ -22,13 +22,13 @@ from nlnet.sweep import local
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.plan import SweepPlan
 from nlnet.sweep.run import fetch_weights
-from nlnet.training.callbacks.stopwatch import Stopwatch, Timing
+from nlnet.training.callbacks.stopwatch import LEAST_STEPS, Stopwatch, Timing
 from nlnet.training.fit import run_length
 from nlnet.training.processes.children import job_context
 
 log = logging.getLogger(__name__)
 
-LEAST_STEPS, MOST_STEPS, TIMED_PIXELS = 6, 40, 2**22  # of a short run
+MOST_STEPS, TIMED_PIXELS = 40, 2**22  # of a short run
 MORE_SEEDS = (3, 5, 10, 20)  # for which the width is given too
 
 
@@ -151,7 +151,7 @@ def _shortened(job: Job, folder: Path, seed: int) -> Job:
     target = f"{Stopwatch.__module__}.{Stopwatch.__name__}"
     stopwatch = {"_target_": target, "file": str(folder / "timing.json"), "seed": seed}
     ours = {"logger": {"name": "csv"}, "callbacks": {"stopwatch": stopwatch}}
-    length = {"max_epochs": -1, "max_steps": _timed_steps(job)}
+    length = {"max_epochs": -1, "max_steps": _timed_steps(job), "min_epochs": 0, "min_steps": 0}
     options = job.options.model_copy(update=ours).changed(
         run_dir=str(folder),
         recipe={"lr": 1e-6, "precise_bn_batches": 0},

@@ -63,6 +63,42 @@ class GridPoint:
     choice: dict[str, str] = field(default_factory=dict)  # its values of the tuned options
 
 
+class Composer:
+    """Composes the jobs' options, which takes Hydra a tenth of a second each.
+
+    Other options may refer to ${seed} or ${data.fold}. Once two jobs of a row have shown that
+    none does, the row's further jobs are copies.
+    """
+
+    def __init__(self, config_dir: Path | None) -> None:
+        self.config_dir = config_dir
+        self._first: dict[tuple, tuple[dict[str, int], Options]] = {}  # by row
+        self._unreferenced: dict[tuple, set[str]] = defaultdict(set)
+
+    def __call__(self, overrides: list[str], default_model: str | None) -> Options:
+        numbers, rest = {}, []
+        for item in overrides:
+            value = item.partition("=")[2]
+            if key_of(item) in ("seed", "data.fold") and value.isdecimal():
+                numbers[key_of(item)] = int(value)
+            else:
+                rest.append(item)
+        row = default_model, *rest, *numbers
+        if row not in self._first:
+            self._first[row] = numbers, _compose(overrides, default_model, self.config_dir)
+
+        first_numbers, first = self._first[row]
+        differing = {key for key in numbers if numbers[key] != first_numbers[key]}
+        fold = numbers.get("data.fold", first.data.fold)
+        copy = first.changed(seed=numbers.get("seed", first.seed), data={"fold": fold})
+        if differing <= self._unreferenced[row]:
+            return copy
+        options = _compose(overrides, default_model, self.config_dir)
+        if options == copy:
+            self._unreferenced[row] |= differing
+        return options
+
+
 def read_sweep_config(name: str, config_dir: Path | None) -> SweepConfig:
     return parse(SweepConfig, compose_sweep(name, config_dir))
 
@@ -83,10 +119,10 @@ def compose_grid(
         _refuse_list_of_seeds(seed)
 
     rows = _compose_rows(config, settings, config_dir)
-    points = []
+    points, composer = [], Composer(config_dir)
     for seed in seeds:
         for row in rows:
-            points += _compose_points(row, seed, config_dir)
+            points += _compose_points(row, seed, composer)
     return points
 
 
@@ -128,8 +164,7 @@ def _replacement_model(
     return replacement
 
 
-def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> list[GridPoint]:
-    """Each is composed anew, since other options may refer to ${seed} or ${data.fold}."""
+def _compose_points(row: GridRow, seed: list[str], composer: Composer) -> list[GridPoint]:
     data = row.options.data
     if data.folds and data.fold is None:
         folds = [([f"fold{k}"], [f"data.fold={k}"]) for k in range(data.folds)]
@@ -139,19 +174,19 @@ def _compose_points(row: GridRow, seed: list[str], config_dir: Path | None) -> l
     points = []
     for fold_path, fold in folds:
         overrides = _last_wins([*row.overrides, *fold, *seed])
-        options = _compose(overrides, row.default_model, config_dir)
+        options = composer(overrides, row.default_model)
         name = "/".join([*row.path, *fold_path, f"seed{options.seed}"])
         points.append(GridPoint(name, row, overrides, options))
     return points
 
 
 def with_choice(
-    point: GridPoint, choice: dict[str, str], config_dir: Path | None, more: Sequence[str] = ()
+    point: GridPoint, choice: dict[str, str], composer: Composer, more: Sequence[str] = ()
 ) -> GridPoint:
     """Each value adds a folder below the row's, so that another choice is another job."""
     chosen = [f"{key}={value}" for key, value in choice.items()]
     overrides = _last_wins([*point.overrides, *chosen, *more])
-    options = _compose(overrides, point.row.default_model, config_dir)
+    options = composer(overrides, point.row.default_model)
     fold_path = point.name.split("/")[len(point.row.path) : -1]
     path = [*point.row.path, *map(folder_name, chosen), *fold_path, f"seed{options.seed}"]
     return GridPoint("/".join(path), point.row, overrides, options, choice)

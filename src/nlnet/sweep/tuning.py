@@ -16,7 +16,7 @@ from nlnet.runs.folder import ERROR_FILE
 from nlnet.runs.records import Result, Tuning, read_text
 from nlnet.runs.scores import Scores
 from nlnet.sweep.folder import TRIALS
-from nlnet.sweep.grid import GridPoint, with_choice
+from nlnet.sweep.grid import Composer, GridPoint, with_choice
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.plan import Sweep, SweepPlan
 from nlnet.sweep.run import DIVERGED
@@ -34,15 +34,14 @@ Trials = list[tuple[Choice, Job]]  # of one row and fold
 class Tuner:
     def __init__(self, sweep: Sweep, items: list[str]) -> None:
         """Each item is an option with its values, as in recipe.lr=0.001,0.003."""
-        self.sweep = sweep
+        self.sweep, self._composer = sweep, Composer(sweep.config_dir)
         grid = _read_grid(sweep, items)
         choices = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         points: dict[str, list[GridPoint]] = {}
         for point in sweep.points:
             if _row_and_fold(point) not in points:
                 points[_row_and_fold(point)] = [
-                    with_choice(point, choice, sweep.config_dir, TRIAL_OPTIONS)
-                    for choice in choices
+                    with_choice(point, choice, self._composer, TRIAL_OPTIONS) for choice in choices
                 ]
         plan = sweep.plan([point for each in points.values() for point in each], within=TRIALS)
         self.plan = replace(plan, title=f"Tuning ({plan.title})" if plan.title else "Tuning")
@@ -79,7 +78,7 @@ class Tuner:
         """Before the trials, this serves to check the jobs and to estimate their time."""
         best = {name: self._best(trials) for name, trials in self._trials.items()}
         points = [
-            with_choice(point, best[_row_and_fold(point)], self.sweep.config_dir)
+            with_choice(point, best[_row_and_fold(point)], self._composer)
             for point in self.sweep.points
         ]
         plan = self.sweep.plan(points, videos=self._videos)

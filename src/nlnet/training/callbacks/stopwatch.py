@@ -25,6 +25,7 @@ from nlnet.training.datamodule import count_workers
 from nlnet.training.extraction import FeatureData
 from nlnet.training.predictions import Predictions
 
+LEAST_STEPS, ENOUGH_SECONDS = 6, 2  # after both of which it ends the training
 SCORED_BATCHES = 3
 SAMPLE = "sample"  # the split of the few videos that are scored
 
@@ -115,7 +116,10 @@ class Stopwatch(Callback):
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         if between_steps(trainer):
-            self.step_ends.append(_now(module))
+            ends = self.step_ends
+            ends.append(_now(module))
+            is_enough = len(ends) >= LEAST_STEPS and ends[-1] - ends[0] > ENOUGH_SECONDS
+            trainer.should_stop = trainer.strategy.reduce_boolean_decision(is_enough, all=False)
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         steps = [end - start for start, end in pairwise(self.step_ends)]
