@@ -134,9 +134,9 @@ def test_a_bad_grid_is_refused_before_any_work(arguments, expected, videos, tmp_
 
 @pytest.mark.slow
 def test_a_dry_run_estimates_from_a_real_short_run_and_leaves_nothing(videos, tmp_path, capsys):
-    nlnet(*training(videos, "a", "-m", "seed=0,1", "trainer.max_steps=1000000", "--dry-run"))
+    nlnet(*training(videos, "a", "-m", "trainer.max_steps=10000000", "--dry-run"))
     said = capsys.readouterr().out
-    assert re.search(r"Expect about [\d.]+ (hours|days) for 2 jobs. They will leave \d+ MB", said)
+    assert re.search(r"Expect about [\d.]+ (hours|days) for 1 job. That will leave \d+ MB", said)
     assert not list(tmp_path.iterdir())
 
 
@@ -168,4 +168,4 @@ def test_the_estimate_adds_up_steps_views_and_one_extraction(videos, monkeypatch
     for at_once, expected in ((1, once + 2 * job), (2, once + job)):
         text = estimate.expected_time([plan], LocalPool(at_once))
         assert f"about {expected / 60:.0f} minutes" in text
-        assert "7.0 minutes go into extracting features once. They will leave 2.0 GB" in text
+        assert "7.0 minutes go into extracting features once. That will leave 2.0 GB" in text

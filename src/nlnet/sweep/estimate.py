@@ -108,7 +108,7 @@ def expected_time(plans: list[SweepPlan], pool: local.LocalPool) -> str | None:
         for work in stage:
             slots[slots.index(min(slots))] += _job_seconds(work, runs[work.job.row_path])
         seconds += max(slots)
-    text = f"Expect about {_duration(seconds)} for {len(every)} jobs"
+    text = f"Expect about {_duration(seconds)} for {len(every)} {'jobs' if every[1:] else 'job'}"
     if at_once > 1:
         text += f", {at_once} at a time"
     if any(run.timing.on_features for run in runs.values()) and once > seconds / 20:
@@ -253,7 +253,7 @@ def _duration(seconds: float) -> str:
 
 
 def _space(size: int, folder: Path) -> str:
-    text = f"They will leave {_bytes(size)} on disk"
+    text = f"That will leave {_bytes(size)} on disk"
     free = shutil.disk_usage(next(each for each in folder.parents if each.exists())).free
     return f"{text}, which has only {_bytes(free)} free." if size > free else f"{text}."
 
