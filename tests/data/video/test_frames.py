@@ -3,6 +3,7 @@
 import csv
 import random
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import av
@@ -90,7 +91,10 @@ def check_reads(path, numbers):
 
 @pytest.mark.parametrize("name", SEEKABLE)
 def test_ordinary_files_are_counted_and_read_by_seeking(tmp_path, name, no_straight_decode):
-    check_reads(write_video(tmp_path / name, **SEEKABLE[name]), range(60))
+    # Under root, SVT-AV1 gives its caller's thread real-time priority, which starves other tests.
+    with ThreadPoolExecutor() as pool:
+        path = pool.submit(write_video, tmp_path / name, **SEEKABLE[name]).result()
+    check_reads(path, range(60))
 
 
 @pytest.mark.parametrize("name", STRAIGHT)
