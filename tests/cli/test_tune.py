@@ -107,6 +107,37 @@ def test_an_option_of_the_block_is_no_choice_of_the_baseline(videos):
     assert len(list(Path("a/tuning").rglob("result.json"))) == 3
 
 
+def test_a_tuned_sweep_grows_by_rows_and_folds_that_had_the_same_grid(videos):
+    def top1_of(options):
+        return 50.0 + options.recipe.lr
+
+    for more in ("data.fold=0", "data.fold=1", "model.nl=dot_product"):
+        table = tune(videos, ["recipe.lr=0.1,0.2"], top1_of, "data.folds=2", more)
+    assert cells(table)["top-1"] == ["50.2"] * 3
+    assert sorted(cells(table)["Δ"]) == ["", "+0.0", "+0.0"]
+
+    table = tune(videos, ["recipe.lr=0.1,0.2,0.3"], top1_of, "data.folds=2")
+    assert cells(table)["lr"] == ["0.3"] * 2  # The third row has not tried it.
+
+
+def test_the_controls_take_no_tuned_option_of_the_block(videos):
+    overrides = training(videos, "a", "model.nl=global_context", "seed=0")[1:]
+    sweep = Sweep.read("controls", overrides, None, slurm=False)
+    jobs = Tuner(sweep, ["model.nl_options.ratio=2,4"]).with_best_so_far().jobs
+    assert [job.row for job in jobs if job.choice] == ["global_context"]
+
+
+def test_a_tuned_sweep_is_found_again_under_another_name(videos):
+    def trials():
+        overrides = [item for item in training(videos, "a")[1:] if item != "run_dir=a"]
+        return Tuner(Sweep.read(None, overrides, None, slurm=False), ["recipe.lr=0.1,0.2"]).plan
+
+    first = trials()
+    run_sweep(first, pretend_to_train(lambda options: 50.0))
+    renamed = first.folder.parent.rename(first.folder.parent.with_name("sweep-folder-mine"))
+    assert trials().folder.parent == renamed
+
+
 def test_nothing_is_chosen_while_a_trial_is_missing(videos):
     with pytest.raises(ValueError, match="2 of the 4 trials did not finish"):
         tune(videos, ["recipe.lr=0.1,0.2"], lambda o: 50.0 if o.recipe.lr == 0.1 else None)
@@ -145,7 +176,9 @@ def test_the_expected_width_counts_the_scored_videos_of_all_folds(videos):
         overrides = training(videos, "a", "model.nl=none,gaussian", "data.group=none", *options)
         return estimate.expected_intervals(plan_sweep(None, overrides[1:], None, slurm=False))
 
-    assert re.match(r"One seed cannot .* With 3 scored videos, .* data.folds=K", expected())
+    assert re.match(r"With 3 scored videos, no difference can show.* data.folds=K", expected())
+    assert expected("data.folds=2").startswith("One seed cannot show")
+    assert re.search(r"It would be ±[\d.]+ at best", expected("data.folds=2", "seed=range(20)"))
     width = Noise.expected([1] * 15).half_width(2)
     start = f"With 15 scored videos and 2 seeds, expect Δ to be known to roughly ±{width:.1f} "
     assert expected("data.folds=2", "seed=0,1").startswith(start)

@@ -48,6 +48,12 @@ def test_the_table_says_what_would_narrow_a_close_difference(tmp_path, is_right,
     assert advice in note
 
 
+def test_the_table_promises_nothing_from_two_videos(tmp_path):
+    results = [predicted("ab", "ab", seed, nl) for seed in range(3) for nl in ("none", "gaussian")]
+    (table,) = tables_of(tmp_path, *results)
+    assert "No difference can show on so few test videos" in " ".join(notes(table, [table]))
+
+
 def test_larger_groups_and_fewer_seeds_are_expected_to_give_wider_intervals():
     many, few = Noise.expected([10] * 300), Noise.expected([1000] * 3)
     assert many.half_width(10) < many.half_width(3) < few.half_width(3)

@@ -11,6 +11,7 @@ it can split a row but is never averaged over.
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
@@ -158,17 +159,22 @@ def code(record: Record) -> Key:
     return Key(facts=facts)
 
 
-def asked_for(record: Record, *, with_data_paths: bool = True) -> str:
+def asked_for(
+    record: Record, *, with_data_paths: bool = True, without: Collection[str] = ()
+) -> str:
     """A digest of the setting and the variant as far as the command line gives them.
 
-    A sweep tells its jobs apart by this before it has read any video.
+    A sweep tells its jobs apart by this before it has read any video. `without` are names in the
+    variant that do not count.
     """
     data, network = setting(record), variant(record)
     protocol = [record.protocol.get(name) for name in (*CLIP, *VIEWS)]
     weights = None if record.start_job else record.options["model"]["pretrained"]
+    if {"model.pretrained", "starting weights"} & set(without):
+        weights = None
     trainer = record.options["trainer"]
     devices = [trainer["devices"], trainer.get("num_nodes", 1)]
-    options = data.options | network.options
+    options = data.options | {k: v for k, v in network.options.items() if k not in without}
     if with_data_paths:
         options |= data.paths
     options["data.holdout"] = _holdout_share(record)

@@ -52,6 +52,11 @@ class Noise(NamedTuple):
         squared = squared_half_width(of_groups, of_seeds, of_both, seeds, degrees)
         return 100 * math.sqrt(squared + unseen_disagreement(self.videos * times) ** 2)
 
+    @property
+    def hides_everything(self) -> bool:
+        """Whether no difference could show on these videos, with any number of seeds."""
+        return self.half_width(MOST_SEEDS) >= 100
+
     def seeds_for(self, half_width: float, times: float = 1) -> int | None:
         counts = range(2, MOST_SEEDS + 1)
         return next((n for n in counts if self.half_width(n, times) <= half_width), None)

@@ -50,19 +50,29 @@ def expected_intervals(plan: SweepPlan) -> str | None:
     videos = f"{len(group_of):,} scored videos"
     if len(sizes) < len(group_of):
         videos += f" in {len(sizes):,} groups"
-    if seeds == 1:
-        now = f"One seed cannot show that a row is better. With {videos}, expect Δ to be known to"
-    else:
-        now = (
-            f"With {videos} and {seeds} seeds, expect Δ to be known to roughly "
-            f"±{noise.half_width(seeds):.1f} points, so a smaller gain will not show. It would be"
-        )
-    more = [f"±{noise.half_width(n):.1f} with {n} seeds" for n in MORE_SEEDS if n > seeds]
-    text = f"{now} {', '.join([*more, f'and ±{noise.half_width(MOST_SEEDS):.1f} at best'])}."
+    text = _widths(noise, seeds, videos)
     catalog = plan.videos.of(first)
     if catalog.held_out and catalog.scored == "val" and not first.options.data.folds:
         text += " data.folds=K would score every group."
     return text
+
+
+def _widths(noise: Noise, seeds: int, videos: str) -> str:
+    if noise.hides_everything:
+        return f"With {videos}, no difference can show, however many seeds there are."
+    more = [f"±{noise.half_width(n):.1f} with {n} seeds" for n in MORE_SEEDS if n > seeds]
+    best = f"±{noise.half_width(max(MOST_SEEDS, seeds)):.1f} at best"
+    others = f"{', '.join(more)}, and {best}" if more else best
+    if seeds == 1:
+        return (
+            f"One seed cannot show that a row is better. With {videos}, expect Δ to be known to "
+            f"{others}."
+        )
+    return (
+        f"With {videos} and {seeds} seeds, expect Δ to be known to roughly "
+        f"±{noise.half_width(seeds):.1f} points, so a smaller gain will not show. It would be "
+        f"{others}."
+    )
 
 
 class Work(NamedTuple):

@@ -1,7 +1,7 @@
 """A sweep's folder: its name, where each job goes in it, and the sweep.json that lists them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from nlnet.options.precision import choose_precision
 from nlnet.options.schema import Options
 from nlnet.provenance.commits import commits
 from nlnet.runs import identity
-from nlnet.runs.records import ListedJob, Record, SweepFile
+from nlnet.runs.records import ListedJob, Record, SweepFile, Tuning
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.videos import Videos
 from nlnet.training.resuming import check_same_run, refuse_edits, stored_run
@@ -33,7 +33,8 @@ def default_folder(stem: Path, jobs: list[Job], within: str) -> Path:
         with suppress(InputError):  # a damaged sweep must not stop the others
             listed = _listed_jobs(file.parent)
             is_same = _experiments(listed) == _experiments(_records(jobs, listed))
-            if is_same and not any(job.choice for job in listed):
+            # A tuned sweep's final jobs may happen to be those of a plain one.
+            if is_same and (within or not any(job.choice for job in listed)):
                 return file.parent.parent if within else file.parent
     name = identity.digest(sorted(_experiments(job.plan.record() for job in jobs)))
     return stem.with_name(f"{stem.name}-{name[:6]}")
@@ -172,8 +173,7 @@ def check_folders(folder: Path, jobs: list[Job], videos: Videos) -> set[str]:
 def write_sweep_file(folder: Path, sweep: SweepFile, jobs: list[Job], videos: Videos) -> None:
     """`sweep` lacks only its jobs.
 
-    Those of earlier commands stay listed, so that a sweep can grow by seeds or rows. With tuning,
-    only other seeds stay: the rest had another grid, or are no longer their row's choice.
+    Those of earlier commands stay listed, so that a sweep can grow by seeds, folds or rows.
     """
     found = commits(sorted({module for job in jobs for module in job.plan.plugins}))
     listed = []
@@ -182,13 +182,28 @@ def write_sweep_file(folder: Path, sweep: SweepFile, jobs: list[Job], videos: Vi
         record.commits = found
         listed.append(ListedJob(folder=job.name, row=job.row, choice=job.choice, **dict(record)))
     names = {job.name for job in jobs}
-    chosen = {(identity.asked_for(job), identity.part_of(job)) for job in listed}
-    for earlier in _listed_jobs(folder):
-        if sweep.tuning and (identity.asked_for(earlier), identity.part_of(earlier)) not in chosen:
-            continue
-        if earlier.folder not in names and (folder / earlier.folder).exists():
-            listed.append(earlier)
+    before = SweepFile.read(folder)
+    earlier = before.jobs if before else []
+    if before and sweep.tuning:
+        earlier = _still_chosen(before, listed, sweep.tuning)
+    listed += [job for job in earlier if job.folder not in names and (folder / job.folder).exists()]
     sweep.model_copy(update={"jobs": listed}).write(folder)
+
+
+def _still_chosen(before: SweepFile, now: list[ListedJob], tuning: Tuning) -> list[ListedJob]:
+    """The earlier jobs with their row's choice. A row that is not run now needs the same grid."""
+    choices = {row_and_part(job, tuning.changes): identity.asked_for(job) for job in now}
+    kept = []
+    for job in before.jobs:
+        choice = choices.get(row_and_part(job, tuning.changes))
+        if choice == identity.asked_for(job) or (choice is None and before.tuning == tuning):
+            kept.append(job)
+    return kept
+
+
+def row_and_part(record: Record, tuned: Collection[str]) -> object:
+    """What a row's jobs of one fold share, whatever their seeds and `tuned` options."""
+    return identity.asked_for(record, without=tuned), identity.part_of(record)
 
 
 def _listed_jobs(folder: Path) -> list[ListedJob]:

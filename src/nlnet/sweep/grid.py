@@ -50,6 +50,7 @@ class GridRow:
     overrides: list[str]
     default_model: str | None  # in place of the data's
     options: Options
+    from_file: Sequence[str] = ()  # those of its overrides that the sweep's file gives it alone
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,8 @@ def _compose_rows(
             options = _compose(overrides, model, config_dir)
             if label == "model.nl":
                 label = "+".join(distinct_kinds(options.model.nl or "none")) or "none"
-            rows.append(GridRow([*path, folder_name(label)], label, overrides, model, options))
+            folders = [*path, folder_name(label)]
+            rows.append(GridRow(folders, label, overrides, model, options, row_overrides))
     return rows
 
 
@@ -185,7 +187,10 @@ def with_choice(
 ) -> GridPoint:
     """Each value adds a folder below the row's, so that another choice is another job."""
     chosen = [f"{key}={value}" for key, value in choice.items()]
-    overrides = _last_wins([*point.overrides, *chosen, *more])
+    # As on the command line, a row has the last word: a control drops the block's options.
+    last = [item for item in point.overrides if item in point.row.from_file]
+    first = [item for item in point.overrides if item not in last]
+    overrides = _last_wins([*first, *chosen, *last, *more])
     options = composer(overrides, point.row.default_model)
     fold_path = point.name.split("/")[len(point.row.path) : -1]
     path = [*point.row.path, *map(folder_name, chosen), *fold_path, f"seed{options.seed}"]

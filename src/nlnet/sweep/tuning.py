@@ -15,7 +15,7 @@ from nlnet.runs import identity
 from nlnet.runs.folder import ERROR_FILE
 from nlnet.runs.records import Result, Tuning, read_text
 from nlnet.runs.scores import Scores
-from nlnet.sweep.folder import TRIALS
+from nlnet.sweep.folder import TRIALS, row_and_part
 from nlnet.sweep.grid import Composer, GridPoint, with_choice
 from nlnet.sweep.jobs import Job
 from nlnet.sweep.plan import Sweep, SweepPlan
@@ -171,12 +171,9 @@ def _changes(rows: list[Trials]) -> list[str]:
     if not changes:
         raise InputError("These values of --tune make no difference to any row.")
 
-    told_apart: dict[str, Job] = {}
+    told_apart: dict[object, Job] = {}
     for (_, job), *_ in rows:
-        record = job.plan.record()
-        options = identity.variant(record).options.items()
-        rest = {name: value for name, value in options if name not in changes}
-        key = identity.digest([rest, identity.setting(record).values, identity.part_of(record)])
+        key = row_and_part(job.plan.record(), changes)
         if told_apart.setdefault(key, job) is not job:
             raise InputError(
                 f"The rows {told_apart[key].row_path} and {job.row_path} differ only in what "

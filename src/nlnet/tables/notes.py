@@ -140,6 +140,8 @@ def _on_close_differences(table: ResultTable) -> Iterator[str]:
 
 
 def _how_to_narrow(noise: Noise, seeds: int, unit: str) -> str:
+    if noise.hides_everything:
+        return f"No difference can show on so few test {unit}, however many seeds there are."
     half = noise.half_width(seeds) / 2
     more_seeds, times = noise.seeds_for(half), noise.times_for(half, seeds)
     aim = f"Noise like this gives about ±{2 * half:.1f}. To halve that,"
