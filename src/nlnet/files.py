@@ -120,3 +120,8 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(map(as_text, row) for row in rows)
     return text.getvalue()
+
+
+def unguarded(cell: str) -> str:
+    """Without the ' that `as_csv` puts before a formula."""
+    return re.sub(r"^'(?=[=+\-@\t\r\n])", "", cell) if cell.startswith("'") else cell

@@ -11,6 +11,7 @@ from nlnet.data.recordings import training_pieces, true_events, with_window
 from nlnet.data.samples import Catalog, Sample
 from nlnet.data.transforms import Augmentation
 from nlnet.errors import InputError
+from nlnet.files import as_csv
 from nlnet.options.compose import compose_options
 from nlnet.preprocessing import Preprocessing
 from videos import read_numbers, write_video
@@ -125,3 +126,12 @@ def test_training_clips_straddle_their_segments_ends_but_are_centred_in_it(root)
     assert frames.min() < 39
     assert frames.max() > 51
     assert abs(frames.mean(1) - 44.5).max() <= 5.5
+
+
+def test_names_that_our_csv_guards_from_spreadsheets_read_back_as_they_were(tmp_path):
+    write_video(tmp_path / "-a.mp4", 30, fps=10)
+    rows = [("video", "start", "end", "label"), ("-a.mp4", 0, 1, "+ve"), ("-a.mp4", 1, 3, "'tis")]
+    (tmp_path / "list.csv").write_text(as_csv(rows), newline="")
+    given = ["data=list", f"data.root={tmp_path}", "data.list=list.csv", "data.holdout=0"]
+    videos = list_videos(compose_options(given).data, "train").splits["train"]
+    assert [(video.name, video.label) for video in videos] == [(row[0], row[3]) for row in rows[1:]]

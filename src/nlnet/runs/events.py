@@ -8,9 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from nlnet.files import as_csv, write_whole
+from nlnet.files import as_csv, unguarded, write_whole
 from nlnet.runs.records import damaged, read_text
-from nlnet.runs.scores import unguarded
 
 EVENTS_FILE = "events.csv"
 EVENT_METRICS = {"time_right": "time right", "event_f1": "event F1", "time_error": "time error"}

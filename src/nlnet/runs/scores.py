@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from nlnet.files import as_csv, write_whole
+from nlnet.files import as_csv, unguarded, write_whole
 from nlnet.runs.confusion import count_confusions, save_confusion
 from nlnet.runs.records import Result, damaged, read_text
 
@@ -206,8 +205,3 @@ def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
     classes = zip(scores.T, targets.T > 0, strict=True)
     means = [precisions(score, positive)[0].mean() for score, positive in classes if positive.any()]
     return 100 * float(sum(means)) / max(len(means), 1)
-
-
-def unguarded(cell: str) -> str:
-    """Without the ' that `as_csv` puts before a formula."""
-    return re.sub(r"^'(?=[=+\-@\t\r\n])", "", cell)

@@ -9,6 +9,7 @@ from typing import Any
 
 from nlnet.data.prepare.record import original_of
 from nlnet.errors import InputError
+from nlnet.files import unguarded
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ def csv_rows(
     number = first_line
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = [unguarded(cell.strip()) for cell in row]
             if any(cells):
                 yield number, cells
             number = first_line + reader.line_num
