@@ -4,6 +4,7 @@ import errno
 import io
 import logging
 import os
+import re
 import sys
 import time
 import unicodedata
@@ -111,6 +112,17 @@ def progress(items: Iterable[T], total: int, doing: str, unit: str = "videos") -
         yield item
         if not bar and pace.is_due():
             print(f"{doing}: {pace.describe(done, unit)}", file=sys.stderr, flush=True)
+
+
+def clock(seconds: float) -> str:
+    """As 0:01:02.50, which lines up in a column."""
+    minutes, hundredths = divmod(round(100 * seconds), 6000)
+    return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"
+
+
+def short_clock(seconds: float) -> str:
+    """As 1:02.5."""
+    return re.sub("^0:0?", "", clock(seconds)).rstrip("0").rstrip(".")
 
 
 def format_table(rows: Sequence[Sequence[object]], left: Collection[int] = (0,)) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nlnet.cli import using
 from nlnet.cli.arguments import importing
+from nlnet.console import clock
 from nlnet.errors import InputError, VideoError
 from nlnet.files import as_csv
 
@@ -124,7 +125,7 @@ def _print_text(records: Iterable[dict[str, Any]]) -> None:
         for record in parts:
             cells = [f"  {entry['probability']:6.1%}  {entry['class']}" for entry in record["top"]]
             if "start" in record:
-                cells = [f"  {_clock(record['start'])} - {_clock(record['end'])}{''.join(cells)}"]
+                cells = [f"  {clock(record['start'])} - {clock(record['end'])}{''.join(cells)}"]
             using.say("\n".join(cells))
 
 
@@ -169,11 +170,11 @@ def _print_events(videos: "Iterable[VideoEvents]", as_json: bool, as_table: bool
         for record in (record for record in records() if "events" in record):
             using.say(record["video"])
             for start, end, label, score in map(dict.values, record["events"]):
-                using.say(f"  {_clock(start)} - {_clock(end)}  {score:6.1%}  {label}")
+                using.say(f"  {clock(start)} - {clock(end)}  {score:6.1%}  {label}")
 
     lines = ["Total time, and number of events:" if every else "No events were found."]
     for label, total in _totals(every).items():
-        lines.append(f"  {_clock(total['seconds'])}  {total['count']:5}  {label}")
+        lines.append(f"  {clock(total['seconds'])}  {total['count']:5}  {label}")
     using.say("\n".join(lines), sys.stderr if as_json or as_table else None)
     return every
 
@@ -185,11 +186,6 @@ def _totals(events: "list[Event]") -> dict[str, dict[str, Any]]:
     counts = Counter(event.label for event in events)
     totals = sorted(total_seconds(events).items(), key=lambda item: -item[1])
     return {label: {"seconds": round(s, 3), "count": counts[label]} for label, s in totals}
-
-
-def _clock(seconds: float) -> str:
-    minutes, hundredths = divmod(round(100 * seconds), 6000)
-    return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"
 
 
 def _print_json(records: Iterable[dict[str, Any]]) -> None:

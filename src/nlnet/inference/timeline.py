@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator
 from torch import Tensor
 
+from nlnet.console import short_clock
 from nlnet.files import save_output
 from nlnet.fonts import legible
 from nlnet.runs.events import Event
@@ -72,7 +73,7 @@ class ScoresOverTime:
         length = self.edges[-1] - self.edges[0]
         step = next((s for s in _CLOCK_STEPS if length <= 12 * s), 3600 * (length // 36000))
         axes.xaxis.set_major_locator(MultipleLocator(step if length > 2 else 0.25))
-        axes.xaxis.set_major_formatter(_clock)
+        axes.xaxis.set_major_formatter(lambda seconds, _: short_clock(seconds))
 
         key = f"A full row is 100%. Orange: {rule}."
         if len(shown) < len(scores):
@@ -81,9 +82,3 @@ class ScoresOverTime:
         (name,), font = legible({"video": Path(title).name})
         axes.set_title(name, loc="left", size=10, **font)
         return figure
-
-
-def _clock(seconds: float, _: object) -> str:
-    minutes, rest = divmod(seconds, 60)
-    start = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
-    return f"{start}:{rest:05.2f}".removesuffix(".00")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from nlnet.console import short_clock
 from nlnet.report.chapter import Chapter
 from nlnet.report.private import without_folders
 from nlnet.tables.files import read_tables
@@ -97,8 +98,4 @@ def _percent(share: float) -> str:
 
 
 def _clock(seconds: float, decimals: int = 2) -> str:
-    if math.isinf(seconds):
-        return "the end"
-    minutes, rest = divmod(round(seconds, decimals), 60)
-    start = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
-    return f"{start}:{rest:05.2f}".rstrip("0").rstrip(".")
+    return "the end" if math.isinf(seconds) else short_clock(round(seconds, decimals))
