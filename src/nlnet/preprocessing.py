@@ -7,7 +7,7 @@ from torch import Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-SHORTEST_WINDOW = 0.01  # seconds
+SHORTEST_WINDOW, LONGEST_WINDOW = 0.01, 86_400  # seconds
 
 Levels = tuple[float, float]  # the values that are black and white in images of over 8 bits
 

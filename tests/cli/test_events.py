@@ -118,6 +118,11 @@ def test_the_formats_agree_and_the_csv_reads_back_as_a_list(trained, recordings,
     assert_close(recording.true, Predictor(trained).events(recordings / recording.video), 1e-6)
 
 
+def test_an_unread_video_is_not_said_to_have_no_events(trained, capsys):
+    assert "1 of 1" in error_of("predict", trained, "gone.mp4", "--events")
+    assert not capsys.readouterr().out
+
+
 def test_a_segments_events_have_the_files_times(trained, recordings):
     events = Predictor(trained).events(recordings / "0.mp4", segment=(3, 5.5))
     assert_close(events, EVENTS[1:2], 0.3)
@@ -144,6 +149,7 @@ def test_a_network_with_no_background_uses_its_videos_length(recordings, tmp_pat
 def test_options_that_do_not_fit_are_refused(trained, recordings):
     assert "Leave out --every" in error_of("predict", trained, "a.mp4", "--events", "--every", 1)
     assert "is for --events" in error_of("predict", trained, "a.mp4", "--window", 1)
+    assert "over a day" in error_of("predict", trained, "a.mp4", "--events", "--window", 1e30)
     with pytest.raises(SystemExit, match=r"recipe\.window needs data\.background"):
         train_on(recordings, "run", "recipe.window=1", "data.background=null")
 

@@ -121,6 +121,13 @@ def test_the_frames_of_a_pair_lie_a_fixed_time_apart_and_within_the_segment(even
     assert (first.min(), second.max(), set(second - first)) == (30, 59, {4})
 
 
+def test_pairs_keep_their_stride_in_a_last_window_that_is_shorter(even):
+    pairs = replace(UNIFORM, sampling="pairs", stride=4)
+    *_, (start, end, views) = read_windows(even, pairs, 30, every=1.3)
+    assert (start, end) == pytest.approx((3.9, 4))
+    assert numbers(views) == [[113, 117, 115, 119]]
+
+
 def test_uniform_test_clips_share_out_each_part(even):
     assert numbers(read_views(even, UNIFORM, 30)) == [[15, 45, 75, 105]]
     assert numbers(read_views(even, UNIFORM, 30, 2)) == [[30, 30, 90, 90]]

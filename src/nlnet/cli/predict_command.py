@@ -149,13 +149,16 @@ def _events_of(results: "Iterable[VideoOutput]", batch: "Batch") -> "Iterator[Vi
 def _print_events(videos: "Iterable[VideoEvents]", as_json: bool, as_table: bool) -> "list[Event]":
     """Returns those of all the videos. Only text has the totals on stdout."""
     every: list[Event] = []
+    has_read_one = False
 
     def records() -> Iterator[dict[str, Any]]:
+        nonlocal has_read_one
         for video, events in videos:
             if isinstance(events, VideoError):
                 yield {"video": video, "error": events.reason}
                 continue
             every.extend(events)
+            has_read_one = True
             listed = [event._asdict() for event in events]
             yield {"video": video, "events": listed, "totals": _totals(events)}
 
@@ -175,7 +178,8 @@ def _print_events(videos: "Iterable[VideoEvents]", as_json: bool, as_table: bool
     lines = ["Total time, and number of events:" if every else "No events were found."]
     for label, total in _totals(every).items():
         lines.append(f"  {clock(total['seconds'])}  {total['count']:5}  {label}")
-    using.say("\n".join(lines), sys.stderr if as_json or as_table else None)
+    if has_read_one:
+        using.say("\n".join(lines), sys.stderr if as_json or as_table else None)
     return every
 
 

@@ -107,7 +107,7 @@ class Timeline:
     def window_clips(self, start: float, end: float) -> np.ndarray:
         """As few clips as cover these seconds, and at most `test_clips`: ticks [clips, T].
 
-        A dense clip that is longer than the window is centred on it, and reaches beyond it.
+        A dense clip or pairs that need more than the window are centred on it, and reach beyond it.
         """
         if self.preprocessing.window:
             clips = math.ceil(round((end - start) / self.preprocessing.window, 6))
@@ -115,9 +115,12 @@ class Timeline:
         first = min(self.tick_at(start), self.length - 1)
         length = max(self.tick_at(end) - first, 1)
         span = self.preprocessing.frames if self.is_uniform else int(self._offsets[-1]) + 1
-        if length < span and not self.is_uniform:
-            first = max(min(first - (span - length) // 2, self.length - span), 0)
-            length = min(span, self.length)
+        least = 0 if self.is_uniform else span
+        if self.preprocessing.sampling == "pairs":
+            least = 2 * int(self._offsets[:2].max())  # In less, a pair is closer than a stride.
+        if length < least:
+            first = max(min(first - (least - length) // 2, self.length - least), 0)
+            length = min(least, self.length)
         clips = min(math.ceil(length / span), self.preprocessing.test_clips)
         return self._spread(first, length, clips)
 

@@ -23,7 +23,7 @@ from nlnet.errors import InputError, is_gpu_full
 from nlnet.inference.attention.query import Attention, attend
 from nlnet.inference.events import find_events
 from nlnet.inference.views import finite, pool_views, score_views
-from nlnet.preprocessing import SHORTEST_WINDOW, Preprocessing
+from nlnet.preprocessing import LONGEST_WINDOW, SHORTEST_WINDOW, Preprocessing
 from nlnet.runs.events import Event
 from nlnet.weights.checkpoint import Checkpoint, read_checkpoint
 
@@ -101,6 +101,8 @@ class Predictor:
                 "length as the window: --window SECONDS, or window= in Python."
             )
         _check_window(window)
+        if window > LONGEST_WINDOW:
+            raise InputError(f"A window of {window:g} s is over a day. Give an event's seconds.")
         return window
 
     def steps(

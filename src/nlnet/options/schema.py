@@ -155,7 +155,7 @@ class Recipe(Section):
     stride: Count | None
     fps: Positive | None
     sampling: Literal["dense", "uniform", "pairs"] | None
-    window: Annotated[float, Field(ge=0.01)] | None
+    window: Annotated[float, Field(ge=0.01, le=86_400)] | None
     whole_frame: bool | None
     geometry: str
     crop: Count
