@@ -118,6 +118,25 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def every_command(run, video, capsys):
+    """Use a run that has a block, and return what `summary` and `table` print.
+
+    It leaves shared.safetensors in the current folder, and an evaluation in again/.
+    """
+    nlnet("export", run, "--out", "shared.safetensors")
+    nlnet("evaluate", run, "run_dir=again")
+    nlnet("predict", "shared.safetensors", video)
+    nlnet("features", run, video, "--out", "features.npz")
+    nlnet("attention", run, video, "--out", "attention.png")
+    nlnet("explain", run)
+    nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
+    capsys.readouterr()
+    nlnet("summary", run)
+    summary = capsys.readouterr().out
+    nlnet("table", run)
+    return summary, capsys.readouterr().out
+
+
 def weights_of(folder):
     return torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["state_dict"]
 

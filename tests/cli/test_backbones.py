@@ -15,6 +15,7 @@ from runs import (
     QUICK,
     assert_same_run,
     error_of,
+    every_command,
     nlnet,
     result_of,
     rows_of,
@@ -59,19 +60,10 @@ def published(tmp_path, monkeypatch):
 def test_every_command(model, name, videos, tmp_path, capsys):
     run, video = tmp_path / "run", next(videos.glob("*/*.mp4"))
     nlnet("train", *options(videos, *model, *BLOCK), f"run_dir={run}")
-    nlnet("export", run, "--out", "shared.safetensors")
-    nlnet("evaluate", run, "run_dir=again")
+    summary, table = every_command(run, video, capsys)
     assert rows_of(tmp_path / "again/predictions.csv") == rows_of(run / "predictions.csv")
-    nlnet("predict", "shared.safetensors", video)
-    nlnet("features", run, video, "--out", "features.npz")
-    nlnet("attention", run, video, "--out", "attention.png")
-    nlnet("explain", run)
-    nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
-    capsys.readouterr()
-    nlnet("summary", run)
-    assert "non_local.res3_0" in capsys.readouterr().out
-    nlnet("table", run)
-    assert name in capsys.readouterr().out
+    assert "non_local.res3_0" in summary
+    assert name in table
     for path in tmp_path.rglob("*"):  # pytest would keep these 300 MB
         if path.suffix in (".ckpt", ".onnx", ".safetensors"):
             path.unlink()

@@ -10,7 +10,7 @@ from nlnet.inference.attention.query import attend
 from nlnet.options.compose import compose_options
 from nlnet.options.resolve import resolve
 from pyslowfast import Case, config, write_pyth
-from runs import error_of, nlnet, rows_of, weights_of
+from runs import error_of, every_command, nlnet, rows_of, weights_of
 from videos import write_video
 
 CASES = {
@@ -51,19 +51,10 @@ def fine_tuning(arch, videos, tmp_path, capsys):
 def test_every_command(arch, fine_tuning, videos, tmp_path, capsys):
     run, video = tmp_path / "run", next(videos.glob("*/*.mp4"))
     nlnet(*fine_tuning, "model.nl=embedded_gaussian", "trainer.max_steps=2", f"run_dir={run}")
-    nlnet("export", run, "--out", "shared.safetensors")
-    nlnet("evaluate", run, "run_dir=again")
+    summary, table = every_command(run, video, capsys)
     assert rows_of(tmp_path / "again/predictions.csv") == rows_of(run / "predictions.csv")
-    nlnet("predict", "shared.safetensors", video)
-    nlnet("features", run, video, "--out", "features.npz")
-    nlnet("attention", run, video, "--out", "attention.png")
-    nlnet("explain", run)
-    nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
-    capsys.readouterr()
-    nlnet("summary", run)
-    assert "non_local.res4_" in capsys.readouterr().out
-    nlnet("table", run)
-    assert arch in capsys.readouterr().out
+    assert "non_local.res4_" in summary
+    assert arch in table
 
 
 @pytest.mark.slow

@@ -172,7 +172,7 @@ def test_rows_that_differ_only_in_case_get_two_folders(videos, tmp_path, capsys)
     (tmp_path / "mine/sweep/two.yaml").write_text(rows)
     options = training(videos, "a", "seed=0")[1:]
     nlnet("sweep", "two", "--config-dir", "mine", *options, "--dry-run")
-    lines = [line for line in capsys.readouterr().out.splitlines() if "/seed0:" in line]
+    lines = [line for line in capsys.readouterr().out.splitlines() if "/seed0" in line]
     assert len({line.partition(":")[0].lower() for line in lines}) == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from runs import QUICK, error_of, nlnet, result_of, rows_of, training, weights_of
+from runs import QUICK, error_of, every_command, nlnet, result_of, rows_of, training, weights_of
 from transformers_models import publish, seeded
 
 pytestmark = pytest.mark.slow
@@ -33,23 +33,15 @@ def test_every_command_works_without_the_published_model(
     assert result_of(run)["versions"]["transformers"] == transformers.__version__
     shutil.rmtree(tmp_path / "hub")
 
-    nlnet("export", run, "--out", "shared.safetensors")
-    nlnet("evaluate", run, "run_dir=again")  # from pixels, where the run scored cached features
+    summary, _ = every_command(run, video, capsys)
+    assert "non_local.layer_1" in summary
+    # The evaluation began from pixels, where the run scored cached features.
     again, then = (rows_of(folder / "predictions.csv") for folder in (tmp_path / "again", run))
     probabilities = [[float(row["probability"]) for row in rows] for rows in (again, then)]
     assert probabilities[0] == pytest.approx(probabilities[1], abs=1e-4)
-    nlnet("predict", "shared.safetensors", video)
-    nlnet("features", run, video, "--out", "features.npz")
-    nlnet("attention", run, video, "--out", "attention.png")
-    nlnet("explain", run)
     if arch == "xclip":  # whose flow between distant frames would mean nothing
         for line in (["evaluate", run], ["explain", run, "--overwrite"]):
             assert "close together" in error_of(*line, "recipe.sampling=uniform")
-    nlnet("export", run, "--out", "model.onnx")  # which compares its output with PyTorch's
-    capsys.readouterr()
-    nlnet("summary", run)
-    assert "non_local.layer_1" in capsys.readouterr().out
-    nlnet("table", run)
     start = ["model=checkpoint", f"model.arch={arch}", "model.pretrained=shared.safetensors"]
     nlnet(*command(videos, arch), *start, "recipe=frozen", "recipe.epochs=1", "run_dir=next")
     assert result_of(tmp_path / "next")["model"] == result_of(run)["model"]
