@@ -135,3 +135,30 @@ def test_names_that_our_csv_guards_from_spreadsheets_read_back_as_they_were(tmp_
     given = ["data=list", f"data.root={tmp_path}", "data.list=list.csv", "data.holdout=0"]
     videos = list_videos(compose_options(given).data, "train").splits["train"]
     assert [(video.name, video.label) for video in videos] == [(row[0], row[3]) for row in rows[1:]]
+
+
+def catalog_of(folder, rows, *options):
+    for number, name in enumerate("abcd"):
+        write_video(folder / f"{name}.mp4", 30, fps=10, first=100 * number)
+    (folder / "list.csv").write_text("\n".join(rows))
+    given = ["data=list", f"data.root={folder}", "data.list=list.csv", "data.background=idle"]
+    return list_videos(compose_options([*given, *options]).data, "train")
+
+
+@pytest.mark.parametrize(
+    ("bobs_row", "options"),
+    [("a.mp4,2,3,walk,bob", []), ("a.mp4,1.2,1.8,walk,bob", ["data.label_separator='|'"])],
+)
+def test_a_person_whose_segment_merges_with_anothers_stays_in_one_fold(tmp_path, bobs_row, options):
+    rows = ["path,start,end,label,person", "a.mp4,1,2,walk,ann", bobs_row, "b.mp4,1,2,walk,bob"]
+    rows += ["c.mp4,1,2,walk,cy", "d.mp4,1,2,walk,di"]
+    splits = catalog_of(tmp_path, rows, "data.folds=3", "data.fold=0", *options).splits
+    assert {(video.name, video.group) for part in splits.values() for video in part} == {
+        *(("a.mp4", "ann"), ("b.mp4", "ann"), ("c.mp4", "cy"), ("d.mp4", "di"))
+    }
+
+
+def test_two_spellings_of_a_path_are_one_recording(tmp_path):
+    rows = ["path,start,end,label", "a.mp4,0,1,walk", f"../{tmp_path.name}/a.mp4,2,3,run"]
+    catalog = catalog_of(tmp_path, rows, "data.holdout=0", "data.group=none")
+    assert stretches(catalog) == [(0, 1, "walk"), (1, 2, "idle"), (2, 3, "run")]

@@ -6,6 +6,7 @@ straddles a boundary goes to the side that its centre is on, in training as in u
 
 import logging
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from nlnet.data.clips import video_seconds
-from nlnet.data.samples import Catalog, Interval, Sample, labels_of, sorted_labels
+from nlnet.data.samples import Catalog, Interval, Sample, labels_of, names_of, sorted_labels
 from nlnet.data.sampling import fit_segment
 from nlnet.data.video import open_video
 from nlnet.errors import InputError, VideoError
@@ -51,6 +52,7 @@ def add_background(catalog: Catalog, data: DataOptions) -> None:
                 f"data.background={data.background} may or may not be the label {name!r}. Spell "
                 "them alike, or give them clearly different names."
             )
+    _name_each_file_once(catalog)
     split_of: dict[str, str] = {}
     for split, videos in catalog.splits.items():
         catalog.splits[split] = []
@@ -60,12 +62,26 @@ def add_background(catalog: Catalog, data: DataOptions) -> None:
                     f"{name} has segments in {split_of[name]} and in {split}, and data.background "
                     "needs each recording whole. Put all of its rows in one split, or cut the file."
                 )
-            catalog.splits[split] += _stretches(catalog, data, segments)
+            stretches = _stretches(catalog, data, segments)
+            catalog.splits[split] += stretches
+            groups = {None, *(stretch.group for stretch in stretches)}
+            catalog.merged += [segment for segment in segments if segment.group not in groups]
     catalog.background = data.background
     if any(data.background in labels_of(videos) for videos in catalog.splits.values()):
         catalog.class_names = sorted_labels([*catalog.class_names, data.background])
     else:
         log.info("The segments leave no gaps, so there is no class %r.", data.background)
+
+
+def _name_each_file_once(catalog: Catalog) -> None:
+    """Or the events under one spelling of its path would be background under another."""
+    first_name: dict[str, str] = {}
+    for split, videos in catalog.splits.items():
+        name_of = {
+            name: first_name.setdefault(os.path.realpath(catalog.root / name), name)
+            for name in names_of(videos)
+        }
+        catalog.splits[split] = [video._replace(name=name_of[video.name]) for video in videos]
 
 
 def mention_background(catalog: Catalog) -> None:

@@ -106,6 +106,8 @@ class Catalog:
     trained_before: list[dict[str, Any]] = field(default_factory=list)  # by the checkpoint in use
     background: str | None = None  # with this class, the samples cover their recordings whole
     frames: dict[str, int] = field(default_factory=dict)  # of each such recording that opens
+    # The list's segments whose group no sample of their recording has, since samples merge them.
+    merged: list[Sample] = field(default_factory=list)
 
     @cached_property
     def hashes(self) -> VideoHashes:

@@ -53,6 +53,9 @@ def assign_groups(
     """
     _check_options(data)
     videos = _all_samples(catalog)
+    if catalog.merged:  # Their groups are in these files too.
+        names = {video.name for video in videos}
+        videos += [video for video in catalog.merged if video.name in names]
     is_benchmark = load.SOURCES[data.name].is_benchmark
     scored = load.split_to_score(catalog, data)
     is_given = scored != "train" and {"train", scored} <= catalog.splits.keys() and not is_benchmark
@@ -72,7 +75,8 @@ def assign_groups(
         files = Files(catalog.splits, twins, scored if is_given else None, will_divide_train)
         looks = Looks(read_thumbnails(catalog, files.names, data.workers), len(files.names))
         columns = [_column_field(files, *column) for column in catalog.possible_groups.items()]
-        sources = find_sources(files, looks, _known_field(catalog, files, known), columns)
+        named = {video.name for video, group in zip(videos, known, strict=True) if group}
+        sources = find_sources(files, looks, _known_field(catalog, files, named), columns)
         group_of = name_groups(files, sources)
         _set_groups(catalog, [group_of[files.number_of[video.name]] for video in videos])
         catalog.grouped_by = catalog.grouped_by or describe_groups(files, sources)
@@ -185,7 +189,7 @@ def _all_samples(catalog: Catalog) -> list[Sample]:
 
 
 def _set_groups(catalog: Catalog, groups: list[str]) -> None:
-    """`groups` are in the order of `_all_samples`."""
+    """`groups` are in the order of `_all_samples`, and may go on beyond those."""
     remaining = iter(groups)
     for split, videos in catalog.splits.items():
         catalog.splits[split] = [video._replace(group=next(remaining)) for video in videos]
@@ -200,11 +204,11 @@ def _with_files_undivided(groups: list[str], files: Sequence[Hashable]) -> list[
     return [name_of[number] for number in sets]
 
 
-def _known_field(catalog: Catalog, files: Files, known: Sequence[str | None]) -> Field | None:
-    """The groups that some of the files have already."""
+def _known_field(catalog: Catalog, files: Files, named: set[str]) -> Field | None:
+    """The groups that the `named` files have already."""
     values: list[str | None] = [None] * len(files.names)
-    for video, group in zip(_all_samples(catalog), known, strict=True):
-        if group:
+    for video in _all_samples(catalog):
+        if video.name in named:
             values[files.number_of[video.name]] = video.group
     return Field("", values, numbered(values)) if any(values) else None
 
