@@ -128,6 +128,20 @@ def test_a_page_for_several_labels(root, tmp_path):
     ]
 
 
+def test_with_several_labels_a_fixed_video_shows_the_mistake_that_went(root, tmp_path):
+    for nl, probabilities in {"none": [0.01, 0.9, 0.6], "gaussian": [0.01, 0.9, 0.1]}.items():
+        write_run(tmp_path / nl, root, VIDEOS[:1], [*"abc"], [probabilities], [[1, 1, 0]], nl=nl)
+    changes = section(report(tmp_path, "--no-clips"), "changes")
+    assert "baseline: missed a; c this row: missed a a.mp4" in text(changes)
+
+
+def test_a_page_says_how_many_recordings_were_left_unscored(root, tmp_path):
+    counts = {"recordings_scored": 1, "recordings_listed": 3}
+    run = write_run(tmp_path, root, VIDEOS[:1], NAMES, [RIGHT], [0], **counts)
+    save_events(run, [Recording("a.mp4", 0, 1, "ann", [], [])])
+    assert "scored whole: 1 of 3." in text(section(report(run, "--no-clips"), "recordings"))
+
+
 def test_true_and_predicted_events_share_a_timeline(run):
     true = [Event(10, 30, "<walk>"), Event(60, 70, "<walk>")]
     predicted = [Event(20, 30, "<walk>", 0.9), Event(109.99, 110, "run", 0.6)]

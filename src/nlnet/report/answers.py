@@ -18,6 +18,7 @@ class Answer(NamedTuple):
     about: str  # the class that was predicted wrongly, or with several labels one that was missed
     probability: float | None  # of that class, as the mean of those times
     label_probability: float | None  # None with several labels
+    errors: list[tuple[str, int]]  # each class that was wrong, and how often, the commonest first
 
 
 class Answers:
@@ -47,6 +48,7 @@ class Answers:
         each = np.arange(len(self.videos)), self._about
         self._odds = odds[each]
         self._wrong = errors[each] if self.all.multi_label else errors.sum(1)
+        self._errors_by_class = errors
         self._errors = errors.sum(1) / self._scored  # wrong classes, in a mean scoring
 
     def _sum(self, values: np.ndarray) -> np.ndarray:
@@ -57,6 +59,8 @@ class Answers:
     def __getitem__(self, number: int) -> Answer:
         names, mean, about = self.all.class_names, self._mean[number], self._about[number]
         labels = np.flatnonzero(self._labels[number])
+        errors = self._errors_by_class[number]
+        wrong_classes = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
         is_known = not self.all.best_only
         has_one_label = is_known and not self.all.multi_label
         return Answer(
@@ -67,6 +71,7 @@ class Answers:
             about=names[about],
             probability=float(mean[about]) if is_known else None,
             label_probability=float(mean[labels[0]]) if has_one_label else None,
+            errors=[(names[n], int(errors[n])) for n in wrong_classes],
         )
 
     def mistakes(self) -> np.ndarray:
