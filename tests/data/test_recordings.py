@@ -162,3 +162,8 @@ def test_two_spellings_of_a_path_are_one_recording(tmp_path):
     rows = ["path,start,end,label", "a.mp4,0,1,walk", f"../{tmp_path.name}/a.mp4,2,3,run"]
     catalog = catalog_of(tmp_path, rows, "data.holdout=0", "data.group=none")
     assert stretches(catalog) == [(0, 1, "walk"), (1, 2, "idle"), (2, 3, "run")]
+
+
+def test_a_background_that_the_list_would_spell_otherwise_is_no_second_class(root):
+    with pytest.raises(InputError, match="may or may not be the label 'no one'"):
+        listed(root, ["1,2,walk", "3,4,no  one"], background="'no  one'")

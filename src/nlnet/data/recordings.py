@@ -20,6 +20,7 @@ import numpy as np
 from nlnet.data.clips import video_seconds
 from nlnet.data.samples import Catalog, Interval, Sample, labels_of, names_of, sorted_labels
 from nlnet.data.sampling import fit_segment
+from nlnet.data.sources.labels import clean
 from nlnet.data.video import open_video
 from nlnet.errors import InputError, VideoError
 from nlnet.options.schema import DataOptions
@@ -47,7 +48,7 @@ def add_background(catalog: Catalog, data: DataOptions) -> None:
             "their columns with data.start_column and data.end_column, or remove the option."
         )
     for name in catalog.class_names:
-        if name != data.background and name.casefold() == data.background.casefold():
+        if name != data.background and name.casefold() == clean(data.background).casefold():
             raise InputError(
                 f"data.background={data.background} may or may not be the label {name!r}. Spell "
                 "them alike, or give them clearly different names."
