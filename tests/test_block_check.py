@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torchvision.ops import StochasticDepth
 
 import nlnet
 from nlnet.block_check import BlockError
@@ -28,6 +29,10 @@ class Gated(nn.Module):
 def attention(x):
     rows = x.flatten(2).mT
     return ((rows @ rows.mT / 64).softmax(-1) @ rows).mT.reshape(x.shape)
+
+
+def pooled(x):
+    return F.interpolate(F.avg_pool3d(x, (2, 4, 4)).tanh(), x.shape[2:])
 
 
 def seen(findings):
@@ -65,6 +70,7 @@ def test_the_options_of_the_papers_block_show(options, expected):
         (lambda x: x.cumsum(2), (False, True, True), "linear"),
         (lambda x: x.flip(2), (False, True, True), "linear"),
         (lambda x: F.max_pool3d(x, (1, 3, 3), 1, (0, 1, 1)), (True, False, False), "linear"),
+        (pooled, (True, True, True), "linear"),
         (attention, (True, True, False), "superlinear"),
         (nn.BatchNorm3d(64), (False, False, False), "linear"),  # which mixes only in training
     ],
@@ -80,6 +86,7 @@ def test_reach_order_and_memory(branch, expected, memory):
         (lambda b, x: x + b.gate * x.mean(0), "mixes clips"),
         (lambda b, x: x + b.gate * x.cumsum(0), "mixes clips"),
         (lambda b, x: x + b.gate * torch.arange(len(x)).view(-1, 1, 1, 1, 1), "mixes clips"),
+        (lambda b, x: x + b.gate * x / len(x), "mixes clips"),
         (lambda b, x: x.mean(2), r"returns torch.float32 \[2, 64, 8, 8\]"),
         (lambda b, x: x.squeeze(0), r"\[1, 64, 4, 8, 8\], but"),
         (lambda b, x: (x, None), "returns tuple"),
@@ -108,6 +115,24 @@ def test_a_broken_block_is_refused(forward, expected):
 def test_a_doubtful_block_gets_one_warning(forward, expected):
     (warning,) = nlnet.check_block(Gated, forward=forward).warnings
     assert expected in warning
+
+
+@pytest.mark.parametrize(("share", "mode"), [(0.2, "batch"), (0.5, "batch"), (0.5, "row")])
+def test_stochastic_depth_hides_no_gradient(share, mode):
+    branch = nn.Sequential(nn.Conv3d(64, 64, 1), StochasticDepth(share, mode))
+    assert nlnet.check_block(Gated, branch=branch).warnings == []
+
+
+def test_a_block_may_have_complex_weights():
+    class Fourier(nn.Module):
+        def __init__(self, channels):
+            super().__init__()
+            self.filter = nn.Parameter(torch.zeros(channels, 1, 1, 1, dtype=torch.cfloat))
+
+        def forward(self, x):
+            return x + torch.fft.ifft(self.filter * torch.fft.fft(x, dim=2), dim=2).real
+
+    assert nlnet.check_block(Fourier).warnings == []
 
 
 def test_a_block_of_one_size_is_checked_at_that_size():

@@ -17,10 +17,12 @@ from nlnet.nn.registry import build_block
 Shape = tuple[int, ...]  # [C, T, H, W]
 
 SMALL = (64, 4, 8, 8)
-GROWING = ((2, 4, 4), (3, 6, 6), (4, 8, 8))  # the sizes at which memory is measured
+# The sizes at which memory is measured. Pooling leaves the same share of each.
+GROWING = ((2, 4, 4), (4, 8, 8), (6, 12, 12))
 STEPS = 5
 STARTS = 3  # a narrow ReLU can be dead from one random start, and alive from the next
 ROUNDING = 1e-5  # two outputs that differ by less than this share are the same
+OTHER_KERNELS = 1e-3  # the same, for batches of two sizes
 NEARLY_IDENTITY = 1e-3  # which a branch that starts scaled by 1e-5 is
 
 
@@ -216,7 +218,8 @@ class _Trial:
     def backward(self) -> None:
         self.block.zero_grad()
         x = self.x.clone().requires_grad_()
-        z = self.run(x, training=True)
+        seed = int(torch.randint(2**31, ()))  # or stochastic depth might drop every step
+        z = self.run(x, training=True, seed=seed)
         self.refuse_not_finite(z, "output")
         if _leaves(z) - {x, *self.parameters.values()}:
             raise BlockError(
@@ -234,12 +237,13 @@ class _Trial:
         mixes |= _differ(z[1], self.output(torch.stack([c, b]))[1])
         if not is_random:  # or else each place in the batch has its own random numbers
             mixes |= _differ(z.flip(0), self.output(torch.stack([b, a])))
+            mixes |= _distance(z[0], self.output(a[None])[0]) > OTHER_KERNELS
         if mixes:
             raise BlockError(
                 f"The block {self.name} mixes clips: in eval mode, one clip's output depends on "
-                "the others or on its place among them, so scores would depend on the batch. Look "
-                "for a mean, softmax, reshape or attention over axis 0. torch's attention layers "
-                "need batch_first=True."
+                "the others, their number or its place among them, so scores would depend on the "
+                "batch. Look for a mean, softmax, reshape, count or attention over axis 0. "
+                "torch's attention layers need batch_first=True."
             )
 
     def sees_beyond(self, part: tuple[Any, ...], z: Tensor) -> bool:
@@ -286,6 +290,8 @@ class _Trial:
 @torch.no_grad()
 def _move(parameter: Tensor) -> None:
     """To where training might take it. No sign or range changes, so a log of it stays finite."""
+    if parameter.is_complex():
+        parameter = torch.view_as_real(parameter)
     fan_in = parameter[0].numel() if parameter.dim() > 1 else 1
     size = torch.empty_like(parameter).uniform_(0.2, 0.4) / math.sqrt(fan_in)
     sign = torch.randn_like(parameter).sign() if fan_in > 1 else 1
