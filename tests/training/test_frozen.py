@@ -102,6 +102,14 @@ def test_features_are_extracted_once_and_before_training(train, late):
     assert_same(cold, warm)
 
 
+def test_a_block_without_weights_shares_the_baselines_features_and_has_a_contribution(train):
+    train("baseline", "model.nl=none", "recipe.epochs=2")
+    control = train("control", "model.nl=time_code", "recipe.epochs=2")
+    assert control.extracted == 0
+    (share,) = result_of(control.folder)["contributions"].values()
+    assert share > 0
+
+
 def test_training_on_features_gives_exactly_the_whole_networks_weights(train, monkeypatch):
     # With one clip a pass, the frozen layers get batches of the same size, and so round alike.
     same = ["trainer.precision=32-true", "recipe.clips_per_device=1", "model.head=mean"]

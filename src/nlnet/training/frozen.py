@@ -39,7 +39,9 @@ def freeze_early_layers(model: VideoModel, recipe: Recipe, loaded: set[nn.Parame
             break
         for parameter in loaded.intersection(layer.parameters()):
             parameter.requires_grad_(False)
-        if loaded.issuperset(layer.parameters()):
+        # A block without weights counts as new, so its row shares the other rows' features.
+        is_bare_block = stage == "non_local" and not list(layer.parameters())
+        if loaded.issuperset(layer.parameters()) and not is_bare_block:
             fully_frozen.append(name)
     model.freeze(() if recipe.frozen_eval is False else fully_frozen)
 
