@@ -123,6 +123,13 @@ def test_each_row_is_the_network_that_it_names(tmp_path):
     assert len({logits[0, 0].item() for logits in found.values()}) >= 9
 
 
+def test_a_shuffle_keeps_each_pair_of_frames_together(tmp_path):
+    clip = {"frames": 16, "stride": 2, "sampling": "pairs"}  # of which it reads every other one
+    network = IntervenedNetwork(load_model(write_checkpoint(tmp_path / "a.ckpt", clip=clip)))
+    pairs = network.order("frames shuffled", "a").reshape(4, 2).tolist()
+    assert sorted(pairs) == [[0, 1], [2, 3], [4, 5], [6, 7]] != pairs
+
+
 @pytest.mark.parametrize("frames", [7, 8])
 def test_order_moves_only_the_frames_that_the_network_reads(frames, tmp_path, videos):
     clip = {"frames": frames, "stride": 1}

@@ -139,8 +139,11 @@ class IntervenedNetwork:
         if intervention == "frames reversed":
             return order[::-1]
         rng = np.random.default_rng(zlib.crc32(video.encode(errors="replace")))
+        # A pair moves as one, since the flow between distant frames would mean nothing.
+        has_pairs = self.preprocessing.sampling == "pairs" and len(order) >= 4
+        moments = order[: len(order) // 2 * 2].reshape(-1, 2) if has_pairs else order  # a view
         while (np.diff(order) > 0).all():
-            rng.shuffle(order)
+            rng.shuffle(moments)
         return order
 
     def logits(self, clips: Tensor, videos: Sequence[str]) -> Tensor:
