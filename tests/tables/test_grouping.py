@@ -142,6 +142,11 @@ def test_partial_runs_are_marked_and_meet_only_if_they_scored_the_same_videos(tm
     assert "Only 1 of 512 videos were scored." in notes(second, [first, second])
 
 
+def test_a_table_says_if_a_recording_was_not_scored_whole(tmp_path):
+    (table,) = tables_of(tmp_path, result(0, recordings_scored=3, recordings_listed=4))
+    assert "Only 3 of 4 recordings were scored whole." in notes(table, [table])
+
+
 def test_runs_without_digests_are_told_apart_by_the_videos_that_they_scored(tmp_path):
     assert len(tables_of(tmp_path, predicted("ab", "ab"), predicted("ab", "ab", 1, first=1))) == 2
 

@@ -19,7 +19,7 @@ from nlnet.provenance.digests import warn_of_edits
 from nlnet.runs.costs import Cost, Costs, clip_of, network_key
 from nlnet.runs.records import Record
 
-LEAST_TURNS, MOST_TURNS = 5, 41
+LEAST_TURNS, MOST_TURNS = 11, 41
 SECONDS = 3  # after which no further turn begins, once there are enough
 MOST_CLIPS = 16  # in a batch
 

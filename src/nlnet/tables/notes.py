@@ -46,6 +46,9 @@ def _on_videos(table: ResultTable) -> Iterator[str]:
         yield f"Only {scored} of {expected} videos were scored."
     elif scored != listed and not table.groups:
         yield f"Only {scored} of the {listed} listed videos were on disk."
+    whole, recordings = table.count("recordings_scored"), table.count("recordings_listed")
+    if whole != recordings:
+        yield f"Only {whole} of {recordings} recordings were scored whole."
     if table.figure("uneven"):
         chance = table.figure("chance")
         yield f"Classes are uneven: always guessing the commonest has a top-1 of {chance:.1f}."
