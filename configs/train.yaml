@@ -60,7 +60,7 @@ data:
   tuning: false # true sets those videos aside and scores a val from the rest, as --tune does
 
   # Reading.
-  allow_missing: false # true goes on when many videos are missing or broken
+  allow_missing: false # true goes on when many videos are missing
   folder_fps: 30 # the frame rate of folders of images
   workers: null # loader processes for each device; null: from the number of cores
 

@@ -2,7 +2,7 @@
 # A backbone that leaves parameters unused needs trainer.strategy=ddp_find_unused_parameters_true.
 accelerator: auto # a CUDA GPU if there is one, or else the CPU
 devices: 1
-precision: auto # bf16-mixed where the hardware has it, or else 32-true; or one of those, or 16-mixed
+precision: auto # bf16-mixed where the hardware has it, 16-mixed on a V100 or T4, or else 32-true
 log_every_n_steps: 10
 num_sanity_val_steps: 0
 enable_model_summary: false
