@@ -78,7 +78,9 @@ def install():
     answers |= {"get_device_properties": card, "is_current_stream_capturing": False}
     answers |= {"get_arch_list": ["sm_75", "sm_90"]}
     answers |= {"set_device": None, "synchronize": None, "stream": nullcontext()}
-    answers |= dict.fromkeys(("Stream", "current_stream"), SimpleNamespace(wait_stream=id))
+    # A class, since libraries name it in annotations.
+    torch.cuda.Stream = type("Stream", (), {"__init__": lambda *_: None, "wait_stream": id})
+    answers |= {"current_stream": torch.cuda.Stream()}
     answers |= {"get_rng_state": torch.get_rng_state(), "set_rng_state": None}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)

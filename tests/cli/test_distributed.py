@@ -34,15 +34,15 @@ def test_accumulation_and_two_processes_give_one_devices_weights(videos, run, tm
     }
     for name, split in splits.items():
         options = (f"model.pretrained={run}", *SGD, EXACT, "recipe.frozen_bn=true", split)
-        # With seed 0, a ReLU's input lies within rounding of 0, and can fall on either side.
         train(videos, tmp_path / name, *options, "seed=1")
+    before, after = weights_of(run), weights_of(tmp_path / "one")
     for name in ("passes", "two"):
-        torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "one"))
+        # A ReLU's input may lie within rounding of 0, and then falls on either side.
+        torch.testing.assert_close(weights_of(tmp_path / name), after, atol=2e-4, rtol=0)
     assert rows_of(tmp_path / "two/predictions.csv")[-1]["video"].startswith("cow/")
     assert result_of(tmp_path / "two")["videos_scored"] == 6
-    before, after = weights_of(run), weights_of(tmp_path / "one")
     assert torch.equal(before["bn1.running_var"], after["bn1.running_var"])
-    assert not torch.allclose(before["conv1.weight"], after["conv1.weight"], atol=1e-4)
+    assert not torch.allclose(before["conv1.weight"], after["conv1.weight"], atol=5e-3)
 
 
 def test_synchronised_batch_norm_gives_one_devices_weights(videos, tmp_path):

@@ -5,6 +5,7 @@ import torch
 
 from nlnet import Predictor
 from nlnet.options import precision
+from nlnet.runs.records import SweepFile
 from nlnet.sweep.folder import write_sweep_file
 from nlnet.sweep.plan import plan_sweep
 from runs import (
@@ -65,7 +66,8 @@ def planned(videos, *options, slurm=False):
 
 def begin(plan):
     plan.folder.mkdir(parents=True)
-    write_sweep_file(plan.folder, "i3d", plan.title, plan.jobs, plan.videos)
+    listing = SweepFile(name="i3d", title=plan.title, jobs=[])
+    write_sweep_file(plan.folder, listing, plan.jobs, plan.videos)
 
 
 def test_a_sweep_keeps_its_folder_and_precision_on_other_hardware(videos, hardware):

@@ -111,12 +111,12 @@ def test_a_tuned_sweep_grows_by_rows_and_folds_that_had_the_same_grid(videos):
     def top1_of(options):
         return 50.0 + options.recipe.lr
 
-    for more in ("data.fold=0", "data.fold=1", "model.nl=dot_product"):
-        table = tune(videos, ["recipe.lr=0.1,0.2"], top1_of, "data.folds=2", more)
+    for more in ("data.fold=0,1", "data.fold=1,2", "model.nl=dot_product"):
+        table = tune(videos, ["recipe.lr=0.1,0.2"], top1_of, "data.folds=3", more)
     assert cells(table)["top-1"] == ["50.2"] * 3
     assert sorted(cells(table)["Δ"]) == ["", "+0.0", "+0.0"]
 
-    table = tune(videos, ["recipe.lr=0.1,0.2,0.3"], top1_of, "data.folds=2")
+    table = tune(videos, ["recipe.lr=0.1,0.2,0.3"], top1_of, "data.folds=3")
     assert cells(table)["lr"] == ["0.3"] * 2  # The third row has not tried it.
 
 

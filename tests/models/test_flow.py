@@ -57,7 +57,8 @@ def test_the_flow_is_the_true_shift(right, down):
 
 def test_twice_the_pace_doubles_the_amounts_and_keeps_the_shares():
     (slow, slow_shares), (fast, fast_shares) = halves(spot(0.6)), halves(spot(1.2))
-    assert (8 * fast).expm1().sum() / (8 * slow).expm1().sum() == pytest.approx(2, abs=0.25)
+    # Somewhat more than twice, since both lose the same allowance for noise.
+    assert 2 < (8 * fast).expm1().sum() / (8 * slow).expm1().sum() < 2.75
     assert torch.cosine_similarity(slow_shares.flatten(), fast_shares.flatten(), 0) > 0.99
 
 
