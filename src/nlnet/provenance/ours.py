@@ -33,6 +33,7 @@ USED_BY = {
     "nn/controls.py": RELATIVES,
     "nn/*": BLOCKS,
     "models/block_options.py": BLOCKS,
+    "inference/block_statistics.py": BLOCKS,  # a result has their contributions
     "inference/events.py": EVERY_RUN,
     "inference/views.py": EVERY_RUN,
     "options/objects.py": EVERY_RUN,
