@@ -1,5 +1,6 @@
 """Optical flow against known motion, and the default's sense of order and speed."""
 
+import math
 from functools import partial
 from threading import Barrier, Lock
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from nlnet.models.build import build_model
-from nlnet.models.flow import DIRECTIONS, SIDE, TIMES, flow_histograms, optical_flow
+from nlnet.models.flow import DIRECTIONS, SIDE, TIMES, flow_histograms, optical_flow, pace
 from nlnet.models.head import motion_statistics
 from nlnet.models.packed import PackedWeights
 from nlnet.models.tokens import FastLinear
@@ -62,6 +63,20 @@ def test_twice_the_pace_doubles_the_amounts_and_keeps_the_shares():
     assert torch.cosine_similarity(slow_shares.flatten(), fast_shares.flatten(), 0) > 0.99
 
 
+def swinging(period, size, length):
+    """8 pairs, each one unit of time apart, over a `length` in which a texture swings by `size`."""
+    times = (torch.arange(8)[:, None] * length / 8 + torch.tensor([0, 1])).flatten()
+    shifts = size * (2 * torch.pi * times / period).sin()
+    return torch.stack([waves(shift, 0) for shift in shifts]).expand(1, 3, -1, -1, -1)
+
+
+def test_the_pace_follows_the_period_and_not_the_size_or_the_clips_length():
+    # For a sine, the change in one unit of time is 2 sin(π / period) of that about the mean.
+    for period, size, length in [(10, 1, 10), (10, 2, 10), (10, 2, 30), (5, 1, 5), (5, 2, 15)]:
+        expected = 2 * math.sin(math.pi / period)
+        assert pace(swinging(period, size, length)).exp().item() == pytest.approx(expected, rel=0.1)
+
+
 def test_reversing_a_clip_reverses_time_and_direction():
     forwards, backwards = halves(spot(1)), halves(spot(1).flip(2))
     assert forwards[0, :, 0].sum() > 5 * forwards[0, :, 1].sum()
@@ -96,12 +111,13 @@ def test_the_tower_reads_the_first_of_each_pair_and_the_head_reads_all(network, 
     assert_close(x.map, tower.map)
 
     monkeypatch.setattr("nlnet.models.head.STILL", 1e-5)  # the motion head's floor
-    patches, mean, spread, flow = network.head.statistics(*x)
+    patches, mean, spread, flow, paces = network.head.statistics(*x)
     assert_close(patches, motion_statistics(tower.map)[:, [2, 6, 7]].flatten(1))
     token = tower.side.flatten(2)
     assert_close(mean, token.mean(2))
     assert_close(spread, token.std(2, correction=0).hypot(torch.tensor(0.05)))
     assert_close(flow, flow_histograms(clips))
+    assert_close(paces, pace(clips).expand_as(paces))
 
 
 @pytest.mark.parametrize("head", ["flow", "motion", "mean"])

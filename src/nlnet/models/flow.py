@@ -1,4 +1,4 @@
-"""Histograms of optical flow: how fast things move, which way, where and when.
+"""Histograms of optical flow, and a clip's pace: how fast things move, which way, where and when.
 
 Frames that are spread over a video are the same at any pace. So each comes with a second one, a
 fixed time later. Nothing here is learnt.
@@ -16,12 +16,14 @@ FLAT = 0.001  # a squared gradient this small, about 2 grey levels a cell, tells
 # A sensor's noise alone seldom gives more than these.
 FLICKER, NOISE = 0.017, 0.04  # a cell's change, one grey level; and flow, in cells
 SLOW = 0.002  # cells; a mean flow far below this counts as none
+STEADY = 0.001  # a mean change far below this counts as none
 DIRECTIONS, TIMES, PLACES = 4, 6, 7
-FLOW_CHANNELS = 2 * DIRECTIONS * TIMES * PLACES**2
+HISTOGRAMS = 2 * DIRECTIONS * TIMES * PLACES**2
+FLOW_CHANNELS = HISTOGRAMS + 1  # and the pace
 
 
 class WithFlow(nn.Module):
-    """Embeds the first frame of each pair, and puts the histograms after the side's channels."""
+    """Embeds the first frame of each pair, and puts the flow's channels after the side's."""
 
     def __init__(self, embedding: nn.Module) -> None:
         super().__init__()
@@ -29,12 +31,13 @@ class WithFlow(nn.Module):
 
     def forward(self, clips: Tensor) -> Streams:
         x = self.embedding(clips[:, :, ::2])
-        flow = flow_histograms(clips)[:, :, None, None, None].expand(-1, -1, *x.side.shape[2:])
+        flow = torch.cat([flow_histograms(clips), pace(clips)], 1)
+        flow = flow[:, :, None, None, None].expand(-1, -1, *x.side.shape[2:])
         return Streams(x.map, torch.cat([x.side, flow.to(x.side.dtype)], 1))
 
 
 class BesideFlow(nn.Module):
-    """A layer that the histograms go round."""
+    """A layer that the flow's channels go round."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
@@ -46,7 +49,7 @@ class BesideFlow(nn.Module):
 
 
 def flow_histograms(clips: Tensor) -> Tensor:
-    """Normalised clips [B, 3, 2T, H, W] of T pairs of frames -> [B, FLOW_CHANNELS].
+    """Normalised clips [B, 3, 2T, H, W] of T pairs of frames -> [B, HISTOGRAMS].
 
     The first half says how much moves in each part of the picture. The second says what share of
     the motion lies at each side of its own middle, wherever that is and whatever its size.
@@ -65,14 +68,26 @@ def flow_histograms(clips: Tensor) -> Tensor:
         return torch.cat([amounts / 8, shares / 3], 1)  # so that they vary as the features do
 
 
+def pace(clips: Tensor) -> Tensor:
+    """The log of the change within a pair, over the change in the whole clip: -> [B, 1].
+
+    Flow also grows with the size of a person and their movement, which cancels here. The clip's
+    length does not enter, so a movement that is repeated has the same pace in any window.
+    """
+    with without_autocast(clips), torch.no_grad():
+        frames = _on_grid(at_least_float32(clips).mean(1))  # [B, 2T, SIDE, SIDE]
+        changes = frames[:, 1::2] - frames[:, ::2], frames - frames.mean(1, keepdim=True)
+        in_pair, in_clip = (F.softshrink(each, FLICKER).abs().mean((1, 2, 3)) for each in changes)
+        return ((in_pair + STEADY) / (in_clip + STEADY)).log()[:, None]
+
+
 def optical_flow(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Lucas and Kanade (1981): grey frames [..., H, W] -> u and v [..., SIDE, SIDE], in cells.
 
     In a window about each cell, (u, v) is the least-squares solution of I_x u + I_y v + I_t = 0.
     """
     axis, cell = _axis(SIDE, first), 2 / SIDE
-    rows, columns = (_averages(axis, _axis(n, first), 0.75 * cell) for n in first.shape[-2:])
-    first, second = rows @ first @ columns.T, rows @ second @ columns.T
+    first, second = _on_grid(first), _on_grid(second)
     (slope,) = torch.gradient(torch.eye(SIDE, dtype=axis.dtype, device=axis.device), dim=0)
     i_x, i_y = (first + second) / 2 @ slope.T, slope @ (first + second) / 2
     i_t = F.softshrink(second - first, FLICKER)
@@ -83,6 +98,13 @@ def optical_flow(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     xx, yy = xx + FLAT, yy + FLAT
     determinant = xx * yy - xy * xy
     return (xy * yt - yy * xt) / determinant, (xy * xt - xx * yt) / determinant
+
+
+def _on_grid(frames: Tensor) -> Tensor:
+    """[..., H, W] -> [..., SIDE, SIDE], blurred by three quarters of a cell."""
+    axis = _axis(SIDE, frames)
+    rows, columns = (_averages(axis, _axis(n, frames), 1.5 / SIDE) for n in frames.shape[-2:])
+    return rows @ frames @ columns.T
 
 
 def _histogram(flow: Tensor, y: Tensor, x: Tensor) -> Tensor:

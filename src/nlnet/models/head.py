@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nlnet.models.flow import FLOW_CHANNELS
+from nlnet.models.flow import HISTOGRAMS
 from nlnet.models.spec import ModelSpec
 from nlnet.models.streams import Features, averaged, map_of, tensors
 from nlnet.nn.fast.precision import at_least_float32, without_autocast
@@ -32,6 +32,7 @@ EPS = 1e-5
 # `FlowHead` magnifies nothing that is smaller than these, or noise would look like motion.
 LEAST_SPREAD = 0.05  # of a statistic over the clips; most have 0.1 to 1
 STILL = 1e-3  # as w; a position that moves has about 0.1
+PACE_COPIES = 512  # or that one number would be lost among the thousands of other statistics
 
 
 class Head(nn.Module):
@@ -120,15 +121,15 @@ class MotionHead(StatisticsHead):
 
 
 class FlowHead(StatisticsHead):
-    """Three statistics of the patches, the class token's mean and spread over time, and the flow.
+    """Three statistics of the patches, the class token's mean and spread, the flow and the pace.
 
     The three are `moving`, `height` and `reach`. A block after the last layer acts through them.
     """
 
     def __init__(self, spec: ModelSpec) -> None:
         channels = spec.last_channels[0]
-        groups = [(3 * channels, 0.7), (channels, 2), (channels, 1.4), (FLOW_CHANNELS, 1)]
-        super().__init__(spec, groups, eps=LEAST_SPREAD**2)
+        groups = [(3 * channels, 0.7), (channels, 2), (channels, 1.4), (HISTOGRAMS, 1)]
+        super().__init__(spec, [*groups, (PACE_COPIES, 1)], eps=LEAST_SPREAD**2)
 
     def statistics(self, main: Tensor, *side: Tensor) -> list[Tensor]:
         x = main.movedim(1, -1).flatten(2, 3)  # [B, T, N, C]
@@ -136,9 +137,10 @@ class FlowHead(StatisticsHead):
             w = _motion_weights(x, floor=STILL)
             level = _level(w, _grid(main.shape[3], main.shape[4], x)[:, 0])
             weights = torch.stack([w, _covary(w, level), _covary(w, level.abs())], 1).flatten(2)
-        token, flow = side[0].flatten(2).split([x.shape[-1], FLOW_CHANNELS], 1)
+        token, flow, pace = side[0].flatten(2).split([x.shape[-1], HISTOGRAMS, 1], 1)
         spread = ((token - token.mean(2, True)).square().mean(2) + LEAST_SPREAD**2).sqrt()
-        return [(weights @ x.flatten(1, 2)).flatten(1), token.mean(2), spread, flow[..., 0]]
+        patches = (weights @ x.flatten(1, 2)).flatten(1)
+        return [patches, token.mean(2), spread, flow[..., 0], pace[..., 0].expand(-1, PACE_COPIES)]
 
 
 HEADS = {"motion": MotionHead, "flow": FlowHead}
