@@ -1,4 +1,4 @@
-"""Compares heads for the frozen X-CLIP, on training people only. About 4 minutes on 2 cores.
+"""Compares heads for the frozen X-CLIP, on training people only. About 5 minutes on 2 cores.
 
     python study/choose_default.py DATA
 

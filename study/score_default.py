@@ -1,4 +1,4 @@
-"""Scores the default for a user's videos: about 15 minutes on 2 cores. Run it again to go on.
+"""Scores the default for a user's videos: about 25 minutes on 2 cores. Run it again to go on.
 
     python study/score_default.py DATA OUT
 

@@ -24,4 +24,4 @@ tables() {
 
 tables miracl miracl F04,F08,F11,M02,M08
 tables utd-mhad utd_mhad s2,s4,s6,s8
-if [ -d default ]; then nlnet table default --columns top1,interval; fi
+if [ -d default ]; then nlnet table default --columns top1,interval,difference; fi
