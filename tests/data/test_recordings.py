@@ -54,6 +54,18 @@ def test_slivers_repeats_and_small_overlaps_are_absorbed(root):
     ]
 
 
+def test_an_event_goes_on_after_a_segment_that_lies_inside_it(root):
+    rows = ["1,8,walk", "2,3,walk"]
+    assert stretches(listed(root, rows)) == [(0, 1, "idle"), (1, 8, "walk"), (8, 10, "idle")]
+
+
+def test_a_mistyped_path_stops_since_its_event_would_become_background(root):
+    rows = [*(f"{second},{second}.5,walk" for second in range(6)), "7,8,walk\naa.mp4,9,10,walk"]
+    with pytest.raises(InputError, match=r"aa\.mp4.*count as background"):
+        listed(root, rows)
+    assert stretches(listed(root, rows, "data.allow_missing=true"))[-1] == (8, 10, "idle")
+
+
 def test_overlapping_labels_need_the_option_and_then_hold_at_once(root):
     rows = ["1,5,walk", "2,3,talk", "4,7,talk|eat"]
     with pytest.raises(InputError, match=r"overlaps a.mp4#t=2,3 \(talk\).*label_separator"):

@@ -134,15 +134,15 @@ def _stretches(catalog: Catalog, data: DataOptions, segments: list[Sample]) -> l
         while waiting and waiting[-1].span[0] <= start:
             shown.append(waiting.pop())
         shown = [segment for segment in shown if segment.span[1] > start]
-        if not catalog.multi_label:  # Of two that overlap a little, the later one counts.
-            shown = shown[-1:]
-        labels = [label for segment in shown for label in segment.labels]
+        # With one label at a time, the later of two that overlap counts.
+        counted = shown if catalog.multi_label else shown[-1:]
+        labels = [label for segment in counted for label in segment.labels]
         is_sliver = end - start < LEAST_GAP_FRAMES * seconds / video.frames
         if is_sliver and not labels and len(cuts) > 2:
             continue
 
         labels = sorted(set(labels) - {data.background}) or [str(data.background)]
-        stretch = (shown[0] if shown else first)._replace(segment=(start, end))
+        stretch = (counted[0] if counted else first)._replace(segment=(start, end))
         if catalog.multi_label:
             intervals = tuple(Interval(label, 0, math.inf) for label in labels)
             stretch = stretch._replace(intervals=intervals)

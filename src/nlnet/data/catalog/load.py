@@ -92,6 +92,11 @@ def check_missing(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None
         in_use = purpose == "train" or (purpose == "evaluate" and is_scored)
         if in_use and len(missing) == listed and not (data.allow_missing and catalog.splits):
             raise InputError(f"{fact} Check that data.root={catalog.root} holds the videos.")
+        if in_use and not data.allow_missing and data.background:
+            raise InputError(
+                f"{fact} If that path is mistyped, its events would count as background. Correct "
+                "it, or set data.allow_missing=true to go on without those recordings."
+            )
         if in_use and not data.allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
             raise InputError(
                 f"{fact} That is over a fifth. Check data.root, or set data.allow_missing=true "
