@@ -173,7 +173,7 @@ def test_an_honest_split_may_share_such_a_column(load):
     assert load(backgrounds_of(truth), columns=columns, holdout=0).caveats == []
 
 
-@pytest.mark.parametrize("header", ["user", "person"])
+@pytest.mark.parametrize("header", ["user", "person", "mouse_id"])
 def test_the_column_of_the_people_is_chosen_among_others(load, header):
     truth = named("{c}/{counter}_{n}.mp4")
     catalog = load(backgrounds_of(truth, in_one_room), columns={"group": take, header: truth.get})
@@ -442,12 +442,20 @@ def test_near_copies_across_a_given_split_stop(with_copies, write):
         load_catalog("list", root, list=write("a.csv", "\n".join(["path,label,split", *rows])))
 
 
-def test_a_few_look_alikes_across_a_split_are_counted(load, caplog):
-    caplog.set_level(logging.INFO)
+def test_one_scored_video_of_a_training_person_stops(make, write):
+    rows = [f"{n}.mp4,{'ab'[n % 2]},train,p{n // 2}" for n in range(10)]
+    rows += [f"{n}.mp4,{'ab'[n % 2]},test,p{n // 2 if n > 10 else 0}" for n in range(10, 60)]
+    root = make(*(f"{n}.mp4" for n in range(60)))
+    listing = write("a.csv", "\n".join(["path,label,split,person", *rows]))
+    with pytest.raises(InputError, match="1 of 50 test videos share a source"):
+        load_catalog("list", root, list=listing)
+
+
+def test_a_few_look_alikes_across_a_split_get_a_caveat(load):
     splits = ["train", "test"]
     videos = {f"{splits[n // 20]}/{'ab'[n % 2]}/{n}.mp4": scene(n) for n in range(40)}
-    load(videos | {"test/a/20.mp4": scene(0), "test/b/21.mp4": scene(1)}, holdout=0)
-    assert "2 of 20 test videos may share a source" in caplog.text
+    catalog = load(videos | {"test/a/20.mp4": scene(0), "test/b/21.mp4": scene(1)}, holdout=0)
+    assert "2 of 20 test videos may share a source" in " ".join(catalog.caveats)
 
 
 @pytest.mark.parametrize(

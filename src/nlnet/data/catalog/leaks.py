@@ -1,6 +1,5 @@
 """Checking that the videos of a split that the user gave share no source with training."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,8 @@ from nlnet.data.catalog.looks import SAME_SCENE, Looks
 from nlnet.data.samples import Catalog, Purpose, Sample
 from nlnet.errors import InputError
 
-log = logging.getLogger(__name__)
-
-# The shares of the scored videos that stop a run. Unrelated videos can look alike by chance.
+# The shares of the scored videos that stop a run, where only looks tie them to training videos.
+# Unrelated videos can look alike by chance.
 MIN_SHARE_OF_SURE = 0.05
 MIN_SHARE_OF_ALIKE = 0.25
 MIN_ALIKE = 3  # videos
@@ -25,13 +23,16 @@ class Leak(NamedTuple):
     trained: str  # a training video with the same source
     how: str
     is_sure: bool = True
+    is_named: bool = False  # the list or the paths say so, and one is enough to stop for
 
 
 def leaks_by_group(scored: list[Sample], train: list[Sample]) -> dict[str, Leak]:
     """For groups that are known, and not measured. The keys are names of scored files."""
     example_of = {video.group: video.id for video in reversed(train)}
     return {
-        video.name: Leak(example_of[video.group], f"shares the group {video.group!r} with")
+        video.name: Leak(
+            example_of[video.group], f"shares the group {video.group!r} with", is_named=True
+        )
         for video in scored
         if video.group in example_of
     }
@@ -83,7 +84,7 @@ def leaks_by_looks(
 def report_leaks(
     catalog: Catalog, split: str, checked: list[Sample], leaks: dict[str, Leak], purpose: Purpose
 ) -> None:
-    """Stop if a real part of the scored videos share a source with training. Count a few."""
+    """Stop if scored videos share a source with training. A few that only look so get a caveat."""
     leaking = [video for video in checked if video.name in leaks]
     if not leaking:
         return
@@ -95,9 +96,9 @@ def report_leaks(
     def example(video: Sample) -> str:
         return f"{video.id} {leaks[video.name].how} {leaks[video.name].trained}"
 
-    if sure < MIN_SHARE_OF_SURE * len(checked) and not are_many:
-        fact = f"{count} may share a source with training, which is too few to stop for"
-        log.info("%s: %s.", fact, example(leaking[0]))
+    is_named = any(leaks[video.name].is_named for video in leaking)
+    if not (is_named or are_many or sure >= MIN_SHARE_OF_SURE * len(checked)):
+        catalog.add_caveat(f"{count} may share a source with training: {example(leaking[0])}.")
         return
     examples = "".join(f"\n  {example(video)}" for video in leaking[:: len(leaking) // 4 + 1])
     problem = (

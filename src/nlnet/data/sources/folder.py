@@ -17,6 +17,17 @@ SPLIT_OF_FOLDER = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+# These are only stopped at, never used. Other common languages say "test" as English does.
+FOREIGN_SPLITS = {
+    **dict.fromkeys(
+        ["entrenamiento", "treino", "训练", "训练集", "学習", "학습", "обучение"], "train"
+    ),
+    **dict.fromkeys(
+        ["validación", "validação", "验证", "验证集", "検証", "검증", "валидация"], "val"
+    ),
+    **dict.fromkeys(["prueba", "teste", "测试", "测试集", "テスト", "테스트", "тест"], "test"),
+}
+FOLD = re.compile(r"(k|cv|test|val)?[\W_]?(fold|split)s?[\W_]?(id|idx|index|no|number|\d+)?", re.I)
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # in train_256, val-videos or TestSet
 
 
@@ -97,8 +108,16 @@ def _split_folders(root: Path, names: list[str]) -> dict[str, str]:
 def _check_not_splits(root: Path, names: list[str]) -> None:
     """Otherwise train_set/<class>/ and test_set/<class>/ would pass for two classes."""
     folders: dict[str, str] = {}
-    for top in sorted({name.partition("/")[0] for name in names if name.count("/") > 1}):
-        splits = (SPLIT_OF_FOLDER.get(word.lower()) for word in WORD.findall(top))
+    tops = sorted({name.partition("/")[0] for name in names if name.count("/") > 1})
+    folds = [f"{top}/" for top in tops if FOLD.fullmatch(top)]
+    if len(folds) == len(tops) > 1:
+        raise InputError(
+            f"In data.root={root}, {' and '.join(folds[:2])} look like folds, not classes. Give "
+            "the labels with data=list, and name a column of the folds in data.group."
+        )
+    for top in tops:
+        words = [top, *WORD.findall(top)]
+        splits = ((SPLIT_OF_FOLDER | FOREIGN_SPLITS).get(word.lower()) for word in words)
         if split := next(filter(None, splits), None):
             folders.setdefault(split, f"{top}/")
     if len(folders) > 1:

@@ -11,6 +11,8 @@ _SECONDS = "(time|clip|segment|t)?({})(time|timestamp)?(seconds|secs?|s)?"
 _FRAMES = "frames?({0})|({0})frames?(idx|index|no|number)?"
 _WHO = "({})(id|name|no|number)?"
 _PEOPLE = ("person", "subject", "speaker", "participant", "patient", "actor", "signer", "performer")
+# Without a number, such a column may as well hold a species or a role.
+_INDIVIDUALS = "(individual|animal|mouse|rat|child|infant|player|athlete|student|driver)(id|no)"
 # In lower case without spaces or punctuation. Of each kind, the first pattern that fits counts.
 HEADERS = {
     "path": [
@@ -29,7 +31,7 @@ HEADERS = {
     "split": ["split", "subset", "set", "partition"],
     "group": [_WHO.format(name) for name in _PEOPLE],
     # These may as well hold a condition or a visit's number, so the videos must bear them out.
-    "possible group": [_WHO.format("group|user|session|recording|source")],
+    "possible group": [_WHO.format("group|user|session|recording|source") + f"|{_INDIVIDUALS}"],
     "start": [_SECONDS.format("start|begin|onset")],
     "end": [_SECONDS.format("end|stop|offset")],
 }

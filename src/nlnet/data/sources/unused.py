@@ -16,7 +16,7 @@ from nlnet.data.sources.columns import (
     split_cells,
     split_in_name,
 )
-from nlnet.data.sources.folder import SPLIT_OF_FOLDER
+from nlnet.data.sources.folder import FOLD, FOREIGN_SPLITS, SPLIT_OF_FOLDER
 from nlnet.data.sources.headers import ListOptions, as_typed, plain
 from nlnet.data.sources.labels import NO_VALUE, clean
 from nlnet.data.sources.table import Table
@@ -27,6 +27,7 @@ from nlnet.errors import InputError
 VALUES_TO_SAMPLE = 2000
 SPLIT_SPELLINGS = {
     **SPLIT_OF_FOLDER,
+    **FOREIGN_SPLITS,
     **dict.fromkeys(["tr", "trn", "trainval"], "train"),
     **dict.fromkeys(["te", "tst", "holdout", "heldout", "evaluation"], "test"),
 }
@@ -93,6 +94,9 @@ def _like_a_split(table: Table, unused: dict[int, list[str]]) -> list[Doubt]:
             doubts.append(
                 Doubt([column], f"The column {name!r} looks like a split ({shown}). {remedy}")
             )
+        elif FOLD.fullmatch(name):
+            remedy = f"To use them, set data.group={as_typed(name)} data.folds={len(values)}."
+            doubts.append(Doubt([column], f"The column {name!r} looks like folds. {remedy}"))
     return doubts
 
 
