@@ -112,7 +112,7 @@ recipe:
 
   # The clip. null takes the value of the checkpoint in model.pretrained, or else the one here.
   frames: ${oc.select:needs.${model.arch}.frames,8}
-  stride: ${oc.select:needs.${model.arch}.stride,8} # between the frames of a dense clip
+  stride: ${oc.select:needs.${model.arch}.stride,8} # between the frames of a dense clip, or a pair
   # The frame rate at which the stride is counted, so that a clip covers the same time in any video.
   fps: 30 # null counts in each video's own frames. A stride from a checkpoint keeps its rate.
   # uniform takes a frame from each equal part of the video, and pairs takes two, a stride apart.

@@ -8,7 +8,7 @@ from pathlib import Path
 from nlnet.console import configure_console
 from nlnet.container import ensure_writable_cache, limit_threads
 from nlnet.options.compose import compose_evaluation, compose_options, plugin_folders
-from nlnet.options.early import check_block
+from nlnet.options.early import check_block_names
 from nlnet.runs.records import Result
 
 
@@ -19,7 +19,7 @@ def train(*overrides: str, config_dir: str | Path | None = None) -> Result | Non
     first process gets the result. Bad input raises `nlnet.errors.InputError`.
     """
     ensure_writable_cache()
-    options = check_block(compose_options(overrides, config_dir))
+    options = check_block_names(compose_options(overrides, config_dir))
 
     # Imported late, so that a misspelt option does not wait for torch and Lightning.
     from nlnet.options.resolve import resolve

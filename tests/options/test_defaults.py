@@ -115,7 +115,6 @@ def test_a_users_own_configs(tmp_path):
         "recipe/cool": "defaults: [frozen, _self_]\nname: cool",
         "recipe/sgd": "name: sgd",
         "recipe/spread": "defaults: [frozen, _self_]\nsampling: uniform",
-        "recipe/fast": "defaults: [finetune, _self_]\nstride: 4",
         "experiment/i3d": "# @package _global_\nmodel:\n  arch: i3d",
     }
     for name, text in files.items():
@@ -125,8 +124,6 @@ def test_a_users_own_configs(tmp_path):
     assert chosen("data=lab model=vit", tmp_path) == "vit frozen"
     assert chosen("data=lab recipe=cool", tmp_path) == "xclip cool"
     assert chosen("data=lab recipe=spread model.head=motion", tmp_path) == "xclip frozen"
-    with pytest.raises(InputError, match="has no effect on the clips of model=dinov2"):
-        options_of("data=old recipe=fast", tmp_path)
     for line in ("data=lab recipe=sgd", "data=lab +experiment=i3d"):
         assert remedy_for(line, lambda line: options_of(line, tmp_path)) == "model=c2d_r18"
 

@@ -82,7 +82,7 @@ def read_clip(
         pixels = video.gather(timeline.frames_at(ticks).tolist(), transform)
     starts = timeline.seconds_at(ticks).tolist()
     ends = timeline.seconds_at(ticks + 1).tolist()
-    if timeline.is_uniform:
+    if timeline.is_spread:
         return Clip(pixels, shown=list(zip(starts, ends, strict=True)))
     return Clip(pixels, shown=[(starts[0], ends[-1])])
 
@@ -183,8 +183,7 @@ def _test_views(video: VideoReader, timeline: Timeline) -> Views:
 def _views(
     frames: Tensor, clips: Tensor, timeline: Timeline, ticks: np.ndarray, seconds: float
 ) -> Views:
-    spans_all = timeline.is_uniform and not timeline.preprocessing.window
-    covered = seconds if spans_all else min(timeline.covered(ticks), seconds)
+    covered = seconds if timeline.spans_all else min(timeline.covered(ticks), seconds)
     return Views(frames, clips, timeline.preprocessing.test_crops, seconds, covered)
 
 

@@ -52,10 +52,10 @@ class Timeline:
         segment: Segment | None = None,
     ) -> None:
         self.preprocessing, self.frame_step = preprocessing, frame_step
-        self.is_uniform = preprocessing.sampling != "dense"
+        self.is_spread = preprocessing.sampling != "dense"
         self.rate, self._times = video.fps or folder_fps, video.times
         # Without `fps`, a stride counts the video's own frames, however far apart they are.
-        self._ticks_are_frames = video.times is None or not (preprocessing.fps or self.is_uniform)
+        self._ticks_are_frames = video.times is None or not (preprocessing.fps or self.is_spread)
         if video.times is not None and not self._ticks_are_frames:
             self.rate = _fastest_usual_rate(np.diff(video.times))
 
@@ -65,6 +65,11 @@ class Timeline:
         self._first = min(self.tick_at(self.start), last)
         self._last = last - self._first  # the video's last tick
         self.length = max(self.tick_at(self.end), 1)
+
+    @property
+    def spans_all(self) -> bool:
+        """Whether each clip reaches over the whole video or segment."""
+        return self.is_spread and not self.preprocessing.window
 
     @cached_property
     def _offsets(self) -> np.ndarray:
@@ -94,7 +99,7 @@ class Timeline:
         if self.preprocessing.window:
             centre = rng.uniform(self.start, self.end)
             return self._around(centre, rng.random(self.preprocessing.frames))
-        if self.is_uniform:
+        if self.is_spread:
             return self._from_equal_parts(0, self.length, rng.random(self.preprocessing.frames))
         return random_clip(self.length, self._offsets, rng)
 
@@ -114,8 +119,8 @@ class Timeline:
             return self._centred(start, end, min(max(clips, 1), self.preprocessing.test_clips))
         first = min(self.tick_at(start), self.length - 1)
         length = max(self.tick_at(end) - first, 1)
-        span = self.preprocessing.frames if self.is_uniform else int(self._offsets[-1]) + 1
-        least = 0 if self.is_uniform else span
+        span = self.preprocessing.frames if self.is_spread else int(self._offsets[-1]) + 1
+        least = 0 if self.is_spread else span
         if self.preprocessing.sampling == "pairs":
             least = 2 * int(self._offsets[:2].max())  # In less, a pair is closer than a stride.
         if length < least:
@@ -136,7 +141,7 @@ class Timeline:
 
     def _around(self, centre: float, shares: np.ndarray) -> np.ndarray:
         """Ticks [T]. Beyond the video's ends, its first and last frames are held."""
-        if self.is_uniform:
+        if self.is_spread:
             span = max(round((self.preprocessing.window or 0) * self.rate), 1)
             ticks = self._from_equal_parts(0, span, shares)
         else:
@@ -146,7 +151,7 @@ class Timeline:
         return np.clip(first + ticks, -self._first, self._last)
 
     def _spread(self, first: int, length: int, clips: int) -> np.ndarray:
-        if self.is_uniform:  # One clip takes the middle of each part, and more share it out.
+        if self.is_spread:  # One clip takes the middle of each part, and more share it out.
             return self._from_equal_parts(first, length, (np.arange(clips)[:, None] + 0.5) / clips)
         return first + spread_clips(length, self._offsets, clips)
 

@@ -140,7 +140,8 @@ class IntervenedNetwork:
             return order[::-1]
         rng = np.random.default_rng(zlib.crc32(video.encode(errors="replace")))
         # A pair moves as one, since the flow between distant frames would mean nothing.
-        has_pairs = self.preprocessing.sampling == "pairs" and len(order) >= 4
+        is_paired = self.preprocessing.sampling == "pairs" or self.spec.head == "flow"
+        has_pairs = is_paired and len(order) >= 4
         moments = order[: len(order) // 2 * 2].reshape(-1, 2) if has_pairs else order  # a view
         while (np.diff(order) > 0).all():
             rng.shuffle(moments)

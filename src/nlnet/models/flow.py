@@ -71,8 +71,9 @@ def flow_histograms(clips: Tensor) -> Tensor:
 def pace(clips: Tensor) -> Tensor:
     """The log of the change within a pair, over the change in the whole clip: -> [B, 1].
 
-    Flow also grows with the size of a person and their movement, which cancels here. The clip's
-    length does not enter, so a movement that is repeated has the same pace in any window.
+    Flow also grows with the size of a person and their movement, which cancels here while much of
+    the picture moves. A clip that hardly changes tends to 0, as a quick one does. A movement that
+    is repeated has the same pace in any window, but a single one has less in a longer window.
     """
     with without_autocast(clips), torch.no_grad():
         frames = _on_grid(at_least_float32(clips).mean(1))  # [B, 2T, SIDE, SIDE]

@@ -32,7 +32,8 @@ EPS = 1e-5
 # `FlowHead` magnifies nothing that is smaller than these, or noise would look like motion.
 LEAST_SPREAD = 0.05  # of a statistic over the clips; most have 0.1 to 1
 STILL = 1e-3  # as w; a position that moves has about 0.1
-PACE_COPIES = 512  # or that one number would be lost among the thousands of other statistics
+# One number would be lost among thousands of others. Under Adam, a weight would not make up for it.
+PACE_COPIES = 512
 
 
 class Head(nn.Module):

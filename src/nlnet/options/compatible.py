@@ -12,7 +12,6 @@ from nlnet.errors import InputError
 from nlnet.models.spec import RESNETS, STAGES, TRANSFORMERS
 from nlnet.options.schema import Options
 
-DEFAULT_STRIDE = 8
 TORCHVISION_MODELS = ("r3d_18", "mc3_18", "r2plus1d_18")
 # The arch of each model that is a transformer.
 TRANSFORMER_MODELS = {"dinov2" if arch == "vit" else arch: arch for arch in TRANSFORMERS}
@@ -25,11 +24,11 @@ def check_compatible(options: Options, made_for: str | None, typed: Collection[s
         if made_for == "tiny" and "model.pretrained" not in typed:
             _check_from_scratch(options)
         if options.model.name in TRANSFORMER_MODELS:
-            _check_default_transformer(options, made_for, typed)
+            _check_default_transformer(options, made_for)
     is_unfilled = options.model.pretrained is None and "model.pretrained" not in typed
-    if options.model.name == "videomae" and is_unfilled:
+    if options.model.name in TRANSFORMER_MODELS and is_unfilled:
         raise InputError(
-            "model=videomae names no weights. Set model.pretrained=hf:owner/name, or "
+            f"model={options.model.name} names no weights. Set model.pretrained=hf:owner/name, or "
             "model.pretrained=null for random ones."
         )
     _check_resnet_options(options, typed)
@@ -57,9 +56,7 @@ def _check_from_scratch(options: Options) -> None:
         )
 
 
-def _check_default_transformer(
-    options: Options, made_for: str | None, typed: Collection[str]
-) -> None:
+def _check_default_transformer(options: Options, made_for: str | None) -> None:
     model, recipe = options.model, options.recipe
     if made_for is not None:
         raise _does_not_fit(options, f"recipe={recipe.name}", made_for)
@@ -80,15 +77,6 @@ def _check_default_transformer(
     option = _option_for_a_resnet(options)
     if option is not None:
         raise _does_not_fit(options, option, "c2d_r18")
-
-    is_spread = recipe.sampling == "uniform" and "recipe.sampling" not in typed
-    # needs.yaml gives X-CLIP a stride of its own, which nobody need have asked for.
-    if is_spread and model.arch != "xclip" and recipe.stride not in (None, DEFAULT_STRIDE):
-        raise InputError(
-            f"recipe.stride={recipe.stride} has no effect on the clips of model={model.name}, "
-            "which are spread over each video. Either add recipe.sampling=dense, or run the same "
-            "command with model=c2d_r18."
-        )
 
 
 def _option_for_a_resnet(options: Options) -> str | None:

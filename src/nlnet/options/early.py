@@ -11,7 +11,7 @@ RELATIVES = ("squeeze_excite", "global_context", "disentangled", "double_attenti
 CONTROLS = ("no_reach", "time_code")
 
 
-def check_block(options: Options) -> Options:
+def check_block_names(options: Options) -> Options:
     if options.plugins or "nlnet.nn.registry" in sys.modules:  # there may be blocks of the user's
         return options
     model = options.model

@@ -25,7 +25,6 @@ from nlnet.options.backbones import (
     published_name,
     timm_options,
 )
-from nlnet.options.compatible import DEFAULT_STRIDE
 from nlnet.options.compose import recipes_adapt_to
 from nlnet.options.objects import (
     check_backbone,
@@ -289,7 +288,7 @@ def _check_stored_arch(options: Options, stored: str) -> None:
 
 def _preprocessing(recipe: Recipe, start: Checkpoint | None) -> Preprocessing:
     """The recipe's clip and views. A checkpoint gives its colours, and a clip left as null."""
-    values: dict[str, Any] = {"frames": 8, "stride": DEFAULT_STRIDE}
+    values: dict[str, Any] = {"frames": 8, "stride": 8}
     if start:
         values = asdict(start.preprocessing)
     keys = {field.name for field in fields(Preprocessing)}

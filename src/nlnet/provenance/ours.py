@@ -59,7 +59,7 @@ USED_BY = {
     "tables/*": NO_RUN,
     "training/callbacks/progress.py": NO_RUN,
     "training/callbacks/stopwatch.py": NO_RUN,
-    "training/report.py": NO_RUN,
+    "training/describe.py": NO_RUN,
     "weights/peers/*": NO_RUN,
 }
 

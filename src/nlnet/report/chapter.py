@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nlnet.console import progress
 from nlnet.data.sampling import Segment
 from nlnet.report.answers import Answer, Answers
-from nlnet.report.clips import Clip, Clips, file_and_segment
+from nlnet.report.clips import Clips, Preview, file_and_segment
 from nlnet.report.private import without_folders
 from nlnet.report.recordings import worst_recordings
 from nlnet.runs.confusion import commonest_mistakes, draw_confusion
@@ -27,24 +27,24 @@ PLAYED, LISTED = 48, 200  # mistakes with a clip, and in all
 CHANGES = 8  # fixed videos of a row, and as many broken ones
 
 
-class Card(NamedTuple):
+class VideoCard(NamedTuple):
     """A video on the page."""
 
     file: str
     segment: Segment | None
-    clip: Clip | str | None  # or why there is none; None if none was wanted
+    clip: Preview | str | None  # or why there is none; None if none was wanted
     answer: Answer
     before: Answer | None = None  # the baseline's
 
 
-class Changes(NamedTuple):
+class FixedAndBroken(NamedTuple):
     """A row against its baseline. The cards are of the clearest few."""
 
     row: ResultRow
     fixed: int
     broken: int
-    fixed_cards: list[Card]
-    broken_cards: list[Card]
+    fixed_cards: list[VideoCard]
+    broken_cards: list[VideoCard]
 
 
 class Chapter:
@@ -94,7 +94,7 @@ class Chapter:
         self.played = [self._card(answers[n]) for n in progress(played, len(played), "Clips")]
         self.listed = [self._card(answers[n], plays=False) for n in mistakes[PLAYED:LISTED]]
 
-    def _changes(self, row: ResultRow) -> Changes | None:
+    def _changes(self, row: ResultRow) -> FixedAndBroken | None:
         seeds = list(row.differences(self.table.metric))  # those that both rows have
         assert row.baseline
         ours, theirs = _answers(row, seeds), _answers(row.baseline, seeds)
@@ -103,12 +103,14 @@ class Chapter:
         fixed, broken = ours.better_than(theirs), theirs.better_than(ours)
         fixed_cards = [self._card(ours[a], theirs[b]) for a, b in fixed[:CHANGES]]
         broken_cards = [self._card(ours[a], theirs[b]) for b, a in broken[:CHANGES]]
-        return Changes(row, len(fixed), len(broken), fixed_cards, broken_cards)
+        return FixedAndBroken(row, len(fixed), len(broken), fixed_cards, broken_cards)
 
-    def _card(self, answer: Answer, before: Answer | None = None, *, plays: bool = True) -> Card:
+    def _card(
+        self, answer: Answer, before: Answer | None = None, *, plays: bool = True
+    ) -> VideoCard:
         clip = self.clips.of(answer.video) if plays and self._with_clips else None
         name = self._names.get(answer.video) or without_folders([answer.video])[0]
-        return Card(*file_and_segment(name), clip, answer, before)
+        return VideoCard(*file_and_segment(name), clip, answer, before)
 
 
 def _answers(row: ResultRow, seeds: Sequence[int | None] | None = None) -> Answers | None:

@@ -24,7 +24,7 @@ _EVENLY = Preprocessing(
 )
 
 
-class Clip(NamedTuple):
+class Preview(NamedTuple):
     mp4: bytes
     speed: float  # as a multiple of the video's own
 
@@ -47,7 +47,7 @@ class Clips:
         self.made = 0
         self.errors: list[VideoError] = []
 
-    def of(self, video: str) -> Clip | str:
+    def of(self, video: str) -> Preview | str:
         """The clip, or else the reason why there is none."""
         if self._budget <= 0:
             return "No clip, to keep this file small"
@@ -61,7 +61,7 @@ class Clips:
         self.made += 1
         return clip
 
-    def _encode(self, path: Path, segment: Segment | None) -> Clip:
+    def _encode(self, path: Path, segment: Segment | None) -> Preview:
         """The whole video or segment, since a label is about all of it."""
         with open_video(path, self._levels) as video:
             timeline = Timeline(video, _EVENLY, self._folder_fps, segment=segment)
@@ -76,4 +76,4 @@ class Clips:
         seconds = timeline.end - timeline.start
         fps = max(round(len(frames) / np.clip(seconds, SHORTEST, LONGEST)), 1)
         write_mp4(frames.numpy(), file := io.BytesIO(), fps, KBPS)
-        return Clip(file.getvalue(), seconds * fps / len(frames))
+        return Preview(file.getvalue(), seconds * fps / len(frames))

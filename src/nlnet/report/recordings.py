@@ -11,7 +11,7 @@ RECORDINGS, LABELS = 12, 15  # the most that a page shows, and that one timeline
 STEPS = 1000  # along a timeline. Events are drawn to the nearest, which bounds a page's size.
 
 
-class Track(NamedTuple):
+class Lane(NamedTuple):
     seconds: float  # in all
     stretches: list[tuple[int, int]]  # each one's first step and its length
 
@@ -20,7 +20,7 @@ class Lanes(NamedTuple):
     video: str
     recording: Recording
     time_right: float
-    labels: dict[str, tuple[Track, Track]]  # the true track and the predicted one
+    labels: dict[str, tuple[Lane, Lane]]  # the true lane and the predicted one
     other_labels: int
     steps: int = STEPS
 
@@ -37,19 +37,19 @@ def _lanes(video: str, recording: Recording, time_right: float) -> Lanes:
     longest = sorted(seconds, key=lambda label: -seconds[label])[:LABELS]
     labels = {
         label: (
-            _track(recording, recording.true, label),
-            _track(recording, recording.predicted, label),
+            _lane(recording, recording.true, label),
+            _lane(recording, recording.predicted, label),
         )
         for label in sorted(longest)
     }
     return Lanes(video, recording, time_right, labels, len(seconds) - len(labels))
 
 
-def _track(recording: Recording, events: list[Event], label: str) -> Track:
+def _lane(recording: Recording, events: list[Event], label: str) -> Lane:
     times = np.array([(e.start, e.end) for e in events if e.label == label]).reshape(-1, 2)
     steps = np.interp(times, (recording.start, recording.end), (0, STEPS)).round().astype(int)
     covered = np.zeros(STEPS, bool)
     for first, last in steps:
         covered[min(first, STEPS - 1) : max(last, first + 1)] = True  # the shortest still shows
     edges = np.flatnonzero(np.diff(covered, prepend=False, append=False)).reshape(-1, 2)
-    return Track(float(np.diff(times).sum()), [(a, b - a) for a, b in edges.tolist()])
+    return Lane(float(np.diff(times).sum()), [(a, b - a) for a, b in edges.tolist()])

@@ -22,7 +22,7 @@ from nlnet.options.compose import (
     compose_values,
     key_of,
 )
-from nlnet.options.early import check_block
+from nlnet.options.early import check_block_names
 from nlnet.options.schema import Count, Options, Section, parse
 from nlnet.runs.identity import digest
 
@@ -198,7 +198,7 @@ def with_choice(
 
 
 def _compose(overrides: list[str], default_model: str | None, config_dir: Path | None) -> Options:
-    return check_block(compose_options(overrides, config_dir, default_model=default_model))
+    return check_block_names(compose_options(overrides, config_dir, default_model=default_model))
 
 
 def _last_wins(overrides: list[str]) -> list[str]:

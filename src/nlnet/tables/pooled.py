@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 
-from nlnet.files import as_csv
+from nlnet.files import as_csv, unguarded
 from nlnet.runs.identity import part_of
 from nlnet.runs.records import read_text
 from nlnet.tables.formats import one_line
@@ -32,4 +32,6 @@ def _predictions(run: Run) -> list[dict[str, str]]:
     if not path.exists():
         return []
     lines = csv.DictReader(io.StringIO(read_text(path).removeprefix("\ufeff")))
-    return [line for line in lines if run.groups is None or line.get("group") in run.groups]
+    if run.groups is None:
+        return list(lines)
+    return [line for line in lines if unguarded(line.get("group") or "") in run.groups]

@@ -54,7 +54,7 @@ def _data(plan: RunPlan, catalog: Catalog) -> str:
 def _is_the_default(plan: RunPlan) -> bool:
     model, recipe = plan.options.model, plan.options.recipe
     is_frozen = bool(plan.pretrained and recipe.train_from == "head" and recipe.clips_per_video)
-    return model.name == "xclip" and recipe.name == "frozen" and is_frozen
+    return model.name == "xclip" and recipe.name == "frozen" and is_frozen and not plan.origin
 
 
 def _clips(plan: RunPlan) -> str:

@@ -26,7 +26,7 @@ from nlnet.options.schema import Recipe
 from nlnet.runs.records import PAPER_DROPS
 from nlnet.training.frozen import OnFeatures, OnPixels, can_train_on_features, freeze_early_layers
 from nlnet.training.gpu import upload
-from nlnet.training.not_finite import Source, diverged, find_source
+from nlnet.training.not_finite import NanSource, diverged, find_source
 from nlnet.training.predictions import Predictions
 from nlnet.weights.checkpoint import Checkpoint
 
@@ -57,7 +57,7 @@ class VideoClassifier(LightningModule):
         self.windows = Predictions()  # along whole recordings, from a second test loader
         self.network: OnPixels | OnFeatures = OnPixels(model)
         self.trains = plan is not None
-        self.nan_source: Source | None = None
+        self.nan_source: NanSource | None = None
         self._last_pass: tuple[Tensor, Callable[[], Tensor]] | None = None
         if plan is None:
             return

@@ -16,14 +16,14 @@ from nlnet.nn.norm import BufferCopies
 HUGE = 1e4  # features or weights above this mean that training had gone astray before
 
 
-class Source(NamedTuple):
+class NanSource(NamedTuple):
     """Where the first value that is not finite arose."""
 
     where: str
     is_mistake: bool  # the user's own layer made it from ordinary values
 
 
-def diverged(sign: str, source: Source | None) -> Diverged:
+def diverged(sign: str, source: NanSource | None) -> Diverged:
     remedy = "Lower recipe.lr, or use trainer.precision=32-true, and start again in a new run_dir."
     if source is None:
         return Diverged(f"{sign}. {remedy}")
@@ -35,7 +35,7 @@ def diverged(sign: str, source: Source | None) -> Diverged:
     return Diverged(f"{sign}. NaN or infinity first arose in {source.where}. {remedy}")
 
 
-def find_source(model: VideoModel, run: Callable[[], Tensor]) -> Source | None:
+def find_source(model: VideoModel, run: Callable[[], Tensor]) -> NanSource | None:
     """`run` repeats the pass. If it returns a loss, the backward pass is followed too."""
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         return None  # an earlier step spoilt them, so no layer is to blame for this one
@@ -55,15 +55,15 @@ def find_source(model: VideoModel, run: Callable[[], Tensor]) -> Source | None:
     def is_ordinary(name: str) -> bool:
         return bool(_largest([largest[name], *layers[name].parameters()]) < HUGE)
 
-    def source(part: str, name: str) -> Source:
+    def source(part: str, name: str) -> NanSource:
         if not largest[name].isfinite():
-            return Source(f"what comes before {name}", is_mistake=False)
+            return NanSource(f"what comes before {name}", is_mistake=False)
         layer = layers[name]
         is_block = name.startswith("non_local.")
         owner = type(layer if is_block or name == "head" else model)
         is_users = not owner.__module__.startswith("nlnet.")
         where = f"the {part} of {name} ({type(layer).__name__})"
-        return Source(where, is_users and is_ordinary(name))
+        return NanSource(where, is_users and is_ordinary(name))
 
     with ExitStack() as stack:
         stack.enter_context(BufferCopies(model))
@@ -74,7 +74,7 @@ def find_source(model: VideoModel, run: Callable[[], Tensor]) -> Source | None:
         if spoilt:
             return source("output", spoilt[0])
         if not loss.isfinite().all():
-            return Source("the loss", is_mistake=is_ordinary("head"))
+            return NanSource("the loss", is_mistake=is_ordinary("head"))
         if not loss.requires_grad:
             return None
         wanted = [

@@ -25,11 +25,11 @@ from nlnet.runs.folder import check_unused, claim, new_folder, write_record
 from nlnet.runs.records import Record, Result
 from nlnet.training.callbacks.checkpoint import ResumePoint
 from nlnet.training.callbacks.failures import open_a_few
+from nlnet.training.describe import announce, describe_run
 from nlnet.training.fit import fit_and_test, test
 from nlnet.training.pitfalls import check_evaluation, check_run
 from nlnet.training.processes.launch import check_shared_folder, launch
 from nlnet.training.processes.stopping import saying_how_to_resume
-from nlnet.training.report import announce, describe_run
 from nlnet.training.resuming import code_history, run_to_continue, stored_run, stored_split
 from nlnet.training.trainer import build_trainer
 from nlnet.weights.checkpoint import Checkpoint

@@ -127,8 +127,7 @@ def attend(
         one_clip = replace(model.preprocessing, test_clips=1)
         timeline = Timeline(video, one_clip, folder_fps, model.spec.frame_step)
         ticks = timeline.test_clips()[0]
-        spans_all = timeline.is_uniform and not one_clip.window
-        if frame is not None and not spans_all:
+        if frame is not None and not timeline.spans_all:
             seconds = frame / timeline.rate if video.times is None else video.times[frame]
             shown = np.concatenate(nearest_read)
             ticks = _move_clip(ticks, timeline.length, shown, timeline.tick_at(seconds))
