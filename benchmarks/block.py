@@ -7,6 +7,11 @@ peers      at each stage, beside mmcv and pytorchvideo, where they are installed
 pairs      the concatenation beside the form that builds [θ, φ] for each pair; needs 16 GB
 relatives  the four later blocks, beside timm's and mmcv's where they have them
 
+In bfloat16 at res3, three quarters of a Gaussian block's time are matrix products at the
+processor's limit. The peers round each attention score to bfloat16. nlnet first shifts large scores
+towards 0, which costs a product but keeps them accurate. mmcv's concatenation has no backward pass
+under torch 2.14.
+
 MB is the peak of torch's own count of its tensors. memory.py measures resident memory.
 """
 

@@ -4,9 +4,14 @@
     nlnet train -m data=list data.root=recordings/ data.list=labels.csv \\
         data.background=empty data.folds=9 run_dir=runs/events
     python benchmarks/events.py score runs/events              # the figures, pooled and by group
-    python benchmarks/events.py length runs/tiny --minutes 10 120    # memory and time; not Windows
+    python benchmarks/events.py length runs/tiny --minutes 5 60      # memory and time; not Windows
 
-`join` takes Weizmann's clips as <action>/<person>_<action>.avi.
+`join` takes Weizmann's clips as <action>/<person>_<action>.avi. On GRID's speaker 1:
+
+    nlnet train data=list data.root=grid/ data.list=labels.csv data.background=silence \\
+        model=tiny model.arch=i3d recipe=scratch recipe.frames=8 recipe.steps=4000
+
+The window, its step and the cost of a change were chosen on that run's training sentences.
 """
 
 import argparse

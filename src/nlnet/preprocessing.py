@@ -1,4 +1,18 @@
-"""How a video becomes a network's input. Checkpoints store it."""
+"""How a video becomes a network's input. Checkpoints and exported files store it.
+
+To get the scores of `nlnet predict` from an exported network, follow the values below:
+
+1. Take `test_clips` clips, spread evenly over the video; a single one lies in the middle. Their
+   frames are `stride` apart at `fps` frames a second, and never under one frame apart.
+2. If `sampling` is "uniform", cut the video into `frames` equal parts instead. Clip k of K takes
+   the frame at (k + ½) / K of each part. For "pairs", leave out the video's last stride, take half
+   as many frames in that way, and follow each with the frame one stride later. With a `window`,
+   each clip spans those seconds, around (k + ½) / K of the video.
+3. Resize the short side to `test_size` (bilinear, antialiased), and cut `test_crops` squares along
+   the long side. With `whole_frame`, stretch the frame to a square instead.
+4. Average the views' softmax. If the model has `multi_label`, take each class's largest sigmoid
+   instead. For the geometry mmaction2_c2d_nopool, average the logits before the softmax.
+"""
 
 from dataclasses import dataclass
 

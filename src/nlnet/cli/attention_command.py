@@ -14,7 +14,12 @@ _ABOUT = """Draw arrows to one query position from those that it weights most, a
 Without --frame and --point, the query is put on what moves most."""
 _EXAMPLES = """examples:
   nlnet attention runs/mine kick.mp4 --out kick.png
-  nlnet attention runs/mine kick.mp4 --out kick.gif --block res3.1 --frame 40 --point 210 155"""
+  nlnet attention runs/mine kick.mp4 --out kick.gif --block res3.1 --frame 40 --point 210 155
+
+The network sees one test view, and whatever lies outside its crop is faded. If the weights are
+nearly uniform, the block merely averages for this query. Negative weights are blue. A position is
+drawn at the centre of its much wider receptive field, so it can respond to something beside it.
+The heat map is coarser than the query's grid, unless model.nl_subsample is none."""
 
 
 def main(arguments: list[str]) -> None:

@@ -17,7 +17,16 @@ _EXAMPLES = """examples:
   nlnet explain runs/mine data=folder data.root=more_videos/ --out more.pdf
 
 With several blocks, each is changed alone and then all together. Intervals are paired by video,
-and cover the choice of test groups but not of the seed."""
+and cover the choice of test groups but not of the seed. A block's frame is one time step of its
+input, into which earlier layers may have pooled several video frames. That pooling is also why a
+C2D can lose from a shuffle. Pairs of frames are shuffled whole.
+
+The second table gives each block's means over the test views and random queries:
+  share of output   ‖z − x‖ / ‖z‖, for the block's input x and output z
+  entropy           of a query's weights: 1 if they are uniform, 0 if all is on one position
+  queries differ    the total variation distance of two queries' weights: 0 if equal, 1 if disjoint
+  on other frames   the share of a query's weight outside its own frame, beside that share if the
+                    weights were uniform"""
 
 
 def main(arguments: list[str]) -> None:

@@ -3,7 +3,8 @@
 An entry is one file, named by a digest of everything that it was computed from (`cache_keys.py`).
 So no entry is ever stale, and any may be deleted at any time. A file gets its name only once it is
 complete, so processes need no locks. Nothing waits for the disk: an entry that a crash or the disk
-has damaged fails its checksums, and counts as absent.
+has damaged fails its checksums, and counts as absent. A run never evicts what it uses, and each
+process that writes at the same time can exceed the limit by a 64th.
 
 A file holds the length and CRC-32 of its header, that header as JSON, the CRC-32 of each row, and
 the rows. A row is one item of the tensor's first axis, so a clip reads only the frames it needs.

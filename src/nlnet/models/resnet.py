@@ -1,4 +1,11 @@
-"""ResNet C2D, I3D, TSM and slow-only, with torchvision's layer names."""
+"""ResNet C2D, I3D, TSM and slow-only, with torchvision's layer names.
+
+I3D inflates conv1 to 5×7×7, and the first convolution of every residual block in res2 and of every
+second one after that. An ImageNet kernel is repeated over its t frames, and divided by t.
+"i3d_3x3x3" inflates the 3×3 instead, which differs only from ResNet-50 up. TSM starts each residual
+branch by taking an eighth of the channels from the next frame, and an eighth from the previous one.
+"slow" is the slow pathway of SlowFast.
+"""
 
 import math
 from typing import Self, cast

@@ -3,7 +3,19 @@
 Every seed is scored on every group, so the two are crossed. The groups' part of the variance is a
 jackknife's, and the seeds' part comes from the spread of their scores. Folds are pooled first.
 Official splits are averaged, and a group that is in several is left out of all at once.
-docs/scores.md has the formula, and benchmarks/intervals.py measures its coverage.
+
+With G groups and S seeds, the half-width h is given by
+
+    h² = t_{G−1}² · V_groups + t_{S−1}² · V_seeds² / (V_seeds + V_both)
+
+    t_k       Student's 97.5% quantile with k degrees of freedom. Unequal group sizes lower k.
+    V_groups  the jackknife variance of the mean over seeds, with one group left out at a time
+    V_seeds   the variance of the seeds' scores, divided by S. One seed has no such term.
+    V_both    the seed × group interaction, which both of those variances contain
+
+For a difference over n videos, (3/n)² is added to h², because networks that agree on all n may
+still differ on a share 3/n of new videos. For a score, h is turned into a Clopper–Pearson interval,
+which stays between 0 and 100. benchmarks/intervals.py measures the coverage.
 """
 
 from collections.abc import Sequence
