@@ -1,12 +1,15 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from checkpoints import write_checkpoint
+from nlnet import load_model
+from nlnet.data.clips import read_views
 from runs import error_of, nlnet
-from videos import write_video
+from videos import read_numbers, write_video
 
 
 @pytest.fixture
@@ -26,6 +29,25 @@ def test_the_chosen_block_and_query_are_drawn(inputs, capsys):
     assert "7 of 36 positions" in printed
     with Image.open("A.PNG") as picture:
         assert picture.format == "PNG"
+
+
+@pytest.mark.parametrize("window", [None, 0.8])
+def test_a_segment_is_seen_as_it_is_scored(tmp_path, capsys, window):
+    checkpoint = write_checkpoint(
+        tmp_path / "a.ckpt", clip={"sampling": "uniform", "window": window}
+    )
+    video = write_video(tmp_path / "a.mp4", 60, fps=10)
+    model = load_model(checkpoint)
+    clip = replace(model.preprocessing, test_clips=1, test_size=48)
+    views = read_views(video, clip, 30, model.spec.frame_step, segment=(2, 3))
+    first, *_, last = read_numbers(views.frames)
+    assert 20 <= first < last < 30
+
+    command = ["attention", checkpoint, video, "--segment", 2, 3, "--out", "a.png", "--overwrite"]
+    nlnet(*command, "--frame", 22)
+    assert f"frames {first} to {last}" in capsys.readouterr().out
+    assert "outside the segment" in error_of(*command, "--frame", 30)
+    assert "has no segment from 3 to 2" in error_of(*command, "--segment", 3, 2)
 
 
 def test_a_pdf_is_written(inputs):

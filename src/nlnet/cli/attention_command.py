@@ -29,6 +29,8 @@ def main(arguments: list[str]) -> None:
     using.add_output(parser, "a picture (.png, .pdf) or an animation (.gif, .mp4)")
     place = "the layer that it follows, such as res4.1 (default: the last in the earliest stage)"
     add("--block", metavar="PLACE", help=place)
+    part = "show the network only these seconds, as a list's start and end do"
+    add("--segment", type=float, nargs=2, metavar=("START", "END"), help=part)
     add("--frame", type=int, metavar="N", help="the query's frame, from 0")
     add("--point", type=float, nargs=2, metavar=("X", "Y"), help="its pixel, from the top left")
     add("--arrows", type=using.count, default=20, metavar="N", help="(default: %(default)s)")
@@ -42,7 +44,9 @@ def main(arguments: list[str]) -> None:
         from nlnet.inference.attention.picture import save_picture
 
     predictor = using.load_predictor(given)
-    attention = predictor.attention(video, block=given.block, frame=given.frame, point=given.point)
+    attention = predictor.attention(
+        video, block=given.block, frame=given.frame, point=given.point, segment=given.segment
+    )
     save_picture(attention, video, given.out, given.arrows)
     using.say(_summary(attention, predictor.model.spec.places, given.arrows))
     using.say(f"Wrote {given.out}.")

@@ -144,9 +144,10 @@ class Predictor:
         block: str | None = None,
         frame: int | None = None,
         point: tuple[float, float] | None = None,
+        segment: Segment | None = None,
     ) -> Attention:
         """What a block attends to, from the query at pixel `point` = (x, y) of `frame`."""
-        return attend(self.model, Path(video), self.folder_fps, block, frame, point)
+        return attend(self.model, Path(video), self.folder_fps, block, frame, point, segment)
 
     def _views(self, video: Video, fps: float) -> Views:
         if isinstance(video, Tensor | np.ndarray):

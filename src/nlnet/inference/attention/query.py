@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nlnet.data.clips import to_test_size
-from nlnet.data.sampling import Timeline
+from nlnet.data.sampling import Segment, Timeline
 from nlnet.data.video import open_video
 from nlnet.errors import InputError
 from nlnet.inference.attention.positions import Axis, layer_axes
@@ -93,8 +93,9 @@ def attend(
     block: str | None,
     frame: int | None,
     point: Point | None,
+    segment: Segment | None = None,
 ) -> Attention:
-    """Run one view of a video, and return the weights f / C of the position nearest the query.
+    """Run one view of a video or segment, and return the weights f / C nearest to the query.
 
     The view is the middle clip's middle crop, moved if it does not hold the query. A `frame` or
     `point` that is left out is put on what moves most; see `_queries`.
@@ -125,12 +126,16 @@ def attend(
                 f"Choose x from 0 to {video.width - 1} and y from 0 to {video.height - 1}."
             )
         one_clip = replace(model.preprocessing, test_clips=1)
-        timeline = Timeline(video, one_clip, folder_fps, model.spec.frame_step)
+        timeline = Timeline(video, one_clip, folder_fps, model.spec.frame_step, segment)
         ticks = timeline.test_clips()[0]
-        if frame is not None and not timeline.spans_all:
+        if frame is not None:
             seconds = frame / timeline.rate if video.times is None else video.times[frame]
-            shown = np.concatenate(nearest_read)
-            ticks = _move_clip(ticks, timeline.length, shown, timeline.tick_at(seconds))
+            tick = timeline.tick_at(seconds)
+            if segment and not 0 <= tick < timeline.length:
+                raise InputError(f"Frame {frame} is at {seconds:.2f} s, outside the segment.")
+            # A window stays around its segment, which it may exceed.
+            if not timeline.spans_all and not (segment and one_clip.window):
+                ticks = _move_clip(ticks, timeline.length, np.concatenate(nearest_read), tick)
         clip = timeline.frames_at(ticks)
         pictures = video.gather(clip.tolist(), lambda each: to_test_size(each, one_clip))
     height, width = pictures.shape[1:3]
