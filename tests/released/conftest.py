@@ -1,1 +1,1 @@
-from released.stored_0_3_0 import place, untouched  # noqa: F401
+from released.stored import place, untouched  # noqa: F401

@@ -10,6 +10,13 @@ import torch
 
 from nlnet.sweep.plan import plan_sweep
 from nlnet.training.frozen import OnFeatures
+from released.checks import (
+    assert_same_figures,
+    assert_same_predictions,
+    close_to,
+    results_in,
+    table_of,
+)
 from released.commands import logits, losses
 from released.commands_0_3_0 import (
     MACHINE,
@@ -25,41 +32,14 @@ from released.commands_0_3_0 import (
     write_video,
 )
 from released.splits import use_split_of
-from released.stored_0_3_0 import VALUES, slow
+from released.stored import slow, values_of
 from runs import error_of, nlnet, result_of, rows_of, train_py, weights_of
 
+RELEASE = "0.3.0"
+VALUES = values_of(RELEASE)
 SWEEP_FOLDER = VALUES["sweep"]
 FINISHED = ["finished", "vit", slow("timm"), slow("tuned"), slow("on_prepared"), slow("on_frames")]
 EVALUATING = ["run_dir=again", *MACHINE[:3]]
-
-
-def close_to(values, name=""):
-    """Processors round differently, and a few steps of training magnify that.
-
-    0.3.0 also rounded the features of frozen layers to bfloat16.
-    """
-    return pytest.approx(values, rel=2e-2 if name.startswith("vit") else 2e-3, abs=1e-5)
-
-
-def results_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("result.json")}
-
-
-def table_of(*folders, out):
-    nlnet("table", *folders, "--out", out)
-    return figures(out)
-
-
-def assert_same_figures(rows, expected):
-    assert rows == [pytest.approx(row, abs=1e-6) for row in expected]
-
-
-def assert_same_predictions(folder, stored, columns=("video", "label", "predicted", "group")):
-    now, then = rows_of(folder / "predictions.csv"), rows_of(stored / "predictions.csv")
-    for column in columns:
-        assert [row[column] for row in now] == [row[column] for row in then]
-    expected = [float(row["probability"]) for row in then]
-    assert [float(row["probability"]) for row in now] == close_to(expected, stored.name)
 
 
 @pytest.mark.parametrize("name", [name for name in VALUES["logits"] if name != "plugin"])

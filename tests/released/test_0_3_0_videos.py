@@ -17,8 +17,10 @@ from released.commands_0_3_0 import (
     write_frames,
     write_video,
 )
-from released.stored_0_3_0 import slow
+from released.stored import slow
 from runs import nlnet, result_of, rows_of
+
+RELEASE = "0.3.0"
 
 
 def videos_in(root):

@@ -8,7 +8,7 @@ import torch
 
 from released.commands import LOSSES, SWEEP, logits, losses, training
 from released.splits import use_split_of
-from released.stored_0_3_0 import copy_files
+from released.stored import copy_files
 from runs import nlnet, result_of, rows_of, weights_of
 
 STORED = Path(__file__).parent / "0.2.0"

@@ -1,4 +1,4 @@
-"""Working on a copy of the files that 0.3.0 wrote."""
+"""Working on a copy of the files that a release wrote. A test module names it in `RELEASE`."""
 
 import json
 import re
@@ -11,9 +11,13 @@ import torch
 from released.commands import PLACE
 from released.commands_0_3_0 import unpack
 
-STORED = Path(__file__).parent / "0.3.0"
-VALUES = json.loads((STORED / "values.json").read_text())
+STORED = Path(__file__).parent
 PREFIX = f"{PLACE.as_posix()}/"
+
+
+def values_of(release):
+    """What that release computed from its files."""
+    return json.loads((STORED / release / "values.json").read_text())
 
 
 def slow(*values):
@@ -51,10 +55,11 @@ def copy_files(untouched, place):
     return place
 
 
-@pytest.fixture(scope="session")
-def untouched(tmp_path_factory):
-    """The files as 0.3.0 wrote them, byte for byte. Tests only read these."""
-    folder = shutil.copytree(STORED, tmp_path_factory.mktemp("released") / "0.3.0")
+@pytest.fixture(scope="module")
+def untouched(request, tmp_path_factory):
+    """The files as the release wrote them, byte for byte. Tests only read these."""
+    release = request.module.RELEASE
+    folder = shutil.copytree(STORED / release, tmp_path_factory.mktemp("released") / release)
     unpack(folder)
     return folder
 
