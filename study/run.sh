@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The study of docs/results.md: about 100 minutes on 2 cores. Run it again to go on.
+# The study on MIRACL-VC1 and UTD-MHAD in docs/results.md: about 100 minutes on 2 cores.
+# Run it again to go on.
 #
 #     study/run.sh DATA OUT [JOBS]
 #

@@ -3,7 +3,7 @@
 #
 #     study/tables.sh OUT
 #
-# OUT is the folder that run.sh wrote, or the one in results.tar.xz.
+# OUT is the folder that grid.sh and run.sh wrote, or the one in results.tar.xz.
 set -euo pipefail
 cd "$1"
 table() { nlnet table --columns seeds,top1,difference "$@"; }
@@ -22,6 +22,10 @@ tables() {
   table "$rows/time_code" "$rows/position" --baseline time_code
 }
 
+nlnet table grid/grid_recipe --columns top1
+table grid/grid
+table grid/grid/no_reach grid/grid/embedded_gaussian --baseline no_reach
+table grid/grid/{embedded_gaussian,gaussian,dot_product,concatenation} --baseline embedded_gaussian
 tables miracl miracl F04,F08,F11,M02,M08
 tables utd-mhad utd_mhad s2,s4,s6,s8
 if [ -d default ]; then nlnet table default --columns top1,interval,difference; fi

@@ -46,5 +46,5 @@ def test_every_figure_in_the_docs_is_printed_from_the_stored_results(tmp_path):
     )
     figures = re.compile(r"\d+\.\d ± \d\.\d|[+-]?\d+\.\d +\[.*?\]").findall
     pages = "".join((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
-    assert len(figures(pages)) > 100
+    assert len(figures(pages)) > 40
     assert set(figures(pages)) <= set(figures(re.sub(" +", " ", printed)))

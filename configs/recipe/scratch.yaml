@@ -1,5 +1,5 @@
 # Trains a small network, such as model=tiny, from scratch on small videos: half a minute on one core.
-# It was chosen for a C2D with no block. docs/results.md says how, and has its scores.
+# It was chosen for a C2D with no block. study/README.md says how.
 name: scratch
 made_for: tiny
 frames: 12
