@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from nlnet.cli.main import main
+from nlnet.sweep.plan import Sweep
 from nlnet.training.callbacks.metrics_logger import MetricsLogger
 from nlnet.training.processes.children import enter_child, job_context
 from videos import write_video
@@ -33,6 +34,11 @@ QUICK = [
     "trainer.accelerator=cpu",
     "trainer.enable_progress_bar=false",
 ]
+
+
+def plan_sweep(name, arguments, config_dir, *, slurm):
+    sweep = Sweep.read(name, arguments, config_dir, slurm=slurm)
+    return sweep.plan(sweep.points)
 
 
 def write_classes(root, classes=("ant", "bee", "cow"), videos=5, first=0):

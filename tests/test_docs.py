@@ -16,8 +16,7 @@ from nlnet.nn import equations
 from nlnet.options.compose import GROUPS, combinations, compose_options
 from nlnet.options.resolve import resolve
 from nlnet.options.schema import LoggerOptions, Options
-from nlnet.sweep.plan import plan_sweep
-from runs import nlnet, training, write_classes
+from runs import nlnet, plan_sweep, training, write_classes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,8 +4,7 @@ import pytest
 import yaml
 
 from nlnet.sweep import local
-from nlnet.sweep.plan import plan_sweep
-from runs import assert_same_run, error_of, nlnet, rows_of, train, training
+from runs import assert_same_run, error_of, nlnet, plan_sweep, rows_of, train, training
 
 
 def jobs_of(arguments, config_dir=None):

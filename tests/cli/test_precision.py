@@ -7,12 +7,12 @@ from nlnet import Predictor
 from nlnet.options import precision
 from nlnet.runs.records import SweepFile
 from nlnet.sweep.folder import write_sweep_file
-from nlnet.sweep.plan import plan_sweep
 from runs import (
     QUICK,
     assert_same_run,
     error_of,
     nlnet,
+    plan_sweep,
     result_of,
     rows_of,
     stop_in,

@@ -10,12 +10,12 @@ from nlnet.options.compose import compose_values
 from nlnet.options.schema import Options, parse
 from nlnet.sweep.grid import compose_grid, read_sweep_config
 from nlnet.sweep.local import LocalPool, share_gpus
-from nlnet.sweep.plan import plan_sweep
 from runs import (
     GATE,
     QUICK,
     error_of,
     nlnet,
+    plan_sweep,
     result_of,
     rows_of,
     start,

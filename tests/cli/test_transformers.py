@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+from nlnet.training.describe import ABOUT_THE_DEFAULT
 from runs import QUICK, error_of, every_command, nlnet, result_of, rows_of, training, weights_of
 from transformers_models import publish, seeded
 
@@ -28,7 +29,9 @@ def test_every_command_works_without_the_published_model(
     publish(seeded(arch), tmp_path / "hub", monkeypatch)
     run, video = tmp_path / "run", next(videos.glob("*/*.mp4"))
     nlnet(*command(videos, arch), f"run_dir={run}")
-    assert "Extracting the features" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "Extracting the features" in said
+    assert (ABOUT_THE_DEFAULT in said) == (arch == "xclip")
     assert weights_of(run)["non_local.layer_1.norm.weight"].any()
     assert result_of(run)["versions"]["transformers"] == transformers.__version__
     shutil.rmtree(tmp_path / "hub")
@@ -45,6 +48,7 @@ def test_every_command_works_without_the_published_model(
     start = ["model=checkpoint", f"model.arch={arch}", "model.pretrained=shared.safetensors"]
     nlnet(*command(videos, arch), *start, "recipe=frozen", "recipe.epochs=1", "run_dir=next")
     assert result_of(tmp_path / "next")["model"] == result_of(run)["model"]
+    assert ABOUT_THE_DEFAULT not in capsys.readouterr().out
 
 
 def test_two_processes_train_from_a_layer_on(videos, tmp_path, monkeypatch):

@@ -10,14 +10,14 @@ from nlnet.runs.folder import record_error
 from nlnet.runs.power import Noise
 from nlnet.sweep import estimate
 from nlnet.sweep.local import LocalPool
-from nlnet.sweep.plan import Sweep, plan_sweep
+from nlnet.sweep.plan import Sweep
 from nlnet.sweep.run import run_sweep
 from nlnet.sweep.tuning import Tuner
 from nlnet.tables.captions import caption
 from nlnet.tables.files import read_tables
 from nlnet.tables.notes import notes
 from results import cells
-from runs import error_of, nlnet, result_of, rows_of, training
+from runs import error_of, nlnet, plan_sweep, result_of, rows_of, training
 
 
 def scored_in(folder):

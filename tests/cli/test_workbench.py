@@ -9,8 +9,7 @@ import torch
 
 from nlnet import Predictor, load_model, plugins
 from nlnet.nn.registry import BLOCKS
-from nlnet.sweep.plan import plan_sweep
-from runs import error_of, nlnet, train, training
+from runs import error_of, nlnet, plan_sweep, train, training
 
 LAB = """import nlnet, torch, pytorch_lightning
 

@@ -9,6 +9,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from checkpoints import CLIP
+from nlnet.inference.interventions import IntervenedNetwork
 from nlnet.models.build import build_model
 from nlnet.models.flow import DIRECTIONS, SIDE, TIMES, flow_histograms, optical_flow, pace
 from nlnet.models.head import motion_statistics
@@ -47,6 +49,12 @@ def network():
     torch.manual_seed(0)
     options = SIZE | {"intermediate_size": 48}
     return build_model("xclip", head="flow", nl="gaussian", arch_options=options, num_classes=2)
+
+
+def test_a_shuffle_keeps_the_flow_heads_pairs_together_in_dense_clips(network):
+    network.preprocessing = Preprocessing(**CLIP | {"frames": 8, "sampling": "dense"})
+    pairs = IntervenedNetwork(network.eval()).order("frames shuffled", "a").reshape(4, 2).tolist()
+    assert sorted(pairs) == [[0, 1], [2, 3], [4, 5], [6, 7]] != pairs
 
 
 @pytest.mark.parametrize(("right", "down"), [(0.5, 0), (0, -1), (-0.3, 0.8)])

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from nlnet.sweep.plan import plan_sweep
 from nlnet.training.frozen import OnFeatures
 from released.checks import (
     assert_same_figures,
@@ -33,7 +32,7 @@ from released.commands_0_3_0 import (
 )
 from released.splits import use_split_of
 from released.stored import slow, values_of
-from runs import error_of, nlnet, result_of, rows_of, train_py, weights_of
+from runs import error_of, nlnet, plan_sweep, result_of, rows_of, train_py, weights_of
 
 RELEASE = "0.3.0"
 VALUES = values_of(RELEASE)

@@ -108,13 +108,6 @@ class Sweep:
         return SweepPlan(self.name, title, folder, jobs, job_of, videos, edited)
 
 
-def plan_sweep(
-    name: str | None, arguments: list[str], config_dir: Path | None, *, slurm: bool
-) -> SweepPlan:
-    sweep = Sweep.read(name, arguments, config_dir, slurm=slurm)
-    return sweep.plan(sweep.points)
-
-
 def _split_off_slurm(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
     """The overrides for Hydra, and the values of `slurm.*`."""
     overrides = []

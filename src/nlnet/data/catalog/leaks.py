@@ -1,5 +1,6 @@
 """Checking that the videos of a split that the user gave share no source with training."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,16 @@ MIN_ALIKE = 3  # videos
 STANDS_OUT, STANDS_OUT_IN_ONE_SETTING = 3, 10
 
 
+class Evidence(IntEnum):
+    NAMED = 0  # the list or the paths say so, and one is enough to stop for
+    SURE = 1
+    ALIKE = 2
+
+
 class Leak(NamedTuple):
     trained: str  # a training video with the same source
     how: str
-    is_sure: bool = True
-    is_named: bool = False  # the list or the paths say so, and one is enough to stop for
+    evidence: Evidence = Evidence.SURE
 
 
 def leaks_by_group(scored: list[Sample], train: list[Sample]) -> dict[str, Leak]:
@@ -31,7 +37,7 @@ def leaks_by_group(scored: list[Sample], train: list[Sample]) -> dict[str, Leak]
     example_of = {video.group: video.id for video in reversed(train)}
     return {
         video.name: Leak(
-            example_of[video.group], f"shares the group {video.group!r} with", is_named=True
+            example_of[video.group], f"shares the group {video.group!r} with", Evidence.NAMED
         )
         for video in scored
         if video.group in example_of
@@ -55,7 +61,7 @@ def leaks_by_looks(
     stands_out = factor * (1 - inside.similarity) < 1 - outside.similarity
     stands_out &= inside.similarity >= SAME_SCENE
     for file, other in zip(queries[stands_out], inside.video[stands_out], strict=True):
-        leaks[file] = Leak(names[other], "looks like", is_sure=False)
+        leaks[file] = Leak(names[other], "looks like", Evidence.ALIKE)
 
     # A copy keeps its class. If many do not, the videos are so plain that they match by chance.
     copies = crossed(sources.links.sure_copies, sources.sets)
@@ -88,15 +94,15 @@ def report_leaks(
     leaking = [video for video in checked if video.name in leaks]
     if not leaking:
         return
-    leaking.sort(key=lambda video: not leaks[video.name].is_sure)
-    sure = sum(leaks[video.name].is_sure for video in leaking)
+    leaking.sort(key=lambda video: leaks[video.name].evidence)
+    is_named = leaks[leaking[0].name].evidence == Evidence.NAMED
+    sure = sum(leaks[video.name].evidence == Evidence.SURE for video in leaking)
     are_many = len(leaking) >= max(MIN_SHARE_OF_ALIKE * len(checked), MIN_ALIKE)
     count = f"{len(leaking):,} of {len(checked):,} {split} videos"
 
     def example(video: Sample) -> str:
         return f"{video.id} {leaks[video.name].how} {leaks[video.name].trained}"
 
-    is_named = any(leaks[video.name].is_named for video in leaking)
     if not (is_named or are_many or sure >= MIN_SHARE_OF_SURE * len(checked)):
         catalog.add_caveat(f"{count} may share a source with training: {example(leaking[0])}.")
         return
