@@ -107,6 +107,67 @@ def test_an_edit_of_the_body_turns_off_the_substitute(edit, method, old, new):
     assert not NonLocalBlock(4).runs_fast_form()
 
 
+def paper_block_on_rows(block, x, f):
+    """Eq. (1) and (6), for a block with no norm."""
+    rows = x.flatten(2).mT
+    y = f(block.theta(rows), block.phi(rows)) @ block.g(rows)
+    return x + block.w_z(y).mT.reshape(x.shape)
+
+
+def test_an_edit_that_acts_only_on_wide_blocks_turns_off_only_those(edit):
+    edit(NonLocalBlock, "attend", "(theta, phi,", "(theta / max(1, g.shape[-1] // 64), phi,")
+    assert NonLocalBlock(128).runs_fast_form()
+    assert not NonLocalBlock(256).runs_fast_form()
+    assert not NonLocalBlock(8, inner_channels=128).runs_fast_form()
+
+
+def test_a_new_option_is_not_hidden_by_its_default(edit, monkeypatch, caplog):
+    monkeypatch.setattr(NonLocalBlock, "temperature", 1.0, raising=False)
+    assert NonLocalBlock(4).runs_fast_form()
+    edit(NonLocalBlock, "attend", "(theta, phi,", "(theta / self.temperature, phi,")
+    block, x = awake_block("embedded_gaussian", norm="none"), video()
+    block.temperature = 0.1
+    expected = paper_block_on_rows(block, x, lambda q, k: (10 * q @ k.mT).softmax(-1))
+    assert_close(block(x), expected)
+    assert "it reads `temperature`" in caplog.text
+
+
+def test_an_f_that_is_replaced_after_the_block_was_built_is_what_runs(edit):
+    block, x = awake_block("embedded_gaussian", norm="none", subsample="none"), video()
+    edit_softmax(edit, "F.normalize(query, dim=-1) @ F.normalize(key, dim=-1).mT")
+
+    def cosine(query, key):
+        return F.cosine_similarity(query[:, :, None], key[:, None], dim=-1)
+
+    assert_close(block(x), paper_block_on_rows(block, x, cosine))
+    assert_close(block(x, torch.ones(2, 2, 3, 4, dtype=torch.bool)), block(x))
+    assert not block.runs_fast_form()
+
+
+def test_plain_in_the_class_also_holds_with_a_mask(edit, monkeypatch):
+    edit(
+        equations,
+        "plain_non_local",
+        "pair_weights(query,",
+        "pair_weights(query if query.dtype == torch.float64 else F.normalize(query, dim=-1),",
+    )
+    monkeypatch.setattr(NonLocalBlock, "plain", True, raising=False)
+    block, x = awake_block("embedded_gaussian", norm="none").float(), video().float()
+    mask = torch.ones(2, 2, 3, 4, dtype=torch.bool)
+    mask[..., 2:] = False
+    assert_close(block(x, mask)[..., :2], block(x[..., :2]))
+
+
+@pytest.mark.parametrize("layer", ["theta", "phi", "g", "w_z"])
+@pytest.mark.parametrize("kind", ["embedded_gaussian", "concatenation"])
+def test_a_layer_can_be_left_out(kind, layer):
+    block, x = awake_block(kind, inner_channels=4, subsample="before"), video()
+    setattr(block, layer, nn.Identity())
+    found = block.eval()(x)
+    block.plain = True
+    assert_close(found, block(x))
+
+
 def test_a_rewording_keeps_the_fast_form(edit, caplog):
     edit_softmax(edit, "(scale * (key @ query.mT)).log_softmax(1).exp().mT")
     assert NonLocalBlock(4).runs_fast_form()
@@ -125,9 +186,7 @@ def test_an_edited_f_trains_also_in_a_pickle_from_before(edit):
     stored = pickle.dumps(awake_block("embedded_gaussian", norm="none"))
     edit_softmax(edit, "(query @ key.mT).cos()")
     block, x = pickle.loads(stored), video().requires_grad_()
-    rows = x.flatten(2).mT
-    y = (block.theta(rows) @ block.phi(rows).mT).cos() @ block.g(rows)
-    expected = x + block.w_z(y).mT.reshape(x.shape)
+    expected = paper_block_on_rows(block, x, lambda query, key: (query @ key.mT).cos())
     assert_close(block(x), expected)
     assert_close(*(torch.autograd.grad(z.square().sum(), x) for z in (block(x), expected)))
 

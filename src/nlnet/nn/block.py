@@ -15,7 +15,7 @@ from nlnet.nn import attention, equations, padding, positions
 from nlnet.nn.fast import folding
 from nlnet.nn.fast.agreement import HasFastForm
 from nlnet.nn.fast.layout import channels_last, laid_out_as
-from nlnet.nn.fast.operation import non_local
+from nlnet.nn.fast.operation import has_fast_form, non_local
 from nlnet.nn.norm import FrozenBatchNorm
 from nlnet.nn.options import EXTENTS, KINDS, NORMS, POSITIONS, SUBSAMPLES, check_choice
 
@@ -183,10 +183,14 @@ class NonLocalBlock(HasFastForm):
 
         return attention.run_with(attention.shallow_copy(self), attend, x)
 
+    def is_the_papers(self) -> bool:
+        """Whether its code agreed with the fast form, and its f has not been replaced since."""
+        return self.fast_form_agrees and has_fast_form(self.kind)
+
     def runs_fast_form(self) -> bool:
         """Whether the substitute runs in place of `response`."""
         was_assigned = any(name in self.__dict__ for name in folding.REPLACED)
-        return self.fast_form_agrees and not self.plain and not was_assigned
+        return self.is_the_papers() and not self.plain and not was_assigned
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

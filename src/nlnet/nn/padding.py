@@ -53,7 +53,7 @@ def without_padding(
 ) -> Tensor:
     """`operation` on a non-local block's groups, as if only the valid positions were there."""
     valid_j = valid_keys(block, valid)
-    if block.fast_form_agrees and "attend" not in block.__dict__:
+    if block.is_the_papers() and "attend" not in block.__dict__:
         return over_valid_keys(operation, block.kind, query, key, value, valid_j)
     return group_by_group(operation, query, key, value, block.group(valid), valid_j)
 

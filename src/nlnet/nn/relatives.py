@@ -144,7 +144,7 @@ class Disentangled(AttentiveRelative, agreement.HasFastForm):
 
     def _check_pairwise(self) -> bool:
         """Masks and pictures have shortcuts, which an edit of `pairwise` or of f would break."""
-        if not has_fast_form("gaussian"):
+        if type(self).plain or not has_fast_form("gaussian"):
             return False
         block_class: Any = type(self)
         return _is_softmax(block_class, agreement.code_in(equations, Disentangled))

@@ -8,7 +8,7 @@ The gradients themselves are not compared. On a machine with a GPU, one backward
 the process from forking, as training on several GPUs from a notebook does.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
@@ -83,6 +83,16 @@ def refuse_overrides(block_class: type, methods: Sequence[str]) -> None:
     for name in methods:
         if sum(name in vars(cls) for cls in block_class.__mro__) > 1:
             raise Disagreement(f"it overrides `{name}`")
+
+
+def unable_to_read(block_class: type, names: Iterable[str]) -> type:
+    """A subclass that notices these attributes being read, where a default would hide that."""
+
+    def refuse(name: str, block: object) -> None:
+        raise Disagreement(f"it reads `{name}`")
+
+    traps = {name: property(partial(refuse, name)) for name in names}
+    return type(block_class.__name__, (block_class,), traps)
 
 
 def noise(*shape: int, seed: int) -> Tensor:

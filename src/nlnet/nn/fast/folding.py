@@ -8,7 +8,8 @@ keeps the layers where the paper has them.
 
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from inspect import isfunction
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from nlnet.nn import equations, padding, positions
 from nlnet.nn.fast import agreement
+from nlnet.nn.fast.agreement import HasFastForm
 from nlnet.nn.fast.operation import fast_form, non_local
 from nlnet.nn.fast.precision import has_free_sizes, is_unaltered, linear, without_autocast
 from nlnet.nn.fast.products import working_dtype
@@ -28,38 +30,74 @@ BILINEAR = ("embedded_gaussian", "dot_product")
 REPLACED = ("response", "attend", "embed")  # the block's methods that the substitute does not call
 # What the substitute knows of. A `response` that reads any other attribute runs as written.
 KNOWN_OPTIONS = ("kind", "extent", "subsample", "group_frames", "position")
+KNOWN = {*KNOWN_OPTIONS, "channels", "scale", "theta", "phi", "g", "w_f", "w_z", "norm"}
 SMALL_CHANNELS = 10
+
+
+class Trial(NamedTuple):
+    """What a block for the comparison takes from the real one."""
+
+    block_class: Any
+    options: tuple[tuple[str, Any], ...]
+    unknown: frozenset[str]  # the names of its other attributes
+    code: object  # so that a result is not kept past an edit
 
 
 def agrees_with(block: Block) -> bool:
     """Whether `fast_response` gives what this block's `response` does, as that is now written."""
-    options = tuple((name, getattr(block, name)) for name in KNOWN_OPTIONS)
-    classes = [cls for cls in type(block).__mro__ if cls not in (nn.Module, object)]
-    block_class: Any = type(block)
-    return _agrees(block_class, options, agreement.code_in(equations, *classes))
+    block_class = type(block)
+    if block_class.plain:  # Its author says that the trials cannot tell.
+        return False
+    classes = [cls for cls in block_class.__mro__ if cls not in (nn.Module, object)]
+    names = {name for name in dir(block) if not name.startswith("__")}
+    names -= {*dir(HasFastForm()), *KNOWN, "fast_form_agrees"}
+    trial = Trial(
+        block_class,
+        tuple((name, getattr(block, name)) for name in KNOWN_OPTIONS),
+        frozenset(name for name in names if not isfunction(getattr(block_class, name, None))),
+        agreement.code_in(equations, *classes),
+    )
+    inner = getattr(block.g, "out_features", agreement.WIDTH)
+    return _agrees(trial) and _agrees_at_width(trial, block.channels, inner)
 
 
 @cache
-def _agrees(block_class: Any, options: tuple[tuple[str, Any], ...], code: object) -> bool:
+def _agrees(trial: Trial) -> bool:
     def check() -> None:
-        agreement.refuse_overrides(block_class, REPLACED)
-        block = _small_block(block_class, dict(options))
+        agreement.refuse_overrides(trial.block_class, REPLACED)
+        block = _random_block(trial, SMALL_CHANNELS, agreement.WIDTH)
         for training in (True, False):
             _compare(block.train(training))
 
-    return agreement.passes(check, f"{block_class.__name__} {dict(options)['kind']}")
+    return agreement.passes(check, _name_of(trial))
 
 
-def _small_block(block_class: type, options: dict[str, Any]) -> Block:
-    """A narrow block with random weights. Its `__init__` is skipped, since that calls the check."""
-    block: Block = object.__new__(block_class)
+@cache
+def _agrees_at_width(trial: Trial, channels: int, inner: int) -> bool:
+    """An edit may depend on the width, as a head for every 64 channels does."""
+
+    def check() -> None:
+        block = _random_block(trial, channels, inner)
+        x_i = agreement.noise(1, 2, 2, 4, channels, seed=0) / channels**0.5
+        equation, fast = block.response, partial(fast_response, block)
+        agreement.compare(partial(equation, valid=None), partial(fast, valid=None), [x_i])
+
+    return agreement.passes(check, _name_of(trial))
+
+
+def _name_of(trial: Trial) -> str:
+    return f"{trial.block_class.__name__} {dict(trial.options)['kind']}"
+
+
+def _random_block(trial: Trial, channels: int, inner: int) -> Block:
+    """Its `__init__` is skipped, since that calls the check."""
+    block: Block = object.__new__(agreement.unable_to_read(trial.block_class, trial.unknown))
     nn.Module.__init__(block)
-    block.__dict__.update(options, channels=SMALL_CHANNELS, scale=agreement.SCALE)
+    block.__dict__.update(trial.options, channels=channels, scale=agreement.SCALE)
     block.fast_form_agrees = False
     if block.group_frames is not None:
         block.group_frames = min(block.group_frames, 2)
 
-    channels, inner = SMALL_CHANNELS, agreement.WIDTH
     block.theta = nn.Identity() if block.kind == "gaussian" else nn.Linear(channels, inner)
     block.phi = nn.Identity() if block.kind == "gaussian" else nn.Linear(channels, inner)
     block.g = nn.Linear(channels, inner)
@@ -68,7 +106,7 @@ def _small_block(block_class: type, options: dict[str, Any]) -> Block:
     block.w_z = nn.Linear(inner, channels)
     block.norm = nn.Linear(channels, channels)  # a real norm would hide a change of scale
     for seed, parameter in enumerate(block.parameters()):
-        parameter.data = agreement.noise(*parameter.shape, seed=10 + seed) / 3
+        parameter.data = agreement.noise(*parameter.shape, seed=10 + seed) / channels**0.5
     return block
 
 
@@ -93,7 +131,9 @@ def _compare(block: Block) -> None:
 def fast_response(block: Block, x_i: Tensor, valid: Tensor | None) -> Tensor:
     """W_z y and its norm: [B, T, H, W, C] -> [groups · positions, C]."""
     layers = (block.theta, block.phi, block.g, block.w_z)
-    if not all(map(is_affine, layers)):  # a hook or an adapter must be called
+    learned = layers[2:] if block.kind == "gaussian" else layers
+    was_removed = any(isinstance(layer, nn.Identity) for layer in learned)
+    if was_removed or not all(map(is_affine, layers)):  # a hook or an adapter must be called
         return padding.normalise(block, _unmoved(block, x_i, valid, *layers), valid)
     x_i = x_i.to(working_dtype(x_i, block.kind))
     with without_autocast(x_i):
