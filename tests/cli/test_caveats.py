@@ -81,6 +81,20 @@ def test_a_copy_below_the_test_size_is_refused_if_it_lost_detail(root, tmp_path)
     assert train(tmp_path / "full", tmp_path / "run", *QUICK, *large)["caveats"] == []
 
 
+def test_a_test_split_that_the_run_did_not_score_is_checked_when_it_is(root, tmp_path):
+    write_classes(root, ("ant", "bee"), videos=2, first=5)
+    rows = [
+        f"{name}/{name}{n}.mp4,{name},{'test' if n > 4 else 'train'},p{n % 5}"
+        for name in ("ant", "bee")
+        for n in range(7)
+    ]
+    (root / "all.csv").write_text("\n".join(["path,label,split,person", *rows]))
+    options = ["data.list=all.csv", "recipe.epochs=1", "data.score_on=val"]
+    nlnet("train", "data=list", *training(root, tmp_path / "run", *options)[2:])
+    error = error_of("evaluate", tmp_path / "run", "data.score_on=test", *MACHINE)
+    assert "of 4 test videos share a source with training" in error
+
+
 @pytest.mark.slow
 def test_a_checkpoint_that_lists_no_videos_gets_a_caveat_and_no_hold_out(tmp_path):
     root, run = tmp_path / "videos", tmp_path / "run"

@@ -59,6 +59,20 @@ def test_an_event_goes_on_after_a_segment_that_lies_inside_it(root):
     assert stretches(listed(root, rows)) == [(0, 1, "idle"), (1, 8, "walk"), (8, 10, "idle")]
 
 
+def test_a_row_that_lacks_its_times_does_not_swallow_the_others(root):
+    with pytest.raises(InputError, match="rows of 'walk' with times, and one without"):
+        listed(root, ["1,2,walk", ",,walk"])
+    throughout = listed(root, ["1,2,walk", ",,rain"], "data.label_separator='|'")
+    assert [label for *_, label in stretches(throughout)] == ["rain", "rain+walk", "rain"]
+
+
+@pytest.mark.parametrize(("start", "caveats"), [(2, 1), (7.9, 0)])
+def test_overlapping_labels_with_no_background_get_a_caveat(root, start, caveats):
+    rows = ["1,8,walk", f"{start},9,talk"]
+    catalog = listed(root, rows, "data.label_separator='|'", background="null")
+    assert sum("set data.background" in each for each in catalog.caveats) == caveats
+
+
 def test_a_mistyped_path_stops_since_its_event_would_become_background(root):
     rows = [*(f"{second},{second}.5,walk" for second in range(6)), "7,8,walk\naa.mp4,9,10,walk"]
     with pytest.raises(InputError, match=r"aa\.mp4.*count as background"):

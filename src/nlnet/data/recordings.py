@@ -102,6 +102,18 @@ def mention_background(catalog: Catalog) -> None:
             covered = max(covered, video.span[1])
 
 
+def mention_overlaps(catalog: Catalog) -> None:
+    """With no background, a segment has only its own row's labels."""
+    segments = [video for part in catalog.splits.values() for video in part if video.segment]
+    for videos in by_recording(segments).values():
+        if pair := _overlapping(videos):
+            catalog.add_caveat(
+                f"{pair[0].id} overlaps {pair[1].id}, yet each counts as lacking the other's "
+                "labels. To combine them, set data.background."
+            )
+            return
+
+
 def by_recording(videos: Iterable[Sample]) -> dict[str, list[Sample]]:
     """Each file's segments, in the order of time."""
     found = defaultdict(list)
@@ -113,6 +125,12 @@ def by_recording(videos: Iterable[Sample]) -> dict[str, list[Sample]]:
 def _stretches(catalog: Catalog, data: DataOptions, segments: list[Sample]) -> list[Sample]:
     """Samples that follow each other from the recording's start to its end."""
     first = segments[0]
+    timed = labels_of(segment for segment in segments if segment.segment)
+    if both := timed & labels_of(segment for segment in segments if not segment.segment):
+        raise InputError(
+            f"{first.name} has rows of {min(both)!r} with times, and one without, which would "
+            "cover the whole recording. Fill in its times, or remove it."
+        )
     try:
         with open_video(catalog.root / first.name) as video:
             seconds = round(fit_segment(video, data.folder_fps)[1], 6)
@@ -124,8 +142,12 @@ def _stretches(catalog: Catalog, data: DataOptions, segments: list[Sample]) -> l
     except VideoError:  # The run reports it when it reads these segments.
         return segments
     catalog.frames[first.name] = video.frames
-    if not catalog.multi_label:
-        _check_overlaps(segments)
+    if not catalog.multi_label and (pair := _overlapping(segments)):
+        one, other = pair
+        raise InputError(
+            f"{one.id} ({one.label}) overlaps {other.id} ({other.label}). Correct "
+            "the times. Or, if several labels can hold at once, set data.label_separator='|'."
+        )
 
     cuts = sorted({0, seconds, *(min(t, seconds) for each in segments for t in each.span)})
     waiting, shown = segments[::-1], list[Sample]()
@@ -156,18 +178,16 @@ def _stretches(catalog: Catalog, data: DataOptions, segments: list[Sample]) -> l
     return [each._replace(segment=span) for each, span in zip(stretches, spans, strict=True)]
 
 
-def _check_overlaps(segments: list[Sample]) -> None:
-    """With one label at a time, only the edges of two segments may overlap."""
+def _overlapping(segments: list[Sample]) -> tuple[Sample, Sample] | None:
+    """Two segments with other labels, of which more than the edges overlap."""
     latest = segments[0]  # of those so far, the one that ends last
     for segment in segments[1:]:
         overlap = min(latest.span[1], segment.span[1]) - segment.span[0]
         shorter = min(end - start for start, end in (latest.span, segment.span))
-        if segment.label != latest.label and overlap >= shorter / 2:
-            raise InputError(
-                f"{latest.id} ({latest.label}) overlaps {segment.id} ({segment.label}). Correct "
-                "the times. Or, if several labels can hold at once, set data.label_separator='|'."
-            )
+        if set(segment.labels) != set(latest.labels) and overlap >= shorter / 2:
+            return latest, segment
         latest = max(latest, segment, key=lambda each: each.span[1])
+    return None
 
 
 def true_events(stretches: list[Sample], background: str | None) -> list[Event]:

@@ -193,6 +193,15 @@ def test_a_group_column_that_looks_cannot_confirm_stays_whole(load):
     assert "shares values of 'group'" in load(videos, columns=columns, holdout=0).caveats[-1]
 
 
+def test_a_possible_group_that_cannot_stay_whole_gets_a_caveat(load):
+    videos = {name: scene(n) for n, name in enumerate(named("{c}/{counter}.mp4"))}
+    mouse = {name: f"m{n % 2}" for n, name in enumerate(videos)}
+    columns = {"mouse_id": mouse.get}
+    assert "Val may share values of 'mouse_id'" in load(videos, columns=columns).caveats[-1]
+    columns["split"] = lambda name: "test" if take(name) < "3" else "train"
+    assert "shares values of 'mouse_id'" in load(videos, columns=columns, holdout=0).caveats[-1]
+
+
 @pytest.mark.parametrize("blank", ["", "Unknown", "N/A", "?"])
 @pytest.mark.parametrize("options", [{}, {"group": "person"}])
 def test_the_paths_fill_in_a_column_of_people(load, blank, options):

@@ -50,6 +50,21 @@ def ids(catalog, split="train"):
     return [video.id for video in catalog.splits[split]]
 
 
+def test_a_column_of_people_among_the_classes_must_be_named(load):
+    def cells(i):
+        return f"{i % 2},{i // 2 % 2},{i // 4 % 2}"
+
+    with pytest.raises(InputError, match="'person' could be a class"):
+        load("person,car,dog", cells)
+    assert load("person,car,dog", cells, group="person").class_names == ["car", "dog"]
+    assert load("human,car,dog", cells).class_names == ["car", "dog", "human"]
+
+
+def test_folds_do_not_stop_a_run_whose_test_split_is_given(labelled, write):
+    test = write("test.csv", "path,label\nv0.mp4,a")
+    assert len(ids(labelled("kfold", lambda i: i % 3, key="train", test=str(test)))) == len(ROWS)
+
+
 @pytest.mark.parametrize(
     ("header", "train", "test"),
     [
@@ -83,6 +98,8 @@ def test_a_split_under_another_name_stops_until_it_is_named(labelled, header, tr
         ("划分", lambda i: "训练" if i < 8 else "测试", "a split"),
         ("kfold", lambda i: i % 3, "data.group=kfold data.folds=3"),
         ("split_id", lambda i: i % 4, "looks like folds"),
+        ("person,fold_num", lambda i: f"p{i // 4},{i % 3}", "They divide a 'person'"),
+        ("person,fold_num", lambda i: f"p{i // 4},{i // 4}", "data.group=fold_num"),
         ("prueba", lambda i: int(i >= 8), "may mark a split"),
         ("inicio,fin", lambda i: f"1.{i},3.{i}", "start_column=inicio data.end_column=fin"),
         ("In,Out", lambda i: "0:01,0:03", "start_column=In data.end_column=Out"),

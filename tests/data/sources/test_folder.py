@@ -125,8 +125,10 @@ def test_links_are_followed_but_not_in_circles(make, tmp_path):
         (["train/a/1.mp4", "val/a/2.mp4", "valid/a/3.mp4"], "val/ and valid/"),
         (["train/a/1.mp4", "holdout/a/2.mp4"], "train/ could be a split or a class"),
         (["train_set/a/1.mp4", "test_set/a/2.mp4"], "test_set/ and train_set/ look like splits"),
-        (["entrenamiento/a/1.mp4", "prueba/a/2.mp4"], "name them train/ and test/"),
-        (["fold1/a/1.mp4", "Fold_2/a/2.mp4"], "look like folds, not classes"),
+        (["entrenamiento/a/1.mp4", "prueba/a/2.mp4"], "entrenamiento/ looks like a split"),
+        (["treinamento/a/1.mp4", "teste/a/2.mp4"], "name it test/"),
+        (["validacio\u0301n/a/1.mp4", "otro/a/2.mp4"], "name it val/"),
+        (["fold1/a/1.mp4", "Fold_2/a/2.mp4", "holdout/a/3.mp4"], "look like folds, not classes"),
         (["train256/a/1.mp4", "ValVideos/a/2.mp4"], "name them val/ and train/"),
     ],
 )

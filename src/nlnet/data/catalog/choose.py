@@ -25,7 +25,7 @@ from nlnet.data.catalog.trained import (
     with_hashes,
 )
 from nlnet.data.old_formats import TrainedOn
-from nlnet.data.recordings import add_background, mention_background
+from nlnet.data.recordings import add_background, mention_background, mention_overlaps
 from nlnet.data.samples import Catalog, Purpose, Sample, names_of, no_garbage_collection
 from nlnet.errors import InputError
 from nlnet.options.schema import DataOptions
@@ -58,6 +58,8 @@ def list_videos(
         add_background(catalog, data)
     elif purpose != "evaluate":
         mention_background(catalog)
+    if catalog.multi_label and not data.background:
+        mention_overlaps(catalog)
 
     # Videos that come without splits are all val, but for the groups that were trained on.
     scores_all = purpose == "evaluate" and catalog.undivided and not _is_another_fold(data, origin)
@@ -68,7 +70,7 @@ def list_videos(
     if takes_fold:  # The folds take val's place. Test stays unseen.
         _move_split(catalog, "val", "train")
 
-    _keep_stored_split(catalog, data, stored, copies)
+    _keep_stored_split(catalog, data, purpose, stored, copies)
     if not catalog.is_split_kept:
         if scores_all:
             _score_all_unseen(catalog, data, copies)
@@ -125,7 +127,11 @@ def _move_split(catalog: Catalog, source: str, target: str) -> None:
 
 
 def _keep_stored_split(
-    catalog: Catalog, data: DataOptions, stored: Iterable[StoredSplit], copies: dict[str, str]
+    catalog: Catalog,
+    data: DataOptions,
+    purpose: Purpose,
+    stored: Iterable[StoredSplit],
+    copies: dict[str, str],
 ) -> None:
     """Take the first of these that was made from the same videos, if there is one."""
     for split in stored:
@@ -155,9 +161,20 @@ def _keep_stored_split(
             unseen.drop_test_videos_from_val(catalog)
         unseen.leave_out_trained(catalog, "val", known, data)
         unseen.leave_out_trained(catalog, "test", known, data)
-        _restore_groups(catalog, data, split.groups, copies)
+        if _scores_another_given_split(catalog, data, split):  # which the run did not check
+            assign_groups(catalog, data, copies, will_divide_train=False, purpose=purpose)
+        else:
+            _restore_groups(catalog, data, split.groups, copies)
         _restore_caveats(catalog, data, split)
         return
+
+
+def _scores_another_given_split(catalog: Catalog, data: DataOptions, split: StoredSplit) -> bool:
+    given = ("test",) if catalog.held_out else ("val", "test")
+    of_run = data.model_copy(update={"score_on": split.options["score_on"]})
+    then = load.split_to_score(catalog, of_run)
+    now = load.split_to_score(catalog, data)
+    return now != then and now in given
 
 
 def _without(splits: dict[str, list[Sample]], trained: set[Sample]) -> dict[str, list[Sample]]:

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from nlnet.data.catalog.discovery import Files, Sources
-from nlnet.data.catalog.fields import Field
+from nlnet.data.catalog.fields import Field, lies_within
 from nlnet.data.catalog.leaks import MIN_SHARE_OF_SURE
 from nlnet.data.sources.disk import stem_of
 from nlnet.data.sources.headers import as_typed
@@ -71,8 +71,10 @@ def describe_readings(files: Files, fields: list[Field]) -> str:
     )
 
 
-def caveats_of(files: Files, sources: Sources, divides_train: bool) -> list[str]:
-    """What the measurement could not make sure of."""
+def caveats_of(
+    files: Files, sources: Sources, columns: list[Field], divides_train: bool
+) -> list[str]:
+    """What the measurement could not make sure of. `columns` are a list's possible groups."""
     caveats = []
     doubt = _doubt_about(files, sources)
     if doubt and divides_train:
@@ -81,9 +83,14 @@ def caveats_of(files: Files, sources: Sources, divides_train: bool) -> list[str]
         caveats.append(f"Val {drawn}may share sources with training: {doubt}.")
     if doubt and files.is_scored.any():
         caveats.append(f"The given split may share sources with training: {doubt}.")
-    for column in sources.columns:
+    # Once looks have confirmed a field, a column that cuts across it is a take or a condition.
+    for column in sources.columns if sources.field else columns:
+        if len(set(column.values) - {None}) < 2:
+            continue
         if np.isin(column.sets[files.is_scored], column.sets[files.is_trained]).any():
             caveats.append(f"The given split shares values of {column.column!r} with training.")
+        if divides_train and not lies_within(column.sets, sources.sets):
+            caveats.append(f"Val may share values of {column.column!r} with training.")
     if sources.divided_classes and divides_train:
         examples = ", ".join(map(repr, sources.divided_classes[:3]))
         caveats.append(

@@ -85,7 +85,7 @@ def assign_groups(
         if is_given:
             found, unchecked = leaks_by_looks(files, looks, sources)
             leaks = found | leaks
-        catalog.caveats += caveats_of(files, sources, will_divide_train)
+        catalog.caveats += caveats_of(files, sources, columns, will_divide_train)
     elif data.group == "none":
         if will_divide_train:
             catalog.caveats.append(f"Val was drawn at random (data.group=none), {MAY_LEAK}.")

@@ -94,8 +94,9 @@ def check_missing(catalog: Catalog, data: DataOptions, purpose: Purpose) -> None
             raise InputError(f"{fact} Check that data.root={catalog.root} holds the videos.")
         if in_use and not data.allow_missing and data.background:
             raise InputError(
-                f"{fact} If that path is mistyped, its events would count as background. Correct "
-                "it, or set data.allow_missing=true to go on without those recordings."
+                f"{catalog.root / missing[0].name} is listed but missing. If that path is "
+                "mistyped, its events would count as background. Correct it, or set "
+                "data.allow_missing=true to go on without the missing recordings."
             )
         if in_use and not data.allow_missing and len(missing) / listed > MAX_MISSING_SHARE:
             raise InputError(

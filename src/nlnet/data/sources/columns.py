@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nlnet.data.sources.folder import SPLIT_OF_FOLDER, WORD
-from nlnet.data.sources.headers import OPTION_OF, ListOptions, plain
+from nlnet.data.sources.headers import OPTION_OF, ListOptions, as_typed, plain
 from nlnet.data.sources.labels import clean
 from nlnet.data.sources.table import Table
 from nlnet.errors import InputError
@@ -66,6 +66,7 @@ def choose_columns(table: Table, options: ListOptions, *, may_lack_split: bool) 
         columns.classes = _class_columns(table, options, columns)
         if columns.classes:
             columns.of.pop("label", None)
+            _check_group_is_no_class(table, options, columns)
         elif "label" not in columns.of:
             raise _no_such_column(table, options, "label")
     if options.needs_groups and not options.named.get("group"):
@@ -169,6 +170,16 @@ def _check_times(table: Table, options: ListOptions, columns: Columns) -> None:
         if options.named.get(kind):
             raise _no_such_column(table, options, other)
         del columns.of[kind]  # It is then judged with the other unused columns.
+
+
+def _check_group_is_no_class(table: Table, options: ListOptions, columns: Columns) -> None:
+    """Among a column for each class, `person` may be one of them."""
+    group = columns.of.get("group")
+    if group is not None and not options.named.get("group") and flags_in(table.values(group)):
+        name = table.name(group)
+        problem = f"the column {name!r} could be a class like the others, or two groups."
+        remedy = f"For groups, set data.group={as_typed(name)}. For a class, rename it."
+        raise table.error(table.header_line, f"{problem} {remedy}")
 
 
 def _class_columns(table: Table, options: ListOptions, columns: Columns) -> list[int]:

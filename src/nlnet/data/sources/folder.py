@@ -27,7 +27,9 @@ FOREIGN_SPLITS = {
     ),
     **dict.fromkeys(["prueba", "teste", "测试", "测试集", "テスト", "테스트", "тест"], "test"),
 }
-FOLD = re.compile(r"(k|cv|test|val)?[\W_]?(fold|split)s?[\W_]?(id|idx|index|no|number|\d+)?", re.I)
+FOLD = re.compile(
+    r"(k|cv|test|val)?[\W_]?(fold|split)s?[\W_]*(id|idx|index|no|num(ber)?|\d+)?", re.I
+)
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # in train_256, val-videos or TestSet
 
 
@@ -110,14 +112,18 @@ def _check_not_splits(root: Path, names: list[str]) -> None:
     folders: dict[str, str] = {}
     tops = sorted({name.partition("/")[0] for name in names if name.count("/") > 1})
     folds = [f"{top}/" for top in tops if FOLD.fullmatch(top)]
-    if len(folds) == len(tops) > 1:
+    if len(folds) > 1:
         raise InputError(
             f"In data.root={root}, {' and '.join(folds[:2])} look like folds, not classes. Give "
             "the labels with data=list, and name a column of the folds in data.group."
         )
     for top in tops:
-        words = [top, *WORD.findall(top)]
-        splits = ((SPLIT_OF_FOLDER | FOREIGN_SPLITS).get(word.lower()) for word in words)
+        if split := FOREIGN_SPLITS.get(unicodedata.normalize("NFC", top.lower())):
+            raise InputError(
+                f"In data.root={root}, {top}/ looks like a split, not a class. If it is one, name "
+                f"it {split}/, and the other splits in English too. If it is a class, rename it."
+            )
+        splits = ((SPLIT_OF_FOLDER | FOREIGN_SPLITS).get(w.lower()) for w in WORD.findall(top))
         if split := next(filter(None, splits), None):
             folders.setdefault(split, f"{top}/")
     if len(folders) > 1:

@@ -57,6 +57,8 @@ def check_unused(
     is_divided = len(set(split_cells(table, columns))) > 1
     if options.needs_labels and not is_divided:
         doubts += _like_a_split(table, unused)
+        if not has_other_splits:
+            doubts += _like_folds(table, columns, _without(unused, doubts))
     for column in options.find(table.header, "possible group"):
         unused.pop(column, None)  # It may hold a split, but no labels or times.
     if options.needs_labels:
@@ -94,8 +96,18 @@ def _like_a_split(table: Table, unused: dict[int, list[str]]) -> list[Doubt]:
             doubts.append(
                 Doubt([column], f"The column {name!r} looks like a split ({shown}). {remedy}")
             )
-        elif FOLD.fullmatch(name):
+    return doubts
+
+
+def _like_folds(table: Table, columns: Columns, unused: dict[int, list[str]]) -> list[Doubt]:
+    doubts = []
+    for column, cells in unused.items():
+        name, values = table.name(column), set(cells)
+        if len(values) > 1 and FOLD.fullmatch(name):
             remedy = f"To use them, set data.group={as_typed(name)} data.folds={len(values)}."
+            group = columns.of.get("group")
+            if group is not None and not follows_from(table.values(group), cells):
+                remedy = f"They divide a {table.name(group)!r}, so let data.folds draw others."
             doubts.append(Doubt([column], f"The column {name!r} looks like folds. {remedy}"))
     return doubts
 
