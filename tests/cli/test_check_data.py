@@ -12,6 +12,17 @@ from systems import needs_byte_names
 from videos import write_video
 
 
+def test_a_sheet_replaces_a_picture_only_when_asked(videos, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "mine.png").write_text("mine")
+    line = ["check-data", "data=folder", f"data.root={videos}", "--sheet=~/mine.png"]
+    assert "--overwrite" in error_of(*line)
+    assert (tmp_path / "mine.png").read_text() == "mine"
+    nlnet(*line, "--overwrite")
+    assert (tmp_path / "mine.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_clean_data_passes_with_counts_sizes_and_a_sheet(videos, capsys):
     nlnet("check-data", "data=folder", "--sheet", "sheet.png", f"data.root={videos}")
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]

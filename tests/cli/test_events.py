@@ -128,6 +128,19 @@ def test_a_segments_events_have_the_files_times(trained, recordings):
     assert_close(events, EVENTS[1:2], 0.3)
 
 
+def test_no_second_counts_twice(trained, recordings, tmp_path, capsys):
+    def said(*words):
+        capsys.readouterr()
+        nlnet("predict", trained, *words, "--events", "--root", recordings)
+        return capsys.readouterr().out
+
+    (tmp_path / "one.csv").write_text("path,start,end\n0.mp4,0,6")
+    (tmp_path / "three.csv").write_text("path,start,end\n0.mp4,2,6\n0.mp4,0,4\n0.mp4,3,5")
+    assert said(tmp_path / "three.csv") == said(tmp_path / "one.csv")
+    video = recordings / "0.mp4"
+    assert said(video, f"{recordings}/./0.mp4", tmp_path / "three.csv") == said(video)
+
+
 def test_several_labels_at_once(tmp_path):
     write_recordings(tmp_path, [(1, 3, "red"), (2, 4, "blue"), (5.5, 7, "red")])
     options = ["data.label_separator='|'", "recipe.window=0.5"]
@@ -148,6 +161,7 @@ def test_a_network_with_no_background_uses_its_videos_length(recordings, tmp_pat
 
 def test_options_that_do_not_fit_are_refused(trained, recordings):
     assert "Leave out --every" in error_of("predict", trained, "a.mp4", "--events", "--every", 1)
+    assert "--root nope is not a folder" in error_of("predict", trained, "a.csv", "--root", "nope")
     assert "is for --events" in error_of("predict", trained, "a.mp4", "--window", 1)
     assert "over a day" in error_of("predict", trained, "a.mp4", "--events", "--window", 1e30)
     with pytest.raises(SystemExit, match=r"recipe\.window needs data\.background"):

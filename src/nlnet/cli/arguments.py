@@ -1,6 +1,7 @@
 """What every command starts with: its arguments, and its imports."""
 
 import gc
+import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
@@ -22,10 +23,15 @@ def parser_for(command: str, description: str, examples: str) -> ArgumentParser:
     return parser
 
 
+def user_path(text: str) -> Path:
+    """A shell leaves the ~ in --out=~/a.png as it is."""
+    return Path(os.path.expanduser(text))  # Path's own fails on a name such as ~old.png
+
+
 def add_config_arguments(parser: ArgumentParser, overrides_help: str) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=overrides_help)
     parser.add_argument(
-        "--config-dir", type=Path, metavar="DIR", help="a folder of your own configs"
+        "--config-dir", type=user_path, metavar="DIR", help="a folder of your own configs"
     )
 
 

@@ -15,6 +15,7 @@ from nlnet.cli.using import say
 from nlnet.console import progress
 from nlnet.container import allowed_cores
 from nlnet.data.clips import Views, video_seconds
+from nlnet.data.recordings import by_recording
 from nlnet.data.samples import Sample
 from nlnet.data.sources.disk import is_frame_folder, walk_videos
 from nlnet.data.sources.headers import OPTION_OF, ListOptions
@@ -49,6 +50,8 @@ def find_videos(words: Iterable[str], root: Path | None, folder_fps: float) -> l
     A word such as data.start_column=In is no path, but says how to read the lists.
     """
     paths, options = _paths_and_options(words)
+    if root and not root.is_dir():
+        raise InputError(f"--root {root} is not a folder. Give the one where the paths start.")
     videos = []
     for path in paths:
         if os.path.isdir(path):
@@ -60,7 +63,25 @@ def find_videos(words: Iterable[str], root: Path | None, folder_fps: float) -> l
             videos.append(Sample(path, None))
     # So that a result names its video in one way on every system.
     videos = [video._replace(name=video.name.replace(os.sep, "/")) for video in videos]
-    return list({video.id: video for video in videos}.values())
+    spelling: dict[str, str] = {}
+    names = [spelling.setdefault(os.path.abspath(video.name), video.name) for video in videos]
+    return list(dict.fromkeys(v._replace(name=n) for v, n in zip(videos, names, strict=True)))
+
+
+def without_overlaps(videos: list[Sample]) -> list[Sample]:
+    """Segments of one file that overlap become one, so that no second counts twice."""
+    joined: list[Sample] = []
+    for segments in by_recording(videos).values():
+        joined.append(segments[0])
+        for video in segments[1:]:
+            start, end = joined[-1].span
+            if video.span[0] >= end:
+                joined.append(video)
+            elif video.span[1] > end:
+                joined[-1] = video._replace(
+                    segment=(start, video.span[1]) if video.segment else None
+                )
+    return joined
 
 
 def _paths_and_options(words: Iterable[str]) -> tuple[list[str], ListOptions]:

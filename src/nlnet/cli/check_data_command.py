@@ -1,9 +1,8 @@
 """`nlnet check-data`: open every video that a run would use."""
 
 import sys
-from pathlib import Path
 
-from nlnet.cli.arguments import add_config_arguments, importing, parser_for
+from nlnet.cli.arguments import add_config_arguments, importing, parser_for, user_path
 from nlnet.console import progress
 from nlnet.files import check_output
 
@@ -17,12 +16,16 @@ def main(arguments: list[str]) -> None:
     )
     add_config_arguments(parser, "as for `nlnet train`")
     parser.add_argument(
-        "--sheet", type=Path, metavar="PNG", help="save a picture of training clips and of groups"
+        "--sheet",
+        type=user_path,
+        metavar="PNG",
+        help="draw training clips and groups",
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace PNG if it exists")
     parser.add_argument("--quick", action="store_true", help="decode only each video's first frame")
     given = parser.parse_intermixed_args(arguments)
     if given.sheet:
-        check_output(given.sheet, "--sheet", [".png"], overwrite=True)
+        check_output(given.sheet, "--sheet", [".png"], overwrite=given.overwrite)
 
     with importing():
         from nlnet.data.catalog.choose import list_videos

@@ -1,13 +1,12 @@
 """`nlnet import`: convert another codebase's checkpoint."""
 
 import argparse
-import os
 import shlex
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from nlnet.cli.arguments import importing
+from nlnet.cli.arguments import importing, parser_for, user_path
 from nlnet.errors import InputError
 from nlnet.files import check_output, writing
 from nlnet.nn.options import KINDS
@@ -67,14 +66,13 @@ def main(arguments: list[str]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="nlnet import",
-        description="Convert a C2D, I3D, SlowFast or X3D checkpoint, so that it computes what its\n"
+    parser = parser_for(
+        "import",
+        "Convert a C2D, I3D, SlowFast or X3D checkpoint, so that it computes what its\n"
         "source did. The network and the blocks' places are read from the tensors. If the file\n"
         "cannot tell --nl, --frames, --pool2 or --alpha, the import asks for them.\n"
         "No code in the file is run.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        _EXAMPLES,
     )
     parser.add_argument(
         "--from",
@@ -96,19 +94,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--classes",
-        type=_path,
+        type=user_path,
         metavar="FILE",
         help="class names, one a line, in label order; without it, classes are 0, 1, 2 and so on",
     )
     parser.add_argument(
-        "input", type=_path, metavar="IN", help="a pickle or torch file; it may be in a gzip or tar"
+        "input",
+        type=user_path,
+        metavar="IN",
+        help="a pickle or torch file, also in a gzip or tar",
     )
-    parser.add_argument("output", type=_path, metavar="OUT", help="the new nlnet checkpoint")
+    parser.add_argument("output", type=user_path, metavar="OUT", help="the new nlnet checkpoint")
     return parser
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))
 
 
 def _read_class_names(path: Path) -> list[str]:

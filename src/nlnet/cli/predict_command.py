@@ -64,10 +64,12 @@ def main(arguments: list[str]) -> None:
         raise InputError("--csv has a column for every class. Leave out --top.")
 
     with importing():
-        from nlnet.cli.batch import Batch, find_videos
+        from nlnet.cli.batch import Batch, find_videos, without_overlaps
 
     predictor = using.load_predictor(given)
     videos = find_videos(given.videos, given.root, predictor.folder_fps)
+    if given.events:
+        videos = without_overlaps(videos)
     if given.out and not ((given.every or given.events) and len(videos) == 1):
         raise InputError(
             "--plot draws scores over time. Give one video, and --every SECONDS or --events."

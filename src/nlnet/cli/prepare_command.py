@@ -8,10 +8,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nlnet.cli.arguments import parser_for
+from nlnet.cli.arguments import parser_for, user_path
 from nlnet.console import progress
 from nlnet.errors import InputError
 
@@ -32,8 +31,8 @@ def main(arguments: list[str]) -> None:
         "Example: nlnet prepare videos/ prepared/\n"
         "         nlnet train data=folder data.root=prepared/",
     )
-    parser.add_argument("videos", type=Path, metavar="VIDEOS", help="the folder of originals")
-    parser.add_argument("out", type=Path, metavar="OUT", help="a new folder, outside VIDEOS")
+    parser.add_argument("videos", type=user_path, metavar="VIDEOS", help="the folder of originals")
+    parser.add_argument("out", type=user_path, metavar="OUT", help="a new folder, outside VIDEOS")
     parser.add_argument(
         "--size",
         type=int,

@@ -1,9 +1,8 @@
 """`nlnet report`: a run or a sweep as one HTML file."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 
-from nlnet.cli.arguments import importing, parser_for
+from nlnet.cli.arguments import importing, parser_for, user_path
 from nlnet.errors import InputError
 from nlnet.files import check_output, save_output
 
@@ -44,11 +43,11 @@ def main(arguments: list[str]) -> None:
 def _parser() -> ArgumentParser:
     parser = parser_for("report", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
-    add("folder", type=Path, metavar="FOLDER", help="a run, a sweep, or one row's folder in it")
-    add("--out", type=Path, metavar="FILE", help="the page (default: report.html in FOLDER)")
+    add("folder", type=user_path, metavar="FOLDER", help="a run, a sweep, or a row's folder in it")
+    add("--out", type=user_path, metavar="FILE", help="the page (default: report.html in FOLDER)")
     add("--overwrite", action="store_true", help="replace --out if it exists")
     clips = parser.add_mutually_exclusive_group().add_argument
     clips("--no-clips", action="store_true", help="leave out every picture of your videos")
-    clips("--videos", type=Path, metavar="DIR", help="where data.root is now, if it has moved")
+    clips("--videos", type=user_path, metavar="DIR", help="where data.root is now, if it has moved")
     add("--baseline", metavar="ROW", help="compare with this row: its name, or a run's folder")
     return parser

@@ -37,8 +37,8 @@ The sweeps, with the paper's table that each repeats:
   relatives        the non-local block and four later ones
   controls         the block in model.nl, beside the baseline and two controls
 
-The network is the one that `nlnet train` would use. Variants, relatives and controls
-suit any network, so on your own videos the others train model=c2d_r18 unless you set one.
+The network is the one that `nlnet train` would use. All but variants, relatives and
+controls need a ResNet, so on your own videos they train model=c2d_r18 unless you set one.
 
 Every option of `nlnet train --help` applies, and may have comma-separated values:
   data=folder data.root=DIR   your videos, in a folder for each class

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nlnet.cli.arguments import add_plugins, importing
+from nlnet.cli.arguments import add_plugins, importing, parser_for, user_path
 from nlnet.errors import InputError
 from nlnet.files import check_output, save_output
 
@@ -42,7 +42,7 @@ examples:
 
 
 def main(arguments: list[str]) -> None:
-    given = _parser().parse_args(arguments)
+    given = _parser().parse_intermixed_args(arguments)
     _check_files(given)
     columns, grid = _listed(given.columns), _listed(given.grid)
     if unknown := [name for name in columns if name not in _COLUMNS]:
@@ -120,17 +120,12 @@ def _listed(text: str | None) -> list[str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="nlnet table",
-        usage="%(prog)s FOLDER [FOLDER ...] [options]",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("table", _DESCRIPTION, _EXAMPLES)
+    parser.usage = "%(prog)s FOLDER [FOLDER ...] [options]"
     parser.add_argument(
         "folders",
         nargs="+",
-        type=Path,
+        type=user_path,
         metavar="FOLDER",
         help="a run, a sweep, or a folder of them",
     )
@@ -140,14 +135,19 @@ def _parser() -> argparse.ArgumentParser:
         "--out",
         action="append",
         default=[],
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="save the table as .tex, .md, .csv or .txt; may be repeated",
     )
-    add("--plot", type=Path, metavar="FILE", help="draw the scores, as .png, .pdf or .svg")
-    add("--cost", type=Path, metavar="FILE", help="draw the scores against their cost")
-    add("--curves", type=Path, metavar="FILE", help="draw the training and validation error")
-    add("--predictions", type=Path, metavar="FILE", help="join the runs' predictions in one .csv")
+    add("--plot", type=user_path, metavar="FILE", help="draw the scores, as .png, .pdf or .svg")
+    add("--cost", type=user_path, metavar="FILE", help="draw the scores against their cost")
+    add("--curves", type=user_path, metavar="FILE", help="draw the training and validation error")
+    add(
+        "--predictions",
+        type=user_path,
+        metavar="FILE",
+        help="pool the predictions in one .csv",
+    )
     add("--overwrite", action="store_true", help="replace files that exist")
 
     add = parser.add_argument_group("what is compared").add_argument

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from nlnet.cli.arguments import parser_for
+from nlnet.cli.arguments import parser_for, user_path
 from nlnet.cli.sweep_command import add_sweep_flags, refuse_hydra_options, sweep
 from nlnet.options.compose import CONFIG_DIR, compose_options
 
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> None:
     parser.usage = "nlnet train [-m] [key=value ...]"
     parser.add_argument("overrides", nargs="*", help=SUPPRESS)
     parser.add_argument(
-        "--config-dir", "-cd", type=Path, metavar="DIR", help="a folder of your own configs"
+        "--config-dir", "-cd", type=user_path, metavar="DIR", help="a folder of your own configs"
     )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(

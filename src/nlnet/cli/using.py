@@ -2,14 +2,13 @@
 
 import argparse
 import math
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from nlnet.cli import arguments
+from nlnet.cli.arguments import user_path
 from nlnet.console import configure_console
 from nlnet.container import limit_threads
 from nlnet.files import check_output
@@ -28,14 +27,19 @@ def add_videos(parser: argparse.ArgumentParser) -> None:
     kinds = "a video file, a folder of frames, a folder with videos at any depth, or a list file"
     kinds += ", which options such as data.start_column=NAME may follow"
     add("videos", nargs="+", metavar="VIDEO", help=kinds)
-    add("--root", type=_path, metavar="DIR", help="where a list's paths start (default: beside it)")
+    add(
+        "--root",
+        type=user_path,
+        metavar="DIR",
+        help="where a list's paths start (default: beside it)",
+    )
     add("--every", type=positive, metavar="SECONDS", help="a result for each window this long")
 
 
 def add_output(parser: argparse.ArgumentParser, description: str, flag: str = "--out") -> None:
     parser.set_defaults(out_flag=flag)
     parser.add_argument(
-        flag, dest="out", required=flag == "--out", type=_path, metavar="FILE", help=description
+        flag, dest="out", required=flag == "--out", type=user_path, metavar="FILE", help=description
     )
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
@@ -87,10 +91,6 @@ def say(text: str, stream: TextIO | None = None) -> None:
     if sys.stderr.isatty():
         print("\r\x1b[J", end="", file=sys.stderr, flush=True)  # the bar draws itself again
     print(text.encode(errors="backslashreplace").decode(), file=stream, flush=True)
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # Path's own fails on a name such as ~old.png
 
 
 def positive(text: str) -> float:

@@ -228,6 +228,8 @@ def _model(options: Options, start: Checkpoint | None, frames: int) -> ModelSpec
             check_types("nl_options", BLOCKS, kind, spec.options_of(kind))
         check_types("arch_options", BACKBONES, values["arch"], values["arch_options"])
         spec = complete(spec, frames)
+    except InputError:  # which is a whole message, and does not begin with a key
+        raise
     except ValueError as error:
         raise InputError(f"model.{error}") from error
     if start:

@@ -164,7 +164,7 @@ def load_imagenet(
         if not isinstance(tensor, Tensor):
             raise InputError(
                 f"{source} is not the state dict of an image ResNet: '{key_2d}' is no tensor. "
-                "Convert another codebase's checkpoint with `nlnet import`."
+                "Save its `state_dict()` alone, or convert a video network with `nlnet import`."
             )
         renamed = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key_2d)
         key = key_2d if key_2d in ours else renamed

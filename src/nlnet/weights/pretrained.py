@@ -71,7 +71,7 @@ def starting_checkpoint(source: str | None) -> Checkpoint | None:
 
 
 def check_transfer(checkpoint: Checkpoint, new: ModelSpec) -> None:
-    """Refuse a network that would drop weights of the checkpoint or change their meaning."""
+    """Refuse another backbone than the checkpoint's, or a network that lacks its blocks."""
     old = checkpoint.spec
     wanted = {
         key: getattr(old, key)

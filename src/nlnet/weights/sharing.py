@@ -24,7 +24,7 @@ from nlnet.files import save_output
 from nlnet.models.base import VideoModel
 from nlnet.models.build import build
 from nlnet.models.spec import ModelSpec
-from nlnet.preprocessing import SHORTEST_WINDOW, Preprocessing
+from nlnet.preprocessing import LONGEST_WINDOW, SHORTEST_WINDOW, Preprocessing
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,6 @@ FORMAT_VERSION = 1
 # Far above the paper's largest protocol, 30 views of 128×256×256, and within a machine's memory.
 LIMITS = {"frames": 1024, "stride": 10_000, "test_size": 2048, "test_clips": 100, "test_crops": 3}
 MOST_PIXELS_A_CLIP, MOST_PIXELS_A_VIDEO = 2**25, 2**29
-LONGEST_WINDOW = 10**6  # seconds
 LONGEST_SPEC = 50_000  # characters
 
 
