@@ -218,5 +218,7 @@ def test_jobs_get_gpus_of_their_own():
 def test_a_sweep_runs_every_fold_and_pools_them(videos, quick, tmp_path):
     nlnet("train", "-m", *quick, "data.folds=2", "run_dir=a")
     scored = [r["video"] for path in Path("a").glob("*/*/predictions.csv") for r in rows_of(path)]
-    assert sorted(scored) == sorted(str(path.relative_to(videos)) for path in videos.glob("*/*"))
+    assert sorted(scored) == sorted(
+        path.relative_to(videos).as_posix() for path in videos.glob("*/*")
+    )
     assert [row["videos_scored"] for row in rows_of(tmp_path / "a/table.csv")] == ["15"]

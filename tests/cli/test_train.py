@@ -38,7 +38,7 @@ def test_the_first_command_generates_the_task_and_solves_it(tmp_path):
 
 def test_the_run_folder(run):
     files = sorted((path for path in run.rglob("*") if path.is_file()), key=os.path.getmtime)
-    assert {str(path.relative_to(run)) for path in files} == {
+    assert {path.relative_to(run).as_posix() for path in files} == {
         *("config.yaml", "plan.json", "metrics.csv", "curves.png", "checkpoints/last.ckpt"),
         *("predictions.csv", "scores.npz", "classes.csv", "confusion.png", "result.json"),
     }
