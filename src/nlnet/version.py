@@ -1,3 +1,3 @@
 """The one place that states nlnet's version."""
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"

@@ -132,6 +132,20 @@ def test_a_new_option_is_not_hidden_by_its_default(edit, monkeypatch, caplog):
     assert "it reads `temperature`" in caplog.text
 
 
+def test_the_check_adds_nothing_to_a_registry_of_subclasses():
+    registry = []
+
+    class Base(NonLocalBlock):
+        def __init_subclass__(cls):
+            registry.append(cls)
+
+    class Mine(Base):
+        pass
+
+    assert Mine(4).runs_fast_form()
+    assert registry == [Mine]
+
+
 def test_an_f_that_is_replaced_after_the_block_was_built_is_what_runs(edit):
     block, x = awake_block("embedded_gaussian", norm="none", subsample="none"), video()
     edit_softmax(edit, "F.normalize(query, dim=-1) @ F.normalize(key, dim=-1).mT")

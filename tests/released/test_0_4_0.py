@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from nlnet import __version__
 from released.checks import (
     assert_same_figures,
     assert_same_predictions,
@@ -15,12 +14,10 @@ from released.checks import (
 from released.commands import losses
 from released.commands_0_3_0 import MACHINE, STOP_AFTER, figures, folder_data, preparing
 from released.commands_0_4_0 import RUNS, TWINS, events, scores, sweep, training
-from released.stored import STORED, slow, values_of
+from released.stored import slow, values_of
 from runs import nlnet, rows_of, train_py
 
 RELEASE = "0.4.0"
-if __version__ == f"{RELEASE}.dev0" and not (STORED / RELEASE).exists():
-    pytest.skip("commands_0_4_0.py writes these files at the release", allow_module_level=True)
 VALUES = values_of(RELEASE)
 FINISHED = ["finished", *map(slow, RUNS[1:])]
 EVALUATING = ["run_dir=again", *MACHINE[:3]]

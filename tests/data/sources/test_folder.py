@@ -137,6 +137,11 @@ def test_unclear_layouts_are_refused(make, files, message):
         check(make(*files))
 
 
+def test_among_many_classes_some_may_be_named_like_splits(make):
+    classes = ["cut", "fold", "iron", "split", "训练"]
+    assert check(make(*(f"{name}/ann/1.mp4" for name in classes))).class_names == classes
+
+
 def test_weizmann(shared):
     catalog = load_ungrouped("folder", shared / "data/weizmann", holdout=1 / 3)
     assert len(catalog.class_names) == 10

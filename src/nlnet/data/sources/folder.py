@@ -112,18 +112,21 @@ def _check_not_splits(root: Path, names: list[str]) -> None:
     folders: dict[str, str] = {}
     tops = sorted({name.partition("/")[0] for name in names if name.count("/") > 1})
     folds = [f"{top}/" for top in tops if FOLD.fullmatch(top)]
-    if len(folds) > 1:
+    if len(folds) > max(len(tops) / 2, 1):
         raise InputError(
             f"In data.root={root}, {' and '.join(folds[:2])} look like folds, not classes. Give "
             "the labels with data=list, and name a column of the folds in data.group."
         )
     for top in tops:
-        if split := FOREIGN_SPLITS.get(unicodedata.normalize("NFC", top.lower())):
+        whole = unicodedata.normalize("NFC", top.lower())
+        if (split := FOREIGN_SPLITS.get(whole)) and len(tops) <= 3:  # of more, it is a class
             raise InputError(
                 f"In data.root={root}, {top}/ looks like a split, not a class. If it is one, name "
-                f"it {split}/, and the other splits in English too. If it is a class, rename it."
+                f"it {split}/, and the other splits in English too. If it is a class, rename it "
+                "or give the labels with data=list."
             )
-        splits = ((SPLIT_OF_FOLDER | FOREIGN_SPLITS).get(w.lower()) for w in WORD.findall(top))
+        words = [whole, *WORD.findall(top)]
+        splits = ((SPLIT_OF_FOLDER | FOREIGN_SPLITS).get(word.lower()) for word in words)
         if split := next(filter(None, splits), None):
             folders.setdefault(split, f"{top}/")
     if len(folders) > 1:

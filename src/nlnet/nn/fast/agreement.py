@@ -85,6 +85,11 @@ def refuse_overrides(block_class: type, methods: Sequence[str]) -> None:
             raise Disagreement(f"it overrides `{name}`")
 
 
+class _Unannounced:
+    def __init_subclass__(cls) -> None:
+        """Keeps a trial out of a registry that a user's base class fills."""
+
+
 def unable_to_read(block_class: type, names: Iterable[str]) -> type:
     """A subclass that notices these attributes being read, where a default would hide that."""
 
@@ -92,7 +97,7 @@ def unable_to_read(block_class: type, names: Iterable[str]) -> type:
         raise Disagreement(f"it reads `{name}`")
 
     traps = {name: property(partial(refuse, name)) for name in names}
-    return type(block_class.__name__, (block_class,), traps)
+    return type(f"Trial{block_class.__name__}", (_Unannounced, block_class), traps)
 
 
 def noise(*shape: int, seed: int) -> Tensor:
