@@ -1,0 +1,47 @@
+checkpoint: /data/finished
+run_dir: /data/evaluation
+data:
+  name: folder
+  root: /data/videos
+  annotations: null
+  train: null
+  val: null
+  test: null
+  split: 1
+  holdout: 0.4
+  holdout_seed: 0
+  score_on: null
+  allow_missing: false
+  folder_fps: 30.0
+  workers: 0
+  list: null
+  group: null
+  group_pattern: null
+  folds: null
+  fold: null
+  path_column: null
+  label_column: null
+  label_separator: null
+  split_column: null
+  start_column: null
+  end_column: null
+  ignore_columns: null
+  time_unit: null
+  background: null
+  tuning: false
+recipe:
+  frames: 4
+  stride: 1
+  fps: 30.0
+  sampling: dense
+  test_size: 32
+  test_clips: 1
+  test_crops: 1
+trainer:
+  accelerator: cpu
+  devices: 1
+  precision: 32-true
+  log_every_n_steps: 10
+  num_sanity_val_steps: 0
+  enable_model_summary: false
+plugins: []

@@ -1,0 +1,114 @@
+seed: 0
+run_dir: /data/sweep/tuning/model.nl=embedded_gaussian/recipe.momentum=0/fold0/seed0
+after_edit: stop
+checkpoint_minutes: 10.0
+model:
+  name: tiny
+  arch: c2d
+  depth: 10
+  width: 2
+  pretrained: null
+  geometry: null
+  head: null
+  dropout: 0.0
+  default_nl_at: res3
+  frozen_bn: null
+  nl: embedded_gaussian
+  nl_at: null
+  nl_extent: null
+  nl_subsample: null
+  nl_scale: null
+  nl_norm: null
+  nl_position: null
+  nl_options: {}
+  arch_options: {}
+  compile: false
+  checkpoint_activations: false
+data:
+  name: folder
+  root: /data/videos
+  annotations: null
+  train: null
+  val: null
+  test: null
+  split: 1
+  holdout: auto
+  holdout_seed: 0
+  score_on: null
+  allow_missing: false
+  folder_fps: 30.0
+  workers: 0
+  list: null
+  group: null
+  group_pattern: null
+  folds: 2
+  fold: 0
+  path_column: null
+  label_column: null
+  label_separator: null
+  split_column: null
+  start_column: null
+  end_column: null
+  ignore_columns: null
+  time_unit: null
+  background: null
+  tuning: true
+recipe:
+  name: builtin
+  frames: 4
+  stride: 1
+  fps: 30.0
+  sampling: dense
+  window: null
+  whole_frame: null
+  geometry: slowfast
+  crop: 32
+  short_side:
+  - 32
+  - 32
+  flip: false
+  colour_jitter: 0.0
+  transforms: []
+  batch_transforms: []
+  clips_per_video: null
+  balance_classes: false
+  loss: null
+  label_smoothing: 0.0
+  batch_size: 4
+  clips_per_device: 32
+  epochs: 3
+  steps: null
+  enough_steps: 500
+  optimiser: sgd
+  lr: 0.05
+  new_lr_factor: 1.0
+  block_lr_factor: 1.0
+  momentum: 0.0
+  nesterov: true
+  weight_decay: 0.0001
+  schedule: cosine
+  lr_drops: null
+  warmup: 0.1
+  train_from: conv1
+  frozen_eval: null
+  frozen_bn: false
+  precise_bn_batches: 0
+  test_size: 32
+  test_clips: 1
+  test_crops: 1
+trainer:
+  accelerator: cpu
+  devices: 1
+  precision: 32-true
+  log_every_n_steps: 1
+  num_sanity_val_steps: 0
+  enable_model_summary: false
+logger:
+  name: csv
+  project: null
+  entity: null
+  group: null
+  run_name: null
+  mode: null
+callbacks: {}
+plugins: []

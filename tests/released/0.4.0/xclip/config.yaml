@@ -1,0 +1,114 @@
+seed: 0
+run_dir: /data/xclip
+after_edit: stop
+checkpoint_minutes: 10.0
+model:
+  name: xclip
+  arch: xclip
+  depth: null
+  width: null
+  pretrained: /data/weights/model.safetensors
+  geometry: null
+  head: flow
+  dropout: 0.0
+  default_nl_at: res4
+  frozen_bn: null
+  nl: embedded_gaussian
+  nl_at: null
+  nl_extent: null
+  nl_subsample: null
+  nl_scale: null
+  nl_norm: null
+  nl_position: null
+  nl_options: {}
+  arch_options: {}
+  compile: false
+  checkpoint_activations: false
+data:
+  name: folder
+  root: /data/videos
+  annotations: null
+  train: null
+  val: null
+  test: null
+  split: 1
+  holdout: 0.4
+  holdout_seed: 0
+  score_on: null
+  allow_missing: false
+  folder_fps: 30.0
+  workers: 0
+  list: null
+  group: null
+  group_pattern: null
+  folds: null
+  fold: null
+  path_column: null
+  label_column: null
+  label_separator: null
+  split_column: null
+  start_column: null
+  end_column: null
+  ignore_columns: null
+  time_unit: null
+  background: null
+  tuning: false
+recipe:
+  name: frozen
+  frames: 8
+  stride: 1
+  fps: 30.0
+  sampling: pairs
+  window: null
+  whole_frame: true
+  geometry: slowfast
+  crop: 32
+  short_side:
+  - 32
+  - 32
+  flip: false
+  colour_jitter: 0.0
+  transforms: []
+  batch_transforms: []
+  clips_per_video: 1
+  balance_classes: false
+  loss: null
+  label_smoothing: 0.1
+  batch_size: 4
+  clips_per_device: 16
+  epochs: 3
+  steps: null
+  enough_steps: 200
+  optimiser: sgd
+  lr: 0.001
+  new_lr_factor: 1.0
+  block_lr_factor: 1.0
+  momentum: 0.9
+  nesterov: true
+  weight_decay: 0.05
+  schedule: cosine
+  lr_drops: null
+  warmup: 0.1
+  train_from: head
+  frozen_eval: null
+  frozen_bn: false
+  precise_bn_batches: 0
+  test_size: 32
+  test_clips: 1
+  test_crops: 1
+trainer:
+  accelerator: cpu
+  devices: 1
+  precision: 32-true
+  log_every_n_steps: 1
+  num_sanity_val_steps: 0
+  enable_model_summary: false
+logger:
+  name: csv
+  project: null
+  entity: null
+  group: null
+  run_name: null
+  mode: null
+callbacks: {}
+plugins: []
