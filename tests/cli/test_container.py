@@ -70,6 +70,7 @@ def test_results_are_the_same_with_batches_larger_than_shared_memory(in_containe
     output = in_container(RUN_EACH.format(commands("limited")), shm="1m")
     assert output.count("cannot be written") == 1
     assert output.count("CPU quota") <= 1  # a machine with one core has nothing to raise
+    output = output.replace("WARNING `resume` will be ignored", "")  # by wandb 0.20, when offline
     assert not any(noise in output for noise in ("Read-only", "Warning", "WARNING", "Traceback"))
 
     for command in commands("free"):
