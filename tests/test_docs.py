@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from pytorch_lightning import Trainer
 
+from nlnet import non_local
 from nlnet.cli.main import COMMANDS
 from nlnet.nn import equations
 from nlnet.options.compose import GROUPS, combinations, compose_options
@@ -105,7 +106,7 @@ def test_the_way_to_the_equation_lists_the_files_on_the_stack(tmp_path, monkeypa
     package, stacks = Path(equations.__file__).parents[1], []
 
     def note_the_stack(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.endswith("operation.py"):
+        if event == "call" and frame.f_code is non_local.__code__:
             files = [Path(call.filename) for call in traceback.extract_stack(frame)]
             ours = [file.relative_to(package) for file in files if file.is_relative_to(package)]
             stacks.append(list(dict.fromkeys(file.as_posix() for file in ours)))
