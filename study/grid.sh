@@ -21,6 +21,6 @@ sweep() {
 }
 
 sweep grid_recipe seed=0 data.score_on=val
-for name in grid grid_placement grid_i3d grid_order; do
+for name in grid grid_placement; do
   sweep "$name" 'seed=range(100,112)'
 done

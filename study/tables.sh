@@ -26,6 +26,8 @@ nlnet table grid/grid_recipe --columns top1
 table grid/grid
 table grid/grid/no_reach grid/grid/embedded_gaussian --baseline no_reach
 table grid/grid/{embedded_gaussian,gaussian,dot_product,concatenation} --baseline embedded_gaussian
+table grid/grid/c2d grid/grid_placement --baseline grid/grid/c2d/seed100
+table grid/grid/embedded_gaussian grid/grid_placement --baseline grid/grid/embedded_gaussian/seed100
 tables miracl miracl F04,F08,F11,M02,M08
 tables utd-mhad utd_mhad s2,s4,s6,s8
 if [ -d default ]; then nlnet table default --columns top1,interval,difference; fi
